@@ -1,0 +1,1 @@
+"""Probe transfer and the geometry of neural representations."""

@@ -1,0 +1,1 @@
+"""Labelled text: the built-in domains and grouped splits."""

@@ -1,0 +1,16 @@
+"""The error for anything that the user can put right."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad settings or data. The message names the cause and the fix, and needs no traceback."""
+
+
+def suggest(given: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a mistyped name, or else all of them."""
+    names = sorted(choices)
+    if nearest := difflib.get_close_matches(given, names, n=1, cutoff=0.7):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}."
