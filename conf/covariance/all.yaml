@@ -1,0 +1,2 @@
+# The first leads the report.
+methods: [empirical, ledoit_wolf, oas, shrunk, diagonal, low_rank, nonlinear]

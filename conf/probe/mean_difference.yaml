@@ -1,0 +1,1 @@
+kind: mean_difference

@@ -1,0 +1,3 @@
+from probegeom.cli import main
+
+main()

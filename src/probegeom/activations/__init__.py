@@ -1,0 +1,1 @@
+"""From text to tokens to pooled hidden states. The only importer of transformers."""

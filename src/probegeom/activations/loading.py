@@ -1,0 +1,102 @@
+"""Loading a tokeniser and a model onto the hardware at hand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from probegeom.activations.identity import is_folder
+from probegeom.activations.settings import Dtype, ModelSettings
+from probegeom.errors import InputError
+
+
+def choose_device(device: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if device == "auto":
+        return torch.device(next((kind for kind, found in available.items() if found), "cpu"))
+    chosen = torch.device(device)
+    if not available.get(chosen.type, True):
+        raise InputError(f"model.device={device}, but PyTorch finds no such device. Use auto.")
+    return chosen
+
+
+def choose_dtype(dtype: Dtype, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 where the hardware has it. Emulated it is slower than float32, and
+    float16 overflows on some models."""
+    if dtype != "auto":
+        named: torch.dtype = getattr(torch, dtype)
+        return named
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+        native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_tokenizer(settings: ModelSettings) -> Any:
+    tokenizer = _from_pretrained(AutoTokenizer, settings)
+    # Without its files, transformers builds an empty tokeniser instead of failing.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{settings.name} has no tokeniser. Save one beside the weights.")
+    return tokenizer
+
+
+def load_config(settings: ModelSettings) -> Any:
+    return _from_pretrained(AutoConfig, settings).get_text_config()
+
+
+def load_model(settings: ModelSettings) -> Any:
+    """The model without its output head, spread over all GPUs if the device is `auto`."""
+    device = choose_device(settings.device)
+    model, report = _from_pretrained(
+        AutoModel,
+        settings,
+        dtype=choose_dtype(settings.dtype, device),
+        device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
+        output_loading_info=True,
+    )
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(
+            f"{settings.name} lacks {len(missing)} weights, such as {missing[0]}, which would be "
+            "random. Use a complete checkpoint."
+        )
+    return model.eval()
+
+
+def find_blocks(model: Any) -> torch.nn.ModuleList:
+    """The transformer blocks, whatever the architecture calls them."""
+    n_layers = model.config.get_text_config().num_hidden_layers
+    for module in model.get_decoder().modules():
+        if isinstance(module, torch.nn.ModuleList) and len(module) == n_layers:
+            return module
+    raise InputError(
+        f"{type(model).__name__} has no list of {n_layers} blocks to read. Choose another model."
+    )
+
+
+def _from_pretrained(loader: Any, settings: ModelSettings, **options: Any) -> Any:
+    source = Path(settings.name).expanduser() if is_folder(settings.name) else settings.name
+    try:
+        with _quiet():
+            return loader.from_pretrained(
+                source, revision=settings.revision, trust_remote_code=False, **options
+            )
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Could not load {settings.name}; check model.name. {cause}") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the table of unused weights: leaving out the head is intended."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity(transformers_logging.ERROR)
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)

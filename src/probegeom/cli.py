@@ -1,0 +1,107 @@
+"""The `probegeom` command. Each subcommand imports what it needs, so that all start quickly."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from probegeom.errors import InputError
+from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, STUDIES, WORKFLOW_ROOT
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    parser = _parser()
+    arguments, unknown = parser.parse_known_args(words[:cut])
+    if unknown:
+        hint = " Snakemake's flags go after `--`." if words[0] == "run" else ""
+        parser.exit(2, f"error: Unknown arguments: {shlex.join(unknown)}.{hint}\n")
+    arguments.snakemake_flags = words[cut + 1 :]
+    if getattr(arguments, "config_dir", None):
+        os.environ[CONFIG_DIR_VARIABLE] = str(arguments.config_dir.resolve())
+    try:
+        arguments.action(arguments)
+    except InputError as error:
+        sys.exit(f"error: {error}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="probegeom", description="Whether a linear probe will hold on another domain, and why."
+    )
+    parser.add_argument("--version", action="version", version=version("probegeom"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser(
+        "run",
+        help="run a study in this folder",
+        usage="%(prog)s [--config-dir DIR] [KEY=VALUE ...] [-- SNAKEMAKE_FLAGS]",
+        epilog="Example: probegeom run model=gpt2 probe=logistic,lda 'layers=[6,8]' -- --dry-run",
+    )
+    run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="commas sweep a key")
+    run.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your own presets")
+    run.set_defaults(action=_run)
+
+    ui = commands.add_parser("ui", help="open MLflow's UI on this folder's results")
+    ui.add_argument("--port", type=int, default=5000)
+    ui.set_defaults(action=_ui)
+
+    track = commands.add_parser("track", help="log finished studies to MLflow")
+    track.add_argument("studies", nargs="*", type=Path, metavar="STUDY_DIR", help="default: all")
+    track.add_argument("--uri", help="an MLflow server; default: results/mlflow.db")
+    track.add_argument("--experiment", help="default: the kind of study")
+    track.set_defaults(action=_track)
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> NoReturn:
+    _become(
+        "snakemake",
+        *("--snakefile", str(WORKFLOW_ROOT / "Snakefile")),
+        *("--workflow-profile", str(WORKFLOW_ROOT / "profiles" / "default")),
+        *arguments.snakemake_flags,
+        *("--config", f"hydra={shlex.join(arguments.overrides)}"),
+    )
+
+
+def _ui(arguments: argparse.Namespace) -> NoReturn:
+    from probegeom.pipeline import store
+
+    if not store.DATABASE.exists():
+        raise InputError(
+            f"There is no {store.DATABASE} here. Run a study in this folder, "
+            "or rebuild the store with `probegeom track`."
+        )
+    with store.locked_store():
+        print(f"MLflow is starting at http://127.0.0.1:{arguments.port}", flush=True)
+    # The job runner serves MLflow's language-model features, and takes gigabytes.
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    os.environ.update(store.MLFLOW_ENVIRONMENT | quiet | os.environ)
+    _become(
+        *("mlflow", "server", "--backend-store-uri", store.local_uri()),
+        *("--host", "127.0.0.1", "--port", str(arguments.port), "--workers", "1"),
+        *("--uvicorn-opts", "--log-level warning"),
+    )
+
+
+def _track(arguments: argparse.Namespace) -> None:
+    from probegeom.pipeline.manifest import MANIFEST
+    from probegeom.pipeline.tracking import track
+
+    folders = arguments.studies or [path.parent for path in STUDIES.glob(f"[!.]*/{MANIFEST}")]
+    if not folders:
+        raise InputError(f"There is no finished study in {STUDIES}. Run one, or name its folder.")
+    for folder in sorted(folders):
+        count = track(folder, uri=arguments.uri, experiment=arguments.experiment)
+        print(f"{folder}: {count} runs logged" if count else f"{folder}: already logged")
+
+
+def _become(module: str, *arguments: str) -> NoReturn:
+    """Replace this process, so that signals and the exit status are the tool's own."""
+    # -P keeps a file in the working folder from shadowing a package.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", module, *arguments])

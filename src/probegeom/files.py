@@ -1,0 +1,53 @@
+"""JSON and array files that appear whole or not at all."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from probegeom.errors import InputError
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, json.dumps(value, indent=1).encode())
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], about: Mapping[str, Any]) -> None:
+    """A safetensors file, with `about` as JSON in the metadata entry `probegeom`."""
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_whole(path, save(tensors, metadata={"probegeom": json.dumps(about)}))
+
+
+def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    with safe_open(path, framework="numpy") as file:
+        about = json.loads((file.metadata() or {}).get("probegeom", "{}"))
+        return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+
+
+def check_format(path: Path, found: int, supported: int) -> None:
+    if found > supported:
+        raise InputError(
+            f"{path} has format {found}, and this probegeom reads up to {supported}. Upgrade it."
+        )

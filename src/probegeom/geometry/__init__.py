@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: probes, covariances, similarity, AUROC, regression and theory."""

@@ -1,0 +1,45 @@
+"""Array types, and the checks that public functions apply to what they are given."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from probegeom.errors import InputError
+
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def finite_array(values: ArrayLike, name: str, *, ndim: int) -> Floats:
+    """`values` as a non-empty array of finite floats; float32 is not copied."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind != "f":
+            array = array.astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers ({error}).") from None
+    if array.ndim != ndim or array.size == 0:
+        expected = "(n_features,)" if ndim == 1 else "(n_rows, n_features)"
+        raise InputError(f"{name} must have shape {expected}, not {array.shape}.")
+    # The extremes are NaN or infinite if any entry is, and need no second array.
+    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise InputError(f"{name} holds NaN or infinity at index {index}; remove or repair it.")
+    return array
+
+
+def binary_labels(labels: ArrayLike, n_rows: int) -> Flags:
+    """Labels of 0 and 1 as booleans, with one a row and both classes present."""
+    array = np.asarray(labels)
+    if array.shape != (n_rows,):
+        raise InputError(f"Expected {n_rows} labels, one a row, but got shape {array.shape}.")
+    if not np.isin(array, (0, 1)).all():
+        raise InputError("Labels must be 0 and 1, or booleans.")
+    positive = array.astype(bool)
+    if positive.all() or not positive.any():
+        raise InputError("The labels hold one class only; both are needed.")
+    return positive

@@ -1,0 +1,79 @@
+"""One factored type for every covariance estimate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import EPSILON, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A d×d covariance that is never formed unless `to_dense` is called.
+
+    It has `eigenvalues` (k,) along the orthonormal columns of `basis` (d, k), and is the diagonal
+    matrix `remainder` (d,) on what they leave. The remainder is constant unless k is 0.
+    `shrinkage` is the weight on the identity, for the estimators that have one.
+    """
+
+    basis: Floats
+    eigenvalues: Floats
+    remainder: Floats
+    shrinkage: float | None = None
+
+    @property
+    def n_features(self) -> int:
+        return self.basis.shape[0]
+
+    @property
+    def participation_ratio(self) -> float:
+        """The effective dimension (Σλ)²/Σλ², or NaN where nothing varies."""
+        spectrum = self.spectrum()
+        return float(spectrum.sum() ** 2 / (spectrum @ spectrum)) if spectrum.any() else np.nan
+
+    def spectrum(self) -> Floats:
+        """All d eigenvalues, largest first."""
+        rest = self.remainder[len(self.eigenvalues) :]
+        return np.sort(np.concatenate([self.eigenvalues, rest]))[::-1]
+
+    def diagonal(self) -> Floats:
+        """The variance of each feature."""
+        loadings = self.eigenvalues - self.remainder[0]
+        variances: Floats = np.einsum("ik,ik,k->i", self.basis, self.basis, loadings)
+        return variances + self.remainder
+
+    def to_dense(self) -> Floats:
+        """The d×d matrix."""
+        dense = (self.basis * (self.eigenvalues - self.remainder[0])) @ self.basis.T
+        dense[np.diag_indices_from(dense)] += self.remainder
+        return dense
+
+    def __matmul__(self, vectors: ArrayLike) -> Floats:
+        """Σv, for one vector (d,) or for columns (d, m)."""
+        return self._apply(vectors, self.eigenvalues, self.remainder)
+
+    def solve(self, vectors: ArrayLike) -> Floats:
+        """Σ⁻¹v, for one vector (d,) or for columns (d, m). A singular estimate is refused."""
+        spectrum = self.spectrum()
+        rank = int((spectrum > spectrum[0] * self.n_features * EPSILON).sum())
+        if rank < self.n_features:
+            raise InputError(
+                f"The covariance is singular (rank {rank} of {self.n_features}), so it cannot be "
+                "inverted. Use a shrinkage estimator such as ledoit_wolf."
+            )
+        basis_is_complete = len(self.eigenvalues) == self.n_features
+        remainder = np.zeros(self.n_features) if basis_is_complete else 1 / self.remainder
+        return self._apply(vectors, 1 / self.eigenvalues, remainder)
+
+    def _apply(self, vectors: ArrayLike, eigenvalues: Floats, remainder: Floats) -> Floats:
+        rows = np.asarray(vectors, dtype=np.float64).T
+        if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_features:
+            raise InputError(
+                f"Expected shape ({self.n_features},) or ({self.n_features}, m), "
+                f"not {rows.T.shape}."
+            )
+        along_basis = (rows @ self.basis * (eigenvalues - remainder[0])) @ self.basis.T
+        product: Floats = (along_basis + rows * remainder).T
+        return product

@@ -1,0 +1,81 @@
+"""Linear probes. Whatever a fit standardises, its weights read raw activations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.preprocessing import StandardScaler
+
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Flags, Floats, finite_array
+from probegeom.geometry.estimators import estimate_covariance
+from probegeom.geometry.names import Estimator
+from probegeom.geometry.scoring import linear_scores
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A score `X @ weights + bias`; above zero predicts the positive class."""
+
+    weights: Floats
+    bias: float
+
+    def score(self, X: ArrayLike) -> Floats:
+        """The raw score of each row of `X` (n_rows, n_features)."""
+        rows = finite_array(X, "X", ndim=2)
+        if rows.shape[1] != len(self.weights):
+            raise InputError(
+                f"X has {rows.shape[1]} features and the probe {len(self.weights)}. "
+                "Use activations of the probe's own model."
+            )
+        scores: Floats = linear_scores(rows, self.weights[None], np.array([self.bias]))[0]
+        return scores
+
+
+Fit = Callable[[Floats, Flags], Probe]
+
+
+def fit_logistic(rows: Floats, positive: Flags, *, C: float) -> Probe:
+    """L2-penalised logistic regression on standardised features; `C` as in scikit-learn."""
+    # The default solver stops far enough from the optimum to move the weights' direction.
+    classifier = LogisticRegression(C=C, solver="newton-cg", tol=1e-7, max_iter=500)
+    return _fit_standardised(classifier, rows, positive)
+
+
+def fit_ridge(rows: Floats, positive: Flags, *, alpha: float) -> Probe:
+    """Ridge regression of labels ±1 on standardised features."""
+    return _fit_standardised(RidgeClassifier(alpha=alpha), rows, positive)
+
+
+def fit_mean_difference(rows: Floats, positive: Flags) -> Probe:
+    """The difference of the class means, with the threshold midway between them."""
+    difference, midpoint = _class_means(rows, positive)
+    return Probe(difference, float(-difference @ midpoint))
+
+
+def fit_lda(rows: Floats, positive: Flags, *, estimator: Estimator) -> Probe:
+    """Fisher's direction Σw⁻¹δ, with the threshold that the class prior implies."""
+    difference, midpoint = _class_means(rows, positive)
+    log_odds = float(np.log(positive.sum() / (~positive).sum()))
+    if not difference.any():
+        return Probe(difference, log_odds)
+    weights = estimate_covariance(rows, estimator, labels=positive).solve(difference)
+    return Probe(weights, log_odds - float(weights @ midpoint))
+
+
+def _class_means(rows: Floats, positive: Flags) -> tuple[Floats, Floats]:
+    high = rows[positive].mean(axis=0, dtype=np.float64)
+    low = rows[~positive].mean(axis=0, dtype=np.float64)
+    return high - low, (high + low) / 2
+
+
+def _fit_standardised(classifier: Any, rows: Floats, positive: Flags) -> Probe:
+    if not np.ptp(rows, axis=0).any():
+        return Probe(np.zeros(rows.shape[1]), 0.0)
+    scaler = StandardScaler(copy=False)
+    classifier.fit(scaler.fit_transform(rows.astype(np.float64)), positive)
+    weights = np.ravel(classifier.coef_) / scaler.scale_
+    return Probe(weights, float(np.ravel(classifier.intercept_)[0] - weights @ scaler.mean_))

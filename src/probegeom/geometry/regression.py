@@ -1,0 +1,111 @@
+"""The regression of AUROC on a predictor, over ordered pairs of different domains.
+
+Arguments are (n_splits, n_domains, n_domains), indexed by split, source and target. Each split is
+fitted alone and the statistics are averaged: averaging the points first would inflate R².
+A pair whose predictor is NaN is left out.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.scoring import percentile_interval, resampling_counts, weight_below
+
+MIN_PAIRS = 3
+MIN_DOMAINS_FOR_INTERVAL = 6
+N_DRAWS = 1000
+# A predictor or an AUROC that varies by less than this is constant but for rounding.
+MIN_SPREAD = 1e-12
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Means over splits, with 95% intervals from resampling domains; NaN where undefined."""
+
+    r2: float
+    r2_low: float
+    r2_high: float
+    spearman: float
+    spearman_low: float
+    spearman_high: float
+    slope: float
+    intercept: float
+    mae_held_out: float
+    n_pairs: int
+
+
+def regress(values: Floats, aurocs: Floats, families: Integers, *, seed: int) -> Regression:
+    """Fit `aurocs` on `values`. `families` (n_domains,) is equal for twin domains."""
+    n_domains = len(families)
+    n_draws = N_DRAWS if n_domains >= MIN_DOMAINS_FOR_INTERVAL else 0
+    # Column 0 is the sample itself, and the others are its resamplings.
+    counts = np.column_stack([np.ones(n_domains), resampling_counts(n_domains, n_draws, seed)])
+    r2s, spearmans, lines, errors, sizes = [], [], [], [], []
+    for split_values, split_aurocs in zip(values, aurocs, strict=True):
+        sources, targets = np.nonzero(_usable(split_values))
+        x, y = split_values[sources, targets], split_aurocs[sources, targets]
+        # Drawn twice, a domain doubles its pairs with others but makes none with its own copy.
+        weights = counts[sources] * counts[targets]
+        r2s.append(_correlations(x[:, None], y[:, None], weights) ** 2)
+        ranks = [weight_below(axis, weights, axis)[0] for axis in (x, y)]
+        spearmans.append(_correlations(ranks[0], ranks[1], weights))
+        lines.append(fit_line(x, y))
+        errors.append(_held_out_error(x, y, families[sources], families[targets]))
+        sizes.append(len(x))
+    r2, spearman = np.mean(r2s, axis=0), np.mean(spearmans, axis=0)
+    slope, intercept = np.mean(lines, axis=0)
+    return Regression(
+        float(r2[0]),
+        *percentile_interval(r2[1:]),
+        float(spearman[0]),
+        *percentile_interval(spearman[1:]),
+        slope=float(slope),
+        intercept=float(intercept),
+        mae_held_out=float(np.mean(errors)),
+        n_pairs=min(sizes),
+    )
+
+
+def r2_among(values: Floats, aurocs: Floats, kept: Flags) -> float:
+    """R² over the pairs in `kept`, which broadcasts against `values`."""
+    r2s = []
+    for x, y, chosen in zip(values, aurocs, _usable(values) & kept, strict=True):
+        weights = np.ones((chosen.sum(), 1))
+        r2s.append(_correlations(x[chosen, None], y[chosen, None], weights)[0] ** 2)
+    return float(np.mean(r2s))
+
+
+def fit_line(x: Floats, y: Floats) -> tuple[float, float]:
+    """The least-squares slope and intercept, or NaN where they say nothing."""
+    if len(x) < MIN_PAIRS or x.std() < MIN_SPREAD:
+        return np.nan, np.nan
+    slope = float(np.mean((x - x.mean()) * (y - y.mean())) / x.var())
+    return slope, float(y.mean() - slope * x.mean())
+
+
+def _usable(values: Floats) -> Flags:
+    usable: Flags = ~np.isnan(values) & ~np.eye(values.shape[-1], dtype=bool)
+    return usable
+
+
+def _correlations(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """Pearson's r under each column of `weights` (n, b); `x` and `y` are (n, 1) or (n, b)."""
+    enough = np.count_nonzero(weights, axis=0) >= MIN_PAIRS
+    shares = weights / np.where(enough, weights.sum(axis=0), np.nan)
+    x, y = x - (shares * x).sum(axis=0), y - (shares * y).sum(axis=0)
+    spreads = np.sqrt([(shares * x * x).sum(axis=0), (shares * y * y).sum(axis=0)])
+    spreads[spreads < MIN_SPREAD] = np.nan
+    correlations: Floats = (shares * x * y).sum(axis=0) / spreads.prod(axis=0)
+    return np.clip(correlations, -1, 1)
+
+
+def _held_out_error(x: Floats, y: Floats, sources: Integers, targets: Integers) -> float:
+    """The mean error when a target's line is fitted without its family, on either side."""
+    errors = np.full(len(x), np.nan)
+    for family in np.unique(targets):
+        held = targets == family
+        unrelated = ~held & (sources != family)
+        slope, intercept = fit_line(x[unrelated], y[unrelated])
+        errors[held] = np.abs(np.clip(slope * x[held] + intercept, 0, 1) - y[held])
+    return float(errors.mean()) if len(errors) else np.nan

@@ -1,0 +1,76 @@
+"""How well raw scores separate two classes. A flipped probe keeps its AUROC below 0.5."""
+
+import numpy as np
+
+from probegeom.geometry.arrays import Flags, Floats, Integers
+
+N_DRAWS = 500
+INTERVAL = (0.025, 0.975)
+
+
+def linear_scores(rows: Floats, weights: Floats, biases: Floats) -> Floats:
+    """The scores (m, n) of m probes on n rows."""
+    scores: Floats = weights @ rows.T.astype(np.float64) + biases[:, None]
+    # A matrix product may round equal rows differently, which would break their tie.
+    first: dict[int, int] = {}
+    return scores[:, [first.setdefault(hash(row.tobytes()), i) for i, row in enumerate(rows)]]
+
+
+def auroc(scores: Floats, positive: Flags) -> float:
+    """The chance that a positive row outscores a negative one; ties count half."""
+    return float(weighted_aurocs(scores, positive, np.ones((len(scores), 1)))[0])
+
+
+def weighted_aurocs(scores: Floats, positive: Flags, weights: Floats) -> Floats:
+    """An AUROC for each column of row `weights` (n, b); NaN where a class has no weight.
+
+    One sort serves all columns, which is what makes a bootstrap for every pair affordable.
+    """
+    below, total = weight_below(scores[~positive], weights[~positive], scores[positive])
+    pairs = weights[positive].sum(axis=0) * total
+    wins = np.einsum("ij,ij->j", weights[positive], below)
+    aurocs: Floats = wins / np.where(pairs > 0, pairs, np.nan)
+    return aurocs
+
+
+def weight_below(values: Floats, weights: Floats, points: Floats) -> tuple[Floats, Floats]:
+    """The weight of `values` under each of `points`, ties counting half, and the total weight."""
+    order = np.argsort(values)
+    cumulative = np.zeros((len(values) + 1, weights.shape[1]))
+    np.cumsum(weights[order], axis=0, out=cumulative[1:])
+    first = np.searchsorted(values[order], points, side="left")
+    last = np.searchsorted(values[order], points, side="right")
+    return (cumulative[first] + cumulative[last]) / 2, cumulative[-1]
+
+
+def resampling_counts(n_units: int, n_draws: int, seed: int) -> Floats:
+    """How often each unit is drawn in each bootstrap sample: (n_units, n_draws)."""
+    chances = np.full(n_units, 1 / n_units)
+    return np.random.default_rng(seed).multinomial(n_units, chances, n_draws).T.astype(np.float64)
+
+
+def group_resampling_weights(groups: Integers, seed: int) -> Floats:
+    """Row weights (n, draws) for a bootstrap that resamples whole groups."""
+    keys, group_of_row = np.unique(groups, return_inverse=True)
+    return resampling_counts(len(keys), N_DRAWS, seed)[group_of_row]
+
+
+def percentile_interval(draws: Floats) -> tuple[float, float]:
+    """The central 95% of the bootstrap draws that are defined."""
+    defined = draws[~np.isnan(draws)]
+    if not len(defined):
+        return np.nan, np.nan
+    low, high = np.quantile(defined, INTERVAL)
+    return float(low), float(high)
+
+
+def true_positive_rate(scores: Floats, positive: Flags, *, false_positive_rate: float) -> float:
+    """The best true-positive rate among thresholds that stay within the false-positive rate."""
+    negatives = np.sort(scores[~positive])[::-1]
+    allowed = int(false_positive_rate * len(negatives) + 1e-9)
+    return float(np.mean(scores[positive] > negatives[allowed]))
+
+
+def accuracy(scores: Floats, positive: Flags) -> float:
+    """The share of rows on the right side of zero."""
+    return float(np.mean((scores > 0) == positive))

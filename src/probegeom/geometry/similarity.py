@@ -1,0 +1,73 @@
+"""Similarity between probes: Ying, Hase and Kriegeskorte (arXiv 2606.19603)."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import EPSILON, Floats, finite_array
+from probegeom.geometry.covariance import Covariance
+
+
+def mahalanobis_cosine(a: ArrayLike, b: ArrayLike, cov: Covariance | ArrayLike) -> float:
+    """aᵀΣb / √(aᵀΣa · bᵀΣb) for probe weights `a` and `b`, both (n_features,).
+
+    `cov` is the covariance of the activations that the probes read, not its inverse: an estimate
+    or a square array. Under the sample covariance the result is the correlation of the probes'
+    scores. It is undefined, and raises ValueError, if either score has no variance.
+    """
+    first, second = finite_array(a, "a", ndim=1), finite_array(b, "b", ndim=1)
+    if not isinstance(cov, Covariance):
+        cov = _symmetric_matrix(cov)
+    n_features = len(cov.diagonal())
+    if not len(first) == len(second) == n_features:
+        raise InputError(
+            f"a, b and cov must have the same number of features, not {len(first)}, "
+            f"{len(second)} and {n_features}."
+        )
+    similarity = float(cosines_to(np.stack([first, second]), 1, cov)[0])
+    if np.isnan(similarity):
+        raise InputError(
+            "The Mahalanobis cosine is undefined: a probe's score has zero variance under this "
+            "covariance. Check for zero weights and for constant activations."
+        )
+    return similarity
+
+
+def cosines_to(weights: Floats, reference: int, cov: Covariance | Floats | None = None) -> Floats:
+    """The cosine of each row of `weights` (m, d) with row `reference`; NaN where undefined.
+
+    Without `cov` it is the plain cosine.
+    """
+    columns = weights.astype(np.float64).T
+    mapped = columns if cov is None else cov @ columns
+    variances = np.einsum("ij,ij->j", columns, mapped)
+    if cov is None:
+        rounding = np.zeros_like(variances)
+    else:
+        rounding = 8 * EPSILON * (np.sqrt(np.abs(cov.diagonal())) @ np.abs(columns)) ** 2
+    scales = np.sqrt(np.where(variances > rounding, variances, np.nan))
+    cosines: Floats = columns[:, reference] @ mapped / (scales * scales[reference])
+    return np.clip(cosines, -1, 1)
+
+
+def contributions_to(weights: Floats, reference: int, eigenvalues: Floats, basis: Floats) -> Floats:
+    """What each eigendirection adds to each row's Mahalanobis cosine with row `reference`.
+
+    The result is (m, r), for Σ = basis · diag(eigenvalues) · basisᵀ; its rows sum to the cosines.
+    """
+    coordinates = weights @ basis * np.sqrt(eigenvalues)
+    lengths = np.linalg.norm(coordinates, axis=1, keepdims=True)
+    units: Floats = coordinates / np.where(lengths > 0, lengths, np.nan)
+    contributions: Floats = units * units[reference]
+    return contributions
+
+
+def _symmetric_matrix(cov: ArrayLike) -> Floats:
+    matrix = finite_array(cov, "cov", ndim=2).astype(np.float64, copy=False)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(
+            f"cov must be square, not {matrix.shape}. For activations, call estimate_covariance."
+        )
+    if np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
+        raise InputError("cov must be symmetric. For activations, call estimate_covariance.")
+    return matrix

@@ -1,0 +1,15 @@
+"""Where things are: the shipped workflow, and the results under the working folder."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+# A wheel carries the Snakefile and configs inside the package; a clone has them at its root.
+WORKFLOW_ROOT = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parents[1]
+
+CONFIG_DIR_VARIABLE = "PROBEGEOM_CONFIG_DIR"
+
+RESULTS = Path("results")
+STUDIES = RESULTS / "studies"
+LATEST = RESULTS / "latest"
+SCRATCH = Path(".snakemake/probegeom")

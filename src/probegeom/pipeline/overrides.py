@@ -1,0 +1,73 @@
+"""Hydra's override grammar, read into the values that each key takes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.errors import HydraException
+
+from probegeom.errors import InputError, suggest
+
+MAX_POINTS = 1000
+# A value that starts like this is meant as grammar, so a fault in it must be reported.
+GRAMMAR = re.compile(r"""[\[{'"]|(range|glob|choice|interval|sort|shuffle|int|float|str)\(""")
+
+
+def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> dict[str, list[Any]]:
+    """Each key's values: one, or several if it is swept. `presets` lists each group's options."""
+    choices = {}
+    parser = OverridesParser.create()
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not re.fullmatch(r"\+{0,2}\w+(\.\w+)*", key):
+            raise InputError(
+                f"Cannot read '{text}'. Write key=value; quote a value that holds spaces."
+            )
+        key = key.lstrip("+")
+        if key in choices:
+            raise InputError(f"'{key}' is set twice. To sweep it, write {key}=first,second.")
+        try:
+            values = _values(parser.parse_override(text), presets.get(key))
+        except HydraException as error:
+            if GRAMMAR.match(value):
+                cause = str(error).partition("\n")[0]
+                raise InputError(f"Cannot read '{text}': {cause}.") from None
+            # Hydra's grammar knows no accents, brackets or question marks; paths and prompts do.
+            values = [value]
+        for name in values if key in presets else []:
+            if name not in presets[key] and (key, name) != ("experiment", None):
+                other = " For any other model, use model.name=." if key == "model" else ""
+                hint = suggest(str(name), presets[key])
+                raise InputError(f"There is no {key} preset '{name}'. {hint}{other}")
+        choices[key] = values
+    return choices
+
+
+def _values(override: Override, presets: list[str] | None) -> list[Any]:
+    if not override.is_sweep_override():
+        return [override.value()]
+    if not override.is_discrete_sweep():
+        raise InputError(f"'{override.input_line}' is an interval. Use range() or commas.")
+    if isinstance(pattern := override.value(), Glob):
+        if presets is None:
+            raise InputError(f"'{override.input_line}': glob() picks presets. Use commas here.")
+        swept: list[Any] = list(pattern.filter(presets))
+    else:
+        swept = list(islice(override.sweep_iterator(), MAX_POINTS + 1))
+    if not swept:
+        raise InputError(f"'{override.input_line}' matches no value. Widen it.")
+    return list({repr(value): value for value in map(_plain, swept)}.values())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, QuotedString):
+        return value.text
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    # Float ranges drift, and 0.30000000000000004 would miss the results of 0.3.
+    return float(f"{value:.12g}") if isinstance(value, float) else value

@@ -1,0 +1,52 @@
+"""One look for every figure."""
+
+from typing import Any
+
+import matplotlib
+import seaborn as sns
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+# Seaborn's colour-blind palette, and its blue-to-red map, which needs no green.
+PALETTE = sns.color_palette("colorblind")
+BLUE, AMBER, GREEN, VERMILION, PINK = PALETTE[:5]
+GREY = "0.55"
+DIVERGING = "vlag_r"
+MAX_LABEL = 28
+
+
+def use_style() -> None:
+    matplotlib.use("agg")
+    # Without parse_math, a name such as "$5 or $6" would be typeset as a formula.
+    options = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    sns.set_theme(style="ticks", palette=PALETTE, font_scale=0.9, rc=options | {"pdf.fonttype": 42})
+
+
+def new_figure(
+    width: float, height: float, rows: int = 1, columns: int = 1, **options: Any
+) -> tuple[Figure, list[Any]]:
+    """A figure and its axes in reading order; `options` go to `Figure.subplots`."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+
+
+def legend_above(figure: Figure, axis: Any) -> None:
+    """Move the legend that seaborn gave `axis` to above the whole figure."""
+    if legend := axis.get_legend():
+        legend.remove()
+        handles, labels = axis.get_legend_handles_labels()
+        columns = min(len(labels), 4)
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis without formulas, which the style does not typeset."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def shorten(label: object) -> str:
+    """A name cut in the middle to fit a figure; names tend to differ at their ends."""
+    text, half = " ".join(str(label).split()), MAX_LABEL // 2
+    return text if len(text) <= MAX_LABEL else f"{text[: half - 1]}…{text[-half:]}"

@@ -1,0 +1,1 @@
+"""Does the similarity of two probes predict how one does on the other's domain?"""

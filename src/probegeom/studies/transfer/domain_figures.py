@@ -1,0 +1,136 @@
+"""Figures of the domains: who transfers to whom, and the shape of their activations."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from probegeom.geometry.arrays import Floats
+from probegeom.pipeline.report import shown
+from probegeom.pipeline.style import (
+    AMBER,
+    BLUE,
+    DIVERGING,
+    GREY,
+    VERMILION,
+    new_figure,
+    plain_log_ticks,
+    shorten,
+)
+from probegeom.studies.transfer.outcome import Outcome, predictor_name
+from probegeom.studies.transfer.settings import COSINE
+
+POOLED_LABEL = "(all other domains)"
+MAX_ANNOTATED = 20
+MAX_SIDE_BY_SIDE = 20
+MAX_BACKGROUND_CURVES = 400
+
+
+def transfer_matrix(outcome: Outcome) -> Figure:
+    names = list(map(shorten, outcome.comparison.domains))
+    aurocs = np.vstack([outcome.auroc.mean(axis=0), outcome.pooled_auroc.mean(axis=0)])
+    side = min(3.4 + 0.36 * len(names), 10.5)
+    figure, (axis,) = new_figure(side + 0.6, side - 0.3)
+    sns.heatmap(
+        pd.DataFrame(aurocs, index=[*names, POOLED_LABEL], columns=names),
+        vmin=0,
+        vmax=1,
+        annot=len(names) <= MAX_ANNOTATED,
+        fmt=".2f",
+        annot_kws={"size": 7.5 if len(names) > 8 else 10},
+        cbar_kws={"label": "AUROC", "shrink": 0.6},
+        ax=axis,
+        **_heat_options(len(names)),
+    )
+    axis.axhline(len(names), color="white", linewidth=4)
+    _label_matrix(axis, len(names))
+    return figure
+
+
+def similarity_matrices(outcome: Outcome) -> Figure:
+    names = list(map(shorten, outcome.comparison.domains))
+    if len(names) <= MAX_SIDE_BY_SIDE:
+        side = min(3.4 + 0.14 * len(names), 5.5)
+        figure, axes = new_figure(2 * side, side, columns=2, sharey=True)
+    else:
+        figure, axes = new_figure(9, 16, rows=2)
+    for axis, predictor in zip(axes, [COSINE, outcome.leading], strict=True):
+        table = pd.DataFrame(outcome.values(predictor).mean(axis=0), index=names, columns=names)
+        options = {"annot": len(names) <= 6, "fmt": ".2f"} | _heat_options(len(names))
+        sns.heatmap(table, vmin=-1, vmax=1, cbar=False, ax=axis, **options)
+        axis.set_title(predictor_name(predictor))
+        _label_matrix(axis, len(names))
+    if len(names) <= MAX_SIDE_BY_SIDE:
+        axes[1].set_ylabel("")
+    figure.colorbar(axes[0].collections[0], ax=axes, shrink=0.6, label="Similarity")
+    return figure
+
+
+def spectra(outcome: Outcome) -> Figure:
+    names, eigenvalues = outcome.comparison.domains, outcome.anatomy.spectra
+    columns = min(len(names), 4 if len(names) <= 20 else 5)
+    rows = math.ceil(len(names) / columns)
+    figure, axes = new_figure(10, 0.9 + 1.55 * rows + (rows == 1), rows, columns)
+    floor = 1e-5
+    ranks = np.arange(1, eigenvalues.shape[1] + 1)
+    for axis, name, spectrum in zip(axes, names, eigenvalues, strict=False):
+        shares = spectrum[spectrum > 0] / spectrum.sum()
+        dimension = 1 / (shares @ shares) if len(shares) else np.nan
+        sns.lineplot(x=ranks[: len(shares)], y=shares, color=BLUE, estimator=None, ax=axis)
+        axis.axvline(dimension, color=VERMILION, linestyle="--", linewidth=1)
+        axis.set(xlim=(1, max(len(ranks), 2)), ylim=(floor, 1), xscale="log", yscale="log")
+        axis.set_yticks([1e-4, 1e-2, 1])
+        axis.minorticks_off()
+        axis.set_title(shorten(name), fontsize=9)
+        corner = {"ha": "right", "va": "top", "transform": axis.transAxes}
+        axis.text(1, 1, shown(float(dimension), 1), color=VERMILION, **corner)
+        plain_log_ticks(axis.xaxis)
+        plain_log_ticks(axis.yaxis)
+        axis.tick_params(labelleft=axes.index(axis) % columns == 0)
+    for unused in axes[len(names) :]:
+        unused.remove()
+    figure.supxlabel("Rank of the eigenvalue", fontsize=10)
+    figure.supylabel("Share of the variance", fontsize=10)
+    return figure
+
+
+def eigendirections(outcome: Outcome) -> Figure:
+    names, ranks = outcome.comparison.domains, outcome.anatomy.ranks
+    sources, targets = np.nonzero(~np.eye(len(names), dtype=bool))
+    curves: Floats = outcome.anatomy.cumulative[sources, targets]
+    defined = np.flatnonzero(~np.isnan(curves[:, -1]))
+    ordered = defined[np.argsort(curves[defined, -1])]
+    figure, (axis,) = new_figure(10, 4.2)
+    step = len(ordered) // MAX_BACKGROUND_CURVES + 1
+    axis.plot(ranks, curves[ordered[::step]].T, color=GREY, linewidth=0.5, alpha=0.3)
+    picks = [
+        ("Highest", 1, BLUE, "-"),
+        ("Median", 0.5, AMBER, "--"),
+        ("Lowest", 0, VERMILION, "-."),
+    ]
+    for role, quantile, colour, dashes in picks if len(ordered) else []:
+        pair = ordered[round(quantile * (len(ordered) - 1))]
+        label = f"{role}: {shorten(names[sources[pair]])} → {shorten(names[targets[pair]])}"
+        line = {"color": colour, "linestyle": dashes, "linewidth": 2.4, "label": label}
+        sns.lineplot(x=ranks, y=curves[pair], **line, ax=axis)
+        axis.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axis.set(xlim=(1, max(ranks[-1], 2)), xscale="log", ylim=(-1.03, 1.03))
+    axis.set_xlabel("Leading eigendirections of the target's covariance")
+    axis.set_ylabel("Mahalanobis cosine carried so far")
+    plain_log_ticks(axis.xaxis)
+    return figure
+
+
+def _heat_options(n_domains: int) -> dict[str, Any]:
+    lines = 0.4 if n_domains <= 50 else 0
+    return {"cmap": DIVERGING, "xticklabels": True, "yticklabels": True, "linewidths": lines}
+
+
+def _label_matrix(axis: Any, n_domains: int) -> None:
+    axis.set(xlabel="Target domain", ylabel="Source of the probe")
+    axis.tick_params(length=0, labelsize=min(9, 330 / n_domains))
+    axis.tick_params(axis="y", labelrotation=0)
+    axis.tick_params(axis="x", labelrotation=90)

@@ -1,0 +1,132 @@
+"""Figures of the regression: its points, its estimators and its layers."""
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from probegeom.pipeline.report import with_interval
+from probegeom.pipeline.style import AMBER, BLUE, GREEN, GREY, VERMILION, legend_above, new_figure
+from probegeom.studies.transfer.outcome import PREDICTOR_NAMES, Outcome, predictor_name
+from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC
+from probegeom.studies.transfer.tables import domain_table
+
+LOOKS = {"mahalanobis": (BLUE, "o"), "cosine": (AMBER, "s"), "direct_auroc": (GREEN, "D")}
+
+
+def similarity_against_auroc(outcome: Outcome) -> Figure:
+    figure, axes = new_figure(10, 4.4, columns=2, sharey=True)
+    different = ~np.eye(len(outcome.twins), dtype=bool)
+    kinds = [
+        ("Other domains", ~outcome.twins, BLUE, "o"),
+        ("Twin domains", outcome.twins & different, VERMILION, "^"),
+    ]
+    opacity = float(np.clip(15 / np.sqrt(outcome.auroc.size), 0.15, 0.85))
+    for axis, predictor in zip(axes, [COSINE, outcome.leading], strict=True):
+        values, row = outcome.values(predictor), outcome.row(predictor)
+        axis.axhline(0.5, color=GREY, linewidth=0.7, linestyle=":")
+        for label, pairs, colour, marker in kinds:
+            sns.scatterplot(
+                x=values[:, pairs].ravel(),
+                y=outcome.auroc[:, pairs].ravel(),
+                color=colour,
+                marker=marker,
+                s=18 if marker == "o" else 34,
+                alpha=opacity if marker == "o" else 0.85,
+                linewidth=0,
+                label=label,
+                legend=False,
+                ax=axis,
+            )
+        if not np.isnan(row["slope"]):
+            ends = np.nanpercentile(values[:, different], [0, 100])
+            axis.plot(ends, row["slope"] * ends + row["intercept"], color="black", linewidth=1.3)
+        r2 = with_interval(row["r2"], row["r2_low"], row["r2_high"], digits=2)
+        axis.set(xlabel=predictor_name(predictor), title=f"R² = {r2}", ylim=(-0.03, 1.03))
+    protocol = "in sample" if outcome.in_sample else "held out"
+    axes[0].set_ylabel(f"AUROC on the target domain, {protocol}")
+    if len(axes[1].get_legend_handles_labels()[1]) > 1:
+        axes[1].legend(loc="lower right", frameon=False)
+    return figure
+
+
+def estimators_compared(outcome: Outcome) -> Figure:
+    predictors = outcome.comparison.predictors
+    if outcome.in_sample:
+        predictors = [predictor for predictor in predictors if predictor != DIRECT_AUROC]
+    names = [
+        f"MCS, {one.covariance}"
+        if one.predictor == "mahalanobis"
+        else PREDICTOR_NAMES[one.predictor]
+        for one in predictors
+    ]
+    rows = pd.DataFrame([outcome.row(predictor) for predictor in predictors])
+    order = list(dict.fromkeys(names))
+    is_mcs = rows["predictor"] == "mahalanobis"
+    rows["series"] = rows["scope"].map("{} covariance".format).where(is_mcs, "other predictors")
+    shifts = rows["scope"].map({"total": -0.16, "within": 0.16}).where(is_mcs, 0)
+    rows["place"] = list(map(order.index, names)) + shifts * (rows["scope"][is_mcs].nunique() - 1)
+    looks = {"total covariance": BLUE, "within covariance": VERMILION, "other predictors": "0.25"}
+
+    figure, axes = new_figure(10, 1.3 + 0.34 * len(order), columns=3, sharey=True)
+    labels = {
+        "r2": "R²",
+        "spearman": "Spearman",
+        "mae_held_out": "Held-out error (lower is better)",
+    }
+    for axis, (metric, label) in zip(axes, labels.items(), strict=True):
+        if f"{metric}_low" in rows:
+            spans = rows["place"], rows[f"{metric}_low"], rows[f"{metric}_high"]
+            axis.hlines(*spans, colors=list(rows["series"].map(looks)), linewidth=1.2)
+        sns.scatterplot(
+            rows,
+            x=metric,
+            y="place",
+            hue="series",
+            style="series",
+            palette=looks,
+            s=42,
+            zorder=3,
+            legend=axis is axes[0],
+            ax=axis,
+        )
+        axis.set(xlabel=label, ylabel="")
+        axis.grid(color="0.92")
+    axes[0].set(yticks=range(len(order)), yticklabels=order, ylim=(len(order) - 0.4, -0.6))
+    axes[0].set_xlim(0, 1.02)
+    axes[2].set_xlim(left=0)
+    legend_above(figure, axes[0])
+    return figure
+
+
+def layers_compared(outcome: Outcome) -> Figure:
+    figure, (left, right) = new_figure(10, 3.9, columns=2, sharex=True)
+    for predictor in outcome.contenders:
+        rows = outcome.by_layer(predictor)
+        colour, marker = LOOKS[predictor.predictor]
+        label = predictor_name(predictor)
+        sns.lineplot(rows, x="layer", y="r2", color=colour, marker=marker, label=label, ax=left)
+        left.fill_between(rows["layer"], rows["r2_low"], rows["r2_high"], color=colour, alpha=0.13)
+    left.set(xlabel="Layer", ylabel="R²", ylim=(0, 1.02))
+    left.legend(frameon=False, loc="best")
+
+    own = domain_table(outcome.comparison).groupby(["domain", "layer"], as_index=False).mean()
+    each = {"units": "domain", "estimator": None, "marker": ".", "linewidth": 0.7}
+    sns.lineplot(own, x="layer", y="auroc", color="0.75", **each, ax=right)
+    means = outcome.by_layer(COSINE)
+    scored = "Mean, in sample" if outcome.in_sample else "Mean, held out"
+    for column, label, style in [
+        ("in_domain_auroc", scored, {"color": "black", "marker": "o"}),
+        ("cv_auroc", "Mean, cross-validated on fit rows", {"color": VERMILION, "marker": "^"}),
+    ]:
+        sns.lineplot(means, x="layer", y=column, label=label, **style, ax=right)
+    right.set(xlabel="Layer", ylabel="In-domain AUROC")
+    right.legend(frameon=False, loc="best")
+    layers = outcome.comparison.layers
+    for axis in (left, right):
+        axis.axvline(outcome.layer, color=GREY, linestyle=":", linewidth=1)
+        axis.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if len(layers) <= 12:
+            axis.set_xticks(layers)
+    return figure

@@ -1,0 +1,69 @@
+"""Which rows may be fitted on, and which are scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probegeom.data.groups import in_fit_half
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Flags, Integers
+from probegeom.settings import Settings
+from probegeom.studies.transfer.settings import ProtocolName
+
+MIN_ROWS_PER_CLASS = {"held_out": 2, "in_sample": 5}
+MIN_DOMAINS = 3
+
+
+@dataclass(frozen=True)
+class Split:
+    fit: Flags
+    evaluation: Flags
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One domain's labels, its groups as integers, and its splits."""
+
+    positive: Flags
+    groups: Integers
+    splits: list[Split]
+
+
+class Protocol(Settings):
+    name: ProtocolName
+    n_splits: int
+    seed: int
+
+    @classmethod
+    def of(cls, name: ProtocolName, n_splits: int, seed: int) -> "Protocol":
+        return cls(name=name, n_splits=n_splits if name == "held_out" else 1, seed=seed)
+
+    def apply(self, positive: Flags, groups: Sequence[str]) -> Labels:
+        if self.name == "in_sample":
+            everything = np.ones(len(groups), dtype=bool)
+            splits = [Split(everything, everything)]
+        else:
+            sides = (in_fit_half(groups, seed=self.seed, split=k) for k in range(self.n_splits))
+            splits = [Split(fit, ~fit) for fit in map(np.array, sides)]
+        numbers = {group: number for number, group in enumerate(sorted(set(groups)))}
+        return Labels(positive, np.array([numbers[group] for group in groups]), splits)
+
+    def check(self, domain: str, labels: Labels) -> None:
+        needed = MIN_ROWS_PER_CLASS[self.name]
+        parts = (part for split in labels.splits for part in (split.fit, split.evaluation))
+        fewest = min(np.bincount(labels.positive[part], minlength=2).min() for part in parts)
+        if fewest < needed:
+            raise InputError(
+                f"The domain '{domain}' is too small: of its {len(labels.positive)} rows in "
+                f"{len(set(labels.groups))} groups, a split leaves {fewest} of one class where "
+                f"{needed} are needed. Give it more groups of both classes, or raise data.max_rows."
+            )
+
+
+def check_enough_domains(names: Sequence[str]) -> None:
+    if len(names) < MIN_DOMAINS:
+        raise InputError(
+            f"A transfer study needs {MIN_DOMAINS} domains or more, and has {len(names)} "
+            f"({', '.join(names)}). Add domains to the data."
+        )

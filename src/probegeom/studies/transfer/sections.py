@@ -1,0 +1,180 @@
+"""What the report says about one point."""
+
+from typing import Any
+
+import numpy as np
+
+from probegeom.pipeline.report import Report, shown, with_interval
+from probegeom.studies.transfer import domain_figures, fit_figures
+from probegeom.studies.transfer.outcome import Outcome, predictor_name
+from probegeom.studies.transfer.settings import CLOSED_FORM, COSINE, DIRECT_AUROC
+
+
+def finding(outcome: Outcome) -> str:
+    leading, cosine = outcome.row(outcome.leading), outcome.row(COSINE)
+    where = f"At layer {outcome.layer} of {outcome.point.facts['model']}"
+    if np.isnan(leading["r2"]):
+        return f"{where}, R² is undefined: the probes' similarity or their AUROC does not vary."
+    protocol = "in-sample (optimistic)" if outcome.in_sample else "held-out"
+    direct = f" and {shown(outcome.row(DIRECT_AUROC)['r2'], 2)} for measuring AUROC directly"
+    return (
+        f"{where}, the Mahalanobis cosine of two probes explains {protocol} transfer between "
+        f"{len(outcome.comparison.domains)} domains with R² = {leading['r2']:.2f}, against "
+        f"{shown(cosine['r2'], 2)} for the plain cosine{'' if outcome.in_sample else direct}."
+    )
+
+
+def statistics_row(row: dict[Any, Any]) -> dict[str, Any]:
+    return {
+        "R²": with_interval(row["r2"], row["r2_low"], row["r2_high"]),
+        "Spearman": with_interval(row["spearman"], row["spearman_low"], row["spearman_high"]),
+        "Held-out error": row["mae_held_out"],
+        "R² without weak targets": row["r2_without_weak"],
+        "R² without twins": row["r2_without_twins"],
+        "Pairs": row["n_pairs"],
+    }
+
+
+def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int) -> None:
+    """`prefix` starts the names of its figures, and `level` is that of its headings."""
+    averaged = "" if outcome.in_sample else f", averaged over {len(outcome.auroc)} splits"
+
+    report.heading("Similarity and transfer", level=level)
+    for warning in _warnings(outcome):
+        report.warning(warning)
+    report.figure(
+        f"{prefix}similarity-vs-auroc",
+        fit_figures.similarity_against_auroc(outcome),
+        "Each point is one domain's probe scored on another domain, in one split. The line and "
+        f"R² are fitted split by split{averaged}. Brackets are 95% intervals from resampling "
+        "domains, given from six domains on. Below 0.5, a probe is flipped.",
+    )
+    report.table(
+        {"Predictor": predictor_name(one)} | statistics_row(outcome.row(one))
+        for one in outcome.contenders
+    )
+    report.paragraph(
+        "A high R² is largely mathematics, not a fact about the concept: AUROC and the Mahalanobis "
+        "cosine both follow from a probe's signal-to-noise ratio, for any direction. It also takes "
+        "a labelled probe on the target, and with those labels one could measure the source's "
+        "AUROC directly, so that is the yardstick. The held-out error is the mean absolute error "
+        "in AUROC when the line is fitted without the target's family."
+    )
+
+    report.heading("Which probes transfer", level=level)
+    report.figure(
+        f"{prefix}transfer-matrix",
+        domain_figures.transfer_matrix(outcome),
+        f"AUROC of each row's probe on each column's domain{averaged}. The last row is a probe "
+        "trained on all domains but the column's. It and the diagonal are not in the regression.",
+    )
+    report.figure(
+        f"{prefix}similarity-matrices",
+        domain_figures.similarity_matrices(outcome),
+        f"Similarity of each row's probe to the column's own probe{averaged}. The Mahalanobis "
+        "cosine uses the column's covariance, so it is not symmetric.",
+    )
+    report.table(_domain_rows(outcome), folded="Domains")
+
+    report.heading("Estimators", level=level)
+    report.figure(
+        f"{prefix}estimators",
+        fit_figures.estimators_compared(outcome),
+        "The Mahalanobis cosine (MCS) under each covariance estimator, beside the other "
+        "predictors. Lines are 95% intervals; they share their draws, so overlap does not mean "
+        "that two predictors are equal.",
+    )
+    report.table(_estimator_rows(outcome), folded="Every predictor")
+
+    report.heading("Layers", level=level)
+    report.figure(
+        f"{prefix}layers",
+        fit_figures.layers_compared(outcome),
+        f"The headline layer, {outcome.layer} (dotted), has the best cross-validated in-domain "
+        "AUROC; R² plays no part in the choice. Grey lines are single domains.",
+    )
+
+    report.heading("Geometry", level=level)
+    report.figure(
+        f"{prefix}spectra",
+        domain_figures.spectra(outcome),
+        "The spectrum of each domain's sample covariance, on the first split's fit rows. The "
+        "number and dashed line give the effective dimension, (Σλ)²/Σλ².",
+    )
+    report.figure(
+        f"{prefix}eigendirections",
+        domain_figures.eigendirections(outcome),
+        "Each curve adds up a pair's Mahalanobis cosine over the eigendirections of the target's "
+        "sample covariance, largest first, in the first split. A curve moves where the two probes "
+        "agree or disagree, and ends at their similarity.",
+    )
+
+
+def _warnings(outcome: Outcome) -> list[str]:
+    warnings = []
+    if outcome.in_sample:
+        warnings.append(
+            "These figures are in sample, and so optimistic: the target's probe, its covariance "
+            "and the AUROC all use the same rows. Direct AUROC then equals the outcome, and its "
+            "R² of 1 in summary.csv means nothing. Use protocol=held_out for figures to report."
+        )
+    if weak := _weak_domains(outcome):
+        warnings.append(
+            f"Weak targets, whose own probe has a cross-validated AUROC under "
+            f"{outcome.point.config['study']['weak_auroc']} in some split: {', '.join(weak)}. They stay in the "
+            "headline; the table also gives R² without them."
+        )
+    n_pairs = outcome.twins.size - len(outcome.twins)
+    statistics = outcome.statistics
+    if len(short := statistics[statistics["n_pairs"] < n_pairs]):
+        layers = ", ".join(map(str, sorted(set(short["layer"]))))
+        warnings.append(
+            f"At layer {layers}, some similarities are undefined and left out (see n_pairs): a "
+            "probe's score does not vary on the target, or the target has too few distinct rows "
+            "for the nonlinear estimator."
+        )
+    if shared := [one for one in outcome.point.facts["domains"] if one["shared_texts"]]:
+        counts = ", ".join(f"{one['domain']} ({one['shared_texts']})" for one in shared)
+        warnings.append(
+            f"Some texts stand in more than one domain: {counts}. All copies of a text fall on "
+            "the same side of a split."
+        )
+    return warnings
+
+
+def _weak_domains(outcome: Outcome) -> list[str]:
+    comparison = outcome.comparison
+    threshold = outcome.point.config["study"]["weak_auroc"]
+    lowest = comparison.cv_auroc[comparison.headline].min(axis=0)
+    return [name for name, low in zip(comparison.domains, lowest, strict=True) if low < threshold]
+
+
+def _domain_rows(outcome: Outcome) -> list[dict[str, Any]]:
+    comparison = outcome.comparison
+    sample = comparison.predictors.index(CLOSED_FORM)
+    dimensions = comparison.effective_dimension[sample, comparison.headline]
+    return [
+        {
+            "Domain": facts["domain"],
+            "Family": facts["family"],
+            "Rows": facts["rows"],
+            "Positive": facts["positive"],
+            "Groups": facts["groups"],
+            "Cross-validated AUROC": comparison.cv_auroc[comparison.headline, :, own].mean(),
+            "AUROC": outcome.auroc[:, own, own].mean(),
+            "Effective dimension": shown(dimensions[:, own].mean(), 1),
+            "Source": facts["provenance"],
+        }
+        for own, facts in enumerate(outcome.point.facts["domains"])
+    ]
+
+
+def _estimator_rows(outcome: Outcome) -> list[dict[str, Any]]:
+    comparison = outcome.comparison
+    amounts = comparison.shrinkage[:, comparison.headline].mean(axis=(1, 2))
+    return [
+        {"Predictor": predictor_name(predictor)}
+        | statistics_row(outcome.row(predictor))
+        | {"Mean shrinkage": amount if amount > 0 else ""}
+        for predictor, amount in zip(comparison.predictors, amounts, strict=True)
+    ]

@@ -1,0 +1,84 @@
+"""The transfer study's settings."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from probegeom.geometry.names import Estimator, Scope
+from probegeom.settings import OneOrMore, Settings
+from probegeom.studies.upstream.plan import UpstreamSettings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+ProtocolName = Literal["held_out", "in_sample"]
+
+
+class Logistic(Settings):
+    """Several values of `C` are chosen among by grouped cross-validation on the fit rows."""
+
+    kind: Literal["logistic"]
+    C: OneOrMore[PositiveFloat]
+    loss: Literal["sum", "mean"]
+
+
+class Ridge(Settings):
+    kind: Literal["ridge"]
+    alpha: OneOrMore[PositiveFloat]
+
+
+class Lda(Settings):
+    kind: Literal["lda"]
+    estimator: Estimator
+
+
+class MeanDifference(Settings):
+    kind: Literal["mean_difference"]
+
+
+ProbeSettings = Annotated[Logistic | Ridge | Lda | MeanDifference, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """What AUROC is regressed on. The fields are columns of the summary."""
+
+    predictor: Literal["cosine", "mahalanobis", "closed_form", "direct_auroc"]
+    covariance: Estimator | Literal["none"] = "none"
+    scope: Scope | Literal["none"] = "none"
+
+
+COSINE = Predictor("cosine")
+CLOSED_FORM = Predictor("closed_form", "empirical", "total")
+DIRECT_AUROC = Predictor("direct_auroc")
+
+
+class CovarianceSettings(Settings):
+    methods: OneOrMore[Estimator]
+    scopes: OneOrMore[Scope]
+    shrinkage: Share
+    rank: PositiveInt
+
+    def predictors(self) -> list[Predictor]:
+        """The first, from the first method and scope, leads the report."""
+        mahalanobis = [
+            Predictor("mahalanobis", method, scope)
+            for scope in dict.fromkeys(self.scopes)
+            for method in dict.fromkeys(self.methods)
+        ]
+        return [*mahalanobis, COSINE, CLOSED_FORM, DIRECT_AUROC]
+
+
+class StudySettings(Settings):
+    kind: Literal["transfer"]
+    weak_auroc: Share
+    pooled_rows: Annotated[int, Field(ge=20)]
+
+
+class TransferSettings(UpstreamSettings):
+    study: StudySettings
+    probe: ProbeSettings
+    covariance: CovarianceSettings
+    protocol: ProtocolName
+    splits: Annotated[int, Field(ge=1, le=100)]
+    seed: Seed

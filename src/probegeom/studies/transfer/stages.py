@@ -1,0 +1,63 @@
+"""The stages from covariances to the regression."""
+
+from functools import partial
+
+from probegeom.files import write_json
+from probegeom.geometry.sample import decompose
+from probegeom.pipeline.jobs import progress_bar
+from probegeom.pipeline.tasks import Task
+from probegeom.studies.transfer.comparing import Target, compare, dissect
+from probegeom.studies.transfer.protocol import Protocol
+from probegeom.studies.transfer.results import stack_field
+from probegeom.studies.transfer.settings import CovarianceSettings
+from probegeom.studies.transfer.statistics import summarise
+from probegeom.studies.transfer.stored import (
+    STATISTICS_FILE,
+    read_comparison,
+    read_spectrum,
+    read_split_probes,
+    write_comparison,
+    write_spectrum,
+)
+from probegeom.studies.upstream.stored import DomainInputs
+
+
+def covariance_stage(task: Task) -> None:
+    """One decomposition for each layer, split and scope serves every estimator."""
+    domain = DomainInputs(task.inputs)
+    labels = Protocol(**task.settings["protocol"]).apply(domain.positive, domain.groups)
+    with task.writing() as folder:
+        for layer in task.settings["layers"]:
+            rows, _ = domain.activations(layer)
+            for k, split in enumerate(labels.splits):
+                seen, positive = rows[split.fit], labels.positive[split.fit]
+                write_spectrum(folder, (layer, k, "total"), decompose(seen))
+                write_spectrum(folder, (layer, k, "within"), decompose(seen, positive))
+
+
+def compare_stage(task: Task) -> None:
+    protocol, layers = Protocol(**task.settings["protocol"]), task.settings["layers"]
+    settings = CovarianceSettings(**task.settings["covariance"])
+    domains = {name: DomainInputs(task.inputs, name) for name in task.settings["domains"]}
+    with task.writing() as folder, progress_bar("Comparing", len(domains), "target") as progress:
+        targets = {name: _target(domain, protocol) for name, domain in domains.items()}
+        probes = [read_split_probes(domain["probe"], layers) for domain in domains.values()]
+        found = compare(
+            targets, probes, layers, settings, seed=protocol.seed, progress=progress.update
+        )
+        weights = stack_field(probes, "weights")[found.headline, 0]
+        write_comparison(folder, found, dissect(targets.values(), weights, layers[found.headline]))
+
+
+def regress_stage(task: Task) -> None:
+    with task.writing() as folder:
+        rows = summarise(read_comparison(task.inputs["compare"]), **task.settings)
+        write_json(folder / STATISTICS_FILE, rows)
+
+
+def _target(domain: DomainInputs, protocol: Protocol) -> Target:
+    return Target(
+        labels=protocol.apply(domain.positive, domain.groups),
+        activations=lambda layer: domain.activations(layer)[0],
+        spectrum=partial(read_spectrum, domain["covariance"]),
+    )

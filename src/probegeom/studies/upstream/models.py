@@ -1,0 +1,44 @@
+"""Which model a name means in this folder of results."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from probegeom.activations.identity import (
+    ModelIdentity,
+    identify_folder,
+    identify_on_hub,
+    is_folder,
+)
+from probegeom.activations.settings import ModelSettings
+from probegeom.errors import InputError
+from probegeom.files import check_format, read_json, write_json
+from probegeom.hashing import digest
+from probegeom.pipeline.digests import remembered_digest
+from probegeom.pipeline.locations import RESULTS
+from probegeom.pipeline.tasks import KEY_LENGTH, Plan, slugify
+
+PIN_FORMAT = 1
+
+
+def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, ModelSettings]:
+    """The model's identity, and the settings that load exactly that model."""
+    name, revision = settings.name, settings.revision
+    if is_folder(name):
+        return plan.once(name, lambda: identify_folder(name, remembered_digest)), settings
+    identity = plan.once((name, revision), lambda: _pin(name, revision))
+    return identity, settings.model_copy(update={"revision": identity.commit})
+
+
+def _pin(name: str, revision: str) -> ModelIdentity:
+    """Ask the Hub only once, so that a branch cannot move under a study and runs work offline."""
+    key = digest([name, revision])[:KEY_LENGTH]
+    path = Path(RESULTS, "pins", f"{slugify(f'{name} {revision}')}-{key}.json")
+    if not path.exists():
+        write_json(path, {"format": PIN_FORMAT, "model": asdict(identify_on_hub(name, revision))})
+    try:
+        pin = read_json(path)
+        found, identity = pin["format"], ModelIdentity(**pin["model"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it to resolve {name} again.") from None
+    check_format(path, found, PIN_FORMAT)
+    return identity

@@ -1,0 +1,14 @@
+rule report:
+    """Gather all points into the study's folder."""
+    input:
+        ancient(schedule.needs("studies")),
+    output:
+        schedule.record("studies"),
+    log:
+        schedule.log("studies"),
+    conda:
+        "../../environment.yml"
+    params:
+        work=schedule.work("studies"),
+    script:
+        "../scripts/report.py"

@@ -1,0 +1,78 @@
+rule probe:
+    """Train one domain's probes, for every layer and split."""
+    input:
+        ancient(schedule.needs("probe")),
+    output:
+        schedule.record("probe"),
+    log:
+        schedule.log("probe"),
+    conda:
+        "../../environment.yml"
+    params:
+        work=schedule.work("probe"),
+    script:
+        "../scripts/probe.py"
+
+
+rule covariance:
+    """Decompose one domain's covariance, for every layer, split and scope."""
+    input:
+        ancient(schedule.needs("covariance")),
+    output:
+        schedule.record("covariance"),
+    log:
+        schedule.log("covariance"),
+    conda:
+        "../../environment.yml"
+    params:
+        work=schedule.work("covariance"),
+    script:
+        "../scripts/covariance.py"
+
+
+rule compare:
+    """Score every probe on every domain, beside each predictor."""
+    input:
+        ancient(schedule.needs("compare")),
+    output:
+        schedule.record("compare"),
+    log:
+        schedule.log("compare"),
+    conda:
+        "../../environment.yml"
+    params:
+        work=schedule.work("compare"),
+    script:
+        "../scripts/compare.py"
+
+
+rule pooled_probe:
+    """Score on each domain a probe that is trained on all the others."""
+    input:
+        ancient(schedule.needs("pooled_probe")),
+    output:
+        schedule.record("pooled_probe"),
+    log:
+        schedule.log("pooled_probe"),
+    conda:
+        "../../environment.yml"
+    params:
+        work=schedule.work("pooled_probe"),
+    script:
+        "../scripts/pooled_probe.py"
+
+
+rule regress:
+    """Regress AUROC on each predictor."""
+    input:
+        ancient(schedule.needs("regress")),
+    output:
+        schedule.record("regress"),
+    log:
+        schedule.log("regress"),
+    conda:
+        "../../environment.yml"
+    params:
+        work=schedule.work("regress"),
+    script:
+        "../scripts/regress.py"

@@ -1,0 +1,32 @@
+rule domains:
+    """Store the rows of every new domain."""
+    input:
+        ancient(schedule.needs("domains")),
+    output:
+        temp(schedule.receipt("domains")),
+    log:
+        schedule.log("domains"),
+    conda:
+        "../../environment.yml"
+    localrule: True
+    params:
+        work=schedule.work("domains"),
+    script:
+        "../scripts/domains.py"
+
+
+rule extract:
+    """Load a model once, and extract the domains that lack activations."""
+    input:
+        ancient(schedule.needs("activations")),
+    output:
+        temp(schedule.receipt("activations")),
+    log:
+        schedule.log("activations"),
+    conda:
+        "../../environment.yml"
+    threads: workflow.cores
+    params:
+        work=schedule.work("activations"),
+    script:
+        "../scripts/extract.py"
