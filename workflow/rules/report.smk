@@ -8,6 +8,8 @@ rule report:
         schedule.log("studies"),
     conda:
         "../../environment.yml"
+    resources:
+        **schedule.resources("studies"),
     params:
         work=schedule.work("studies"),
     script:

@@ -8,6 +8,8 @@ rule probe:
         schedule.log("probe"),
     conda:
         "../../environment.yml"
+    resources:
+        **schedule.resources("probe"),
     params:
         work=schedule.work("probe"),
     script:
@@ -24,6 +26,8 @@ rule covariance:
         schedule.log("covariance"),
     conda:
         "../../environment.yml"
+    resources:
+        **schedule.resources("covariance"),
     params:
         work=schedule.work("covariance"),
     script:
@@ -40,6 +44,8 @@ rule compare:
         schedule.log("compare"),
     conda:
         "../../environment.yml"
+    resources:
+        **schedule.resources("compare"),
     params:
         work=schedule.work("compare"),
     script:
@@ -56,6 +62,8 @@ rule pooled_probe:
         schedule.log("pooled_probe"),
     conda:
         "../../environment.yml"
+    resources:
+        **schedule.resources("pooled_probe"),
     params:
         work=schedule.work("pooled_probe"),
     script:
@@ -72,6 +80,8 @@ rule regress:
         schedule.log("regress"),
     conda:
         "../../environment.yml"
+    resources:
+        **schedule.resources("regress"),
     params:
         work=schedule.work("regress"),
     script:

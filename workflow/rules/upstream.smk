@@ -6,9 +6,9 @@ rule domains:
         temp(schedule.receipt("domains")),
     log:
         schedule.log("domains"),
+    localrule: True
     conda:
         "../../environment.yml"
-    localrule: True
     params:
         work=schedule.work("domains"),
     script:
@@ -26,6 +26,8 @@ rule extract:
     conda:
         "../../environment.yml"
     threads: workflow.cores
+    resources:
+        **schedule.resources("activations"),
     params:
         work=schedule.work("activations"),
     script:

@@ -97,8 +97,8 @@ def _pool_batch(
     with np.errstate(invalid="ignore"):
         sums = np.add.reduceat(chosen, [0, *accumulate(sizes[:-1])], dtype=np.float64)
     means: Activations = (sums / np.array(sizes)[:, None]).astype(np.float32)
-    for row, finite in zip(batch.slots, np.isfinite(means).all(axis=1), strict=True):
-        if not finite:
+    for row, mean in zip(batch.slots, means, strict=True):
+        if not np.isfinite(mean).all():
             raise InputError(
                 f"Row {row + 1} has NaN or infinite activations at layer {layer}. Try "
                 "model.dtype=float32; if they remain, the checkpoint is damaged."

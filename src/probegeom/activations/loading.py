@@ -1,5 +1,6 @@
 """Loading a tokeniser and a model onto the hardware at hand."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,7 +96,7 @@ def _from_pretrained(loader: Any, settings: ModelSettings, **options: Any) -> An
 def _quiet() -> Iterator[None]:
     """Hide the table of unused weights: leaving out the head is intended."""
     verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity(transformers_logging.ERROR)
+    transformers_logging.set_verbosity(logging.ERROR)
     try:
         yield
     finally:

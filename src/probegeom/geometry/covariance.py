@@ -25,7 +25,7 @@ class Covariance:
 
     @property
     def n_features(self) -> int:
-        return self.basis.shape[0]
+        return len(self.remainder)
 
     @property
     def participation_ratio(self) -> float:
@@ -46,7 +46,7 @@ class Covariance:
 
     def to_dense(self) -> Floats:
         """The d×d matrix."""
-        dense = (self.basis * (self.eigenvalues - self.remainder[0])) @ self.basis.T
+        dense: Floats = (self.basis * (self.eigenvalues - self.remainder[0])) @ self.basis.T
         dense[np.diag_indices_from(dense)] += self.remainder
         return dense
 

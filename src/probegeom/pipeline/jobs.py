@@ -5,7 +5,6 @@ import sys
 import traceback
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from probegeom.files import write_whole
 from probegeom.pipeline.tasks import Task
 
 FAILURES = "failures"
+DISK_FULL = "The disk is full. Free some space and run the same command; finished work is kept."
 
 
 def run_batch(snakemake: Any, action: Callable[[list[Task]], None]) -> None:
@@ -31,10 +31,12 @@ def run_batch(snakemake: Any, action: Callable[[list[Task]], None]) -> None:
             output.touch()
     except Exception as error:
         cause = _cause(error, log)
-        print(f"error: {cause}", file=sys.stderr)
-        with suppress(OSError):  # The disk may be full.
+        try:
             log.write_text(traceback.format_exc())
+            # The submitting process prints it last, which also works for a job on a cluster.
             write_whole(work.scratch / FAILURES / uuid.uuid4().hex, cause.encode())
+        except OSError:
+            print(f"error: {cause}", file=sys.stderr)
         sys.exit(1)
 
 
@@ -52,9 +54,13 @@ def progress_bar(description: str, total: int, unit: str) -> "tqdm[Any]":
     return tqdm(desc=description, total=total, unit=unit, delay=3, mininterval=interval)
 
 
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def _cause(error: Exception, log: Path) -> str:
     if isinstance(error, InputError):
         return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "The disk is full. Free some space and run the same command; finished work is kept."
+    if is_disk_full(error):
+        return DISK_FULL
     return f"{type(error).__name__}: {error} (the traceback is in {log})"

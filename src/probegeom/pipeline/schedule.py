@@ -2,9 +2,10 @@
 
 An ordinary task is one job, whose declared output is its record. The tasks of a batch share a job
 that declares only a temporary receipt, because Snakemake deletes a failed job's outputs and reruns
-every consumer of a shared one. A consumer waits for the receipt only while its own input is missing.
+every consumer of a shared one. A consumer waits for the receipt only while it lacks its input.
 """
 
+import math
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -13,9 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from probegeom.pipeline.locations import RESULTS, SCRATCH
-from probegeom.pipeline.planning import Invocation
+from probegeom.pipeline.planning import Invocation, TrackingSettings
 from probegeom.pipeline.storage import RECORD, Stored
 from probegeom.pipeline.tasks import Task, slugify
+
+STARTUP_MEMORY_MB = 1000
+STARTUP_MINUTES = 5
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,24 @@ class Job:
     tasks: list[Task]
     needs: list[str]
 
+    def resources(self, attempt: int) -> dict[str, int]:
+        """Memory and minutes double with each attempt, in case the last one ran out of either."""
+        costs = [task.cost for task in self.tasks]
+        memory = STARTUP_MEMORY_MB + max(cost.memory_mb for cost in costs)
+        minutes = STARTUP_MINUTES + sum(cost.seconds for cost in costs) / 60
+        return {
+            "mem_mb": math.ceil(memory * 2 ** (attempt - 1)),
+            "runtime": math.ceil(minutes * 2 ** (attempt - 1)),
+        }
+
 
 @dataclass(frozen=True)
 class Schedule:
     """`jobs` are found by stage and by the rule's wildcard `name`."""
 
     jobs: dict[str, dict[str, Job]]
+    study: Stored
+    tracking: TrackingSettings
     scratch: Path
 
     def record(self, stage: str) -> str:
@@ -42,6 +58,14 @@ class Schedule:
 
     def needs(self, stage: str) -> Callable[[Any], list[str]]:
         return lambda wildcards: self.jobs[stage][wildcards.name].needs
+
+    def resources(self, stage: str) -> dict[str, Callable[[Any, int], int]]:
+        def of(kind: str) -> Callable[[Any, int], int]:
+            return lambda wildcards, attempt: self.jobs[stage][wildcards.name].resources(attempt)[
+                kind
+            ]
+
+        return {kind: of(kind) for kind in ("mem_mb", "runtime")}
 
     def work(self, stage: str) -> Callable[[Any], "Work"]:
         return lambda wildcards: Work(self.jobs[stage][wildcards.name].tasks, self.scratch)
@@ -84,7 +108,7 @@ def build_schedule(invocation: Invocation, finished: set[Stored]) -> Schedule:
     for (stage, name), tasks in members.items():
         needs = {awaited[source] for task in tasks for source in task.inputs.values()}
         jobs[stage][name] = Job(tasks, sorted(needs))
-    return Schedule(dict(jobs), scratch)
+    return Schedule(dict(jobs), invocation.study, invocation.tracking, scratch)
 
 
 def describe(invocation: Invocation, finished: set[Stored]) -> str:

@@ -17,6 +17,15 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What a task may take on a cluster, beyond Python's start-up. `gpus` are used if present."""
+
+    memory_mb: float = 0
+    seconds: float = 0
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
 class Task:
     """One output to compute. `context` holds what the job needs but its result does not depend
     on, such as paths and devices. Tasks that share a `batch` run in one job."""
@@ -26,6 +35,7 @@ class Task:
     inputs: dict[str, Stored]
     context: dict[str, Any]
     batch: str | None
+    cost: Cost
 
     @contextmanager
     def writing(self, *, seconds: float = 0.0) -> Iterator[Path]:
@@ -56,6 +66,7 @@ class Plan:
         unkeyed_inputs: Mapping[str, Stored] | None = None,
         context: Mapping[str, Any] | None = None,
         batch: str | None = None,
+        cost: Cost | None = None,
     ) -> Stored:
         """Raise `version` when the stage's numerics change. An unkeyed input is one of which
         only a part is read, and `settings` holds that part's digest."""
@@ -66,7 +77,9 @@ class Plan:
         output = Stored(stage, names.setdefault(key, f"{slugify(slug)}-{key}"))
         if output not in self.tasks:
             every_input = {**(inputs or {}), **(unkeyed_inputs or {})}
-            self.tasks[output] = Task(output, {**settings}, every_input, {**(context or {})}, batch)
+            self.tasks[output] = Task(
+                output, {**settings}, every_input, {**(context or {})}, batch, cost or Cost()
+            )
         return output
 
     def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:

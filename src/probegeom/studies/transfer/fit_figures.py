@@ -96,6 +96,7 @@ def estimators_compared(outcome: Outcome) -> Figure:
     axes[0].set(yticks=range(len(order)), yticklabels=order, ylim=(len(order) - 0.4, -0.6))
     axes[0].set_xlim(0, 1.02)
     axes[2].set_xlim(left=0)
+    axes[2].xaxis.set_major_locator(MaxNLocator(4))
     legend_above(figure, axes[0])
     return figure
 

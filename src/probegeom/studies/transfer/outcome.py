@@ -60,7 +60,7 @@ class Outcome:
 
     @property
     def contenders(self) -> list[Predictor]:
-        """The leading predictor and its baselines. In sample, direct AUROC is the outcome itself."""
+        """The leading predictor and its baselines. In sample, direct AUROC is the outcome."""
         return [self.leading, COSINE] if self.in_sample else [self.leading, COSINE, DIRECT_AUROC]
 
     @property
@@ -82,8 +82,8 @@ class Outcome:
 
     def by_layer(self, predictor: Predictor) -> pd.DataFrame:
         """The predictor's statistics at every layer."""
-        chosen = self.statistics[list(vars(predictor))].eq(vars(predictor)).all(axis=1)
-        return self.statistics[chosen]
+        predictors = self.comparison.predictors
+        return self.statistics.iloc[predictors.index(predictor) :: len(predictors)]
 
     def row(self, predictor: Predictor) -> dict[Any, Any]:
         return self.by_layer(predictor).iloc[self.comparison.headline].to_dict()

@@ -26,7 +26,8 @@ MAX_PRINTED_POINTS = 12
 
 def write_report(report: Report, points: list[Point]) -> Findings:
     outcomes = [Outcome.read(point) for point in points]
-    summaries, main_rows = [], []
+    summaries: list[pd.DataFrame] = []
+    main_rows = []
     with progress_bar("Writing tables", len(points), "point") as progress:
         for index, outcome in enumerate(outcomes):
             keys = _keys(outcome.point, points)

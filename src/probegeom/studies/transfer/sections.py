@@ -121,8 +121,8 @@ def _warnings(outcome: Outcome) -> list[str]:
     if weak := _weak_domains(outcome):
         warnings.append(
             f"Weak targets, whose own probe has a cross-validated AUROC under "
-            f"{outcome.point.config['study']['weak_auroc']} in some split: {', '.join(weak)}. They stay in the "
-            "headline; the table also gives R² without them."
+            f"{outcome.point.config['study']['weak_auroc']} in some split: "
+            f"{', '.join(weak)}. They stay in the headline; the table also gives R² without them."
         )
     n_pairs = outcome.twins.size - len(outcome.twins)
     statistics = outcome.statistics

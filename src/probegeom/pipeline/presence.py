@@ -1,0 +1,27 @@
+"""Whether other runs are alive in this folder, by a lock that dies with its process."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from probegeom.pipeline.locations import SCRATCH
+
+SNAKEMAKE_LOCKS = Path(".snakemake/locks")
+
+
+def announce_run() -> None:
+    """Count as a live run until the process ends, and clear what a killed one left locked."""
+    descriptor = _open_lock()
+    # Where the file system has no locks, Snakemake's own message says to use --unlock.
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for stale in SNAKEMAKE_LOCKS.glob("*.lock"):
+            stale.unlink()
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def _open_lock() -> int:
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    return os.open(SCRATCH / "runs.lock", os.O_RDWR | os.O_CREAT, 0o666)

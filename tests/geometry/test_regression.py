@@ -1,0 +1,80 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+from scipy.stats import linregress, spearmanr
+
+from probegeom.geometry import regression
+from probegeom.geometry.regression import r2_among, regress
+from probegeom.geometry.scoring import resampling_counts
+
+
+def noisy_line(n_domains, n_splits=3):
+    rng = np.random.default_rng(0)
+    values = np.round(rng.uniform(-1, 1, (n_domains, n_domains)), 1) + np.zeros((n_splits, 1, 1))
+    return values, 0.5 + 0.55 * values + rng.normal(0, 0.2, values.shape)
+
+
+def test_statistics_are_averaged_over_splits_and_leave_out_the_diagonal():
+    values, aurocs = noisy_line(7)
+    off = ~np.eye(7, dtype=bool)
+    lines = [linregress(x[off], y[off]) for x, y in zip(values, aurocs, strict=True)]
+    ranks = [spearmanr(x[off], y[off]).statistic for x, y in zip(values, aurocs, strict=True)]
+    found = regress(values, aurocs, np.arange(7), seed=0)
+    assert found.r2 == pytest.approx(np.mean([line.rvalue**2 for line in lines]))
+    assert found.slope == pytest.approx(np.mean([line.slope for line in lines]))
+    assert found.intercept == pytest.approx(np.mean([line.intercept for line in lines]))
+    assert found.spearman == pytest.approx(np.mean(ranks))
+    assert found.n_pairs == 42
+    assert found.r2 < linregress(values.mean(0)[off], aurocs.mean(0)[off]).rvalue ** 2 - 0.05
+
+
+def test_intervals_equal_a_naive_resampling_of_domains(monkeypatch):
+    monkeypatch.setattr(regression, "N_DRAWS", 60)
+    values, aurocs = noisy_line(9, n_splits=1)
+    r2s, spearmans = [], []
+    for counts in resampling_counts(9, 60, seed=4).T:
+        drawn = np.repeat(np.arange(9), counts.astype(int))
+        sources, targets = np.transpose([(s, t) for s in drawn for t in drawn if s != t])
+        x, y = values[0, sources, targets], aurocs[0, sources, targets]
+        r2s.append(linregress(x, y).rvalue ** 2)
+        spearmans.append(spearmanr(x, y).statistic)
+    found = regress(values, aurocs, np.arange(9), seed=4)
+    assert [found.r2_low, found.r2_high] == pytest.approx(np.percentile(r2s, [2.5, 97.5]))
+    expected = np.percentile(spearmans, [2.5, 97.5])
+    assert [found.spearman_low, found.spearman_high] == pytest.approx(expected)
+
+
+def test_no_interval_below_six_domains():
+    assert np.isnan(regress(*noisy_line(5), np.arange(5), seed=0).r2_low)
+    assert not np.isnan(regress(*noisy_line(6), np.arange(6), seed=0).r2_low)
+
+
+def test_held_out_error_leaves_out_the_family_on_both_sides():
+    (values,), (aurocs,) = noisy_line(7, n_splits=1)
+    families = np.array([0, 0, 1, 1, 2, 3, 4])
+    errors = []
+    for source, target in permutations(range(7), 2):
+        others = np.flatnonzero(families != families[target])
+        pairs = tuple(np.transpose(list(permutations(others, 2))))
+        line = np.polyfit(values[pairs], aurocs[pairs], 1)
+        predicted = np.clip(np.polyval(line, values[source, target]), 0, 1)
+        errors.append(abs(predicted - aurocs[source, target]))
+    found = regress(values[None], aurocs[None], families, seed=0)
+    assert found.mae_held_out == pytest.approx(np.mean(errors))
+
+
+def test_undefined_pairs_are_left_out_and_counted():
+    values, aurocs = noisy_line(6)
+    kept = np.arange(6) != 2
+    expected = r2_among(values, aurocs, kept)
+    values[:, :, 2] = np.nan
+    found = regress(values, aurocs, np.arange(6), seed=0)
+    assert (found.n_pairs, found.r2) == (25, pytest.approx(expected))
+
+
+@pytest.mark.parametrize("constant", [0.3, np.nan])
+def test_a_constant_predictor_has_no_r2(constant):
+    values, aurocs = noisy_line(6)
+    found = regress(np.full_like(values, constant), aurocs, np.arange(6), seed=0)
+    assert np.isnan([found.r2, found.spearman, found.slope, found.mae_held_out]).all()

@@ -1,0 +1,89 @@
+import pytest
+
+from probegeom.activations.settings import ModelSettings
+from probegeom.errors import InputError
+from probegeom.pipeline.config import compose_sweep
+from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
+from probegeom.studies.registry import find_study
+
+PRESETS = [f"{path.parent.name}={path.stem}" for path in WORKFLOW_ROOT.glob("conf/*/*.yaml")]
+
+
+def swept(*overrides):
+    return [point.swept for point in compose_sweep(overrides)]
+
+
+@pytest.mark.parametrize("preset", sorted(PRESETS))
+def test_every_preset_composes_and_is_valid(preset):
+    for point in compose_sweep([preset]):
+        settings = find_study(point.config["study"]["kind"]).SETTINGS
+        checked = settings.checked({key: point.config[key] for key in settings.model_fields})
+        assert checked.study.kind == point.config["study"]["kind"]
+
+
+def test_the_librarys_model_defaults_are_the_configs():
+    model = compose_sweep([])[0].config["model"]
+    assert ModelSettings(name=model["name"]).model_dump() == model
+
+
+def test_commas_ranges_and_globs_multiply():
+    assert swept("probe=logistic,lda", "seed=range(2)", "layers=[6,8]") == [
+        {"probe": probe, "seed": seed} for probe in ("logistic", "lda") for seed in (0, 1)
+    ]
+    assert swept("probe=glob(l*)") == [{"probe": "lda"}, {"probe": "logistic"}]
+    assert swept("layers=[1,2],[3]") == [{"layers": [1, 2]}, {"layers": [3]}]
+    assert swept("seed=1,1") == [{}]
+
+
+def test_a_float_range_does_not_drift():
+    amounts = [
+        one["covariance.shrinkage"] for one in swept("covariance.shrinkage=range(0,0.35,0.1)")
+    ]
+    assert amounts == [0, 0.1, 0.2, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [("my models/a", "my models/a"), ("données (2)/é", "données (2)/é"), ("'a,b'", "a,b")],
+)
+def test_a_path_arrives_as_typed(typed, value):
+    assert compose_sweep([f"model.name={typed}"])[0].config["model"]["name"] == value
+
+
+def test_a_users_presets_and_saved_sweep(tmp_path, monkeypatch):
+    for name, text in {
+        "model/gpt2.yaml": "name: lab/own-gpt2",
+        "experiment/mine.yml": "# @package _global_\nsplits: 5\n"
+        "hydra: {sweeper: {params: {seed: 'range(3)', pooling: 'last,mean'}}}",
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv(CONFIG_DIR_VARIABLE, str(tmp_path))
+    points = compose_sweep(["+experiment=mine", "model=gpt2", "pooling=mean"])
+    assert [point.swept for point in points] == [{"seed": 0}, {"seed": 1}, {"seed": 2}]
+    config = points[0].config
+    assert (config["name"], config["splits"], config["pooling"]) == ("mine", 5, "mean")
+    assert config["model"]["name"] == "lab/own-gpt2"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["layer=6"], "Unknown setting 'layer'. Did you mean 'layers'"),
+        (["+typo=1"], "Unknown setting 'typo'"),
+        (["model.dtpe=float32"], "Did you mean 'model.dtype'"),
+        (["probe=lda", "probe.C=1"], "Unknown setting 'probe.C'"),
+        (["probe=logistc"], "no probe preset 'logistc'. Did you mean 'logistic'"),
+        (["model=openai-community/gpt2"], "use model.name="),
+        (["gpt2"], "Write key=value"),
+        (["layers=[6,"], "Cannot read"),
+        (["seed=1", "seed=2"], "set twice"),
+        (["seed=interval(0,1)"], "interval"),
+        (["probe=glob(z*)"], "matches no value"),
+        (["seed=range(1000000000)"], "more than 1000 points"),
+        (["seed=range(100)", "splits=range(1,50)"], "more than 1000 points"),
+    ],
+)
+def test_a_bad_override_is_explained(overrides, message):
+    with pytest.raises(InputError, match=message):
+        compose_sweep(overrides)

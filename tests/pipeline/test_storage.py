@@ -1,0 +1,51 @@
+import pytest
+
+from probegeom.errors import InputError
+from probegeom.files import read_json, write_json
+from probegeom.pipeline.storage import Stored
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+OUTPUT = Stored("stage", "slug-abc")
+
+
+def store(text):
+    with OUTPUT.writing({}) as folder:
+        (folder / "data.txt").write_text(text)
+
+
+def test_an_interrupted_output_leaves_nothing():
+    def interrupted():
+        with OUTPUT.writing({}) as folder:
+            (folder / "data.txt").write_text("half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert list(OUTPUT.folder.parent.iterdir()) == []
+
+
+def test_the_first_of_two_writers_wins():
+    with OUTPUT.writing({}) as folder:
+        (folder / "data.txt").write_text("slow")
+        store("quick")
+    assert OUTPUT.file("data.txt").read_text() == "quick"
+
+
+@pytest.mark.parametrize("damage", ["", "g0od"])
+def test_a_damaged_file_is_not_read_and_can_be_made_again(damage):
+    store("good")
+    (OUTPUT.folder / "data.txt").write_text(damage)
+    (OUTPUT.folder / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"damaged.*Run the same command again"):
+        OUTPUT.file("data.txt")
+    assert not OUTPUT.is_whole()
+    store("good")
+    assert OUTPUT.file("data.txt").read_text() == "good"
+    assert (OUTPUT.folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_newer_format_is_refused_and_kept():
+    store("good")
+    write_json(OUTPUT.record_path, read_json(OUTPUT.record_path) | {"format": 99})
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+        OUTPUT.is_whole()
