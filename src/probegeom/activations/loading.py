@@ -40,7 +40,7 @@ def choose_dtype(dtype: Dtype, device: torch.device) -> torch.dtype:
 
 
 def load_tokenizer(settings: ModelSettings) -> Any:
-    tokenizer = _from_pretrained(AutoTokenizer, settings)
+    tokenizer = from_pretrained(AutoTokenizer, settings)
     # Without its files, transformers builds an empty tokeniser instead of failing.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{settings.name} has no tokeniser. Save one beside the weights.")
@@ -48,13 +48,13 @@ def load_tokenizer(settings: ModelSettings) -> Any:
 
 
 def load_config(settings: ModelSettings) -> Any:
-    return _from_pretrained(AutoConfig, settings).get_text_config()
+    return from_pretrained(AutoConfig, settings).get_text_config()
 
 
 def load_model(settings: ModelSettings) -> Any:
     """The model without its output head, spread over all GPUs if the device is `auto`."""
     device = choose_device(settings.device)
-    model, report = _from_pretrained(
+    model, report = from_pretrained(
         AutoModel,
         settings,
         dtype=choose_dtype(settings.dtype, device),
@@ -80,7 +80,7 @@ def find_blocks(model: Any) -> torch.nn.ModuleList:
     )
 
 
-def _from_pretrained(loader: Any, settings: ModelSettings, **options: Any) -> Any:
+def from_pretrained(loader: Any, settings: ModelSettings, **options: Any) -> Any:
     source = Path(settings.name).expanduser() if is_folder(settings.name) else settings.name
     try:
         with _quiet():

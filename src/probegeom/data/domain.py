@@ -2,21 +2,39 @@
 
 from dataclasses import dataclass
 
+Turn = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class Row:
-    """One text. Rows that share a `group` never fall on different sides of a split."""
+    """One text, whose `label` is 1, 0, or None if it has none.
+
+    Rows that share a `group` never fall on different sides of a split. In a chat, `messages` holds
+    each turn's role and content, and `text` is the last reply, or the last turn if there is no
+    reply. `span` narrows pooling to those characters of `text`.
+    """
 
     text: str
-    label: int
+    label: int | None
     group: str
+    messages: tuple[Turn, ...] = ()
+    span: tuple[int, int] | None = None
+
+    @property
+    def content(self) -> tuple[str, tuple[Turn, ...], tuple[int, int] | None]:
+        """All that the model sees and pools. Rows with the same content are copies."""
+        return self.text, self.messages, self.span
 
 
 @dataclass(frozen=True)
 class Domain:
-    """Twins, such as a set and its negation, share a `family` and their group keys."""
+    """Twins, such as a set and its negation, share a `family` and their group keys.
+
+    `notes` are sentences for the report on whatever was skipped, changed or suspect in reading.
+    """
 
     name: str
     family: str
     rows: tuple[Row, ...]
     provenance: str
+    notes: tuple[str, ...] = ()

@@ -107,7 +107,7 @@ def _add_domain(plan: Plan, settings: DataSettings, domain: Domain, shared: int)
         "domain": domain.name,
         "family": domain.family,
         "rows": len(domain.rows),
-        "positive": sum(row.label for row in domain.rows),
+        "positive": sum(row.label == 1 for row in domain.rows),
         "groups": len({row.group for row in domain.rows}),
         "shared_texts": shared,
         "provenance": domain.provenance,
