@@ -1,7 +1,7 @@
 """Groups of rows that belong together, and splits and limits that respect them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -37,10 +37,12 @@ def join_copies(domains: Sequence[Domain]) -> list[Domain]:
             group = parent[group]
         return group
 
-    first_group: dict[str, str] = {}
+    first_group: dict[Hashable, str] = {}
     for domain in domains:
         for row in domain.rows:
-            low, high = sorted((root(row.group), root(first_group.setdefault(row.text, row.group))))
+            low, high = sorted(
+                (root(row.group), root(first_group.setdefault(row.content, row.group)))
+            )
             if low != high:
                 parent[high] = low
     if not parent:
@@ -56,7 +58,7 @@ def count_shared_texts(domains: Sequence[Domain]) -> dict[str, int]:
     holders = defaultdict(set)
     for domain in domains:
         for row in domain.rows:
-            holders[row.text].add(domain.name)
+            holders[row.content].add(domain.name)
     shared = Counter(name for names in holders.values() if len(names) > 1 for name in names)
     return {domain.name: shared[domain.name] for domain in domains}
 

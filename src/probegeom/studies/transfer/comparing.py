@@ -146,12 +146,10 @@ def _estimates(
     for predictor in predictors:
         if predictor.scope != "none" and predictor.covariance != "none":
             wanted[predictor.scope][predictor] = predictor.covariance
-    fit = target.labels.splits[split].fit
     estimates = {}
     for scope, methods in wanted.items():
         sample = target.spectrum(layer, split, scope)
-        classes = target.labels.positive[fit] if scope == "within" else None
-        directions = sample.directions(rows[fit], classes)
+        directions = sample.directions(*target.labels.fit_rows(rows, split, scope))
         for predictor, method in methods.items():
             if method != "nonlinear" or sample.degrees >= NONLINEAR_MIN_DEGREES:
                 estimates[predictor] = estimate_from_spectrum(

@@ -1,7 +1,5 @@
 """The stages that train probes. They are apart from the others as scikit-learn is slow to load."""
 
-from pydantic import TypeAdapter
-
 from probegeom.files import Arrays, write_json
 from probegeom.pipeline.tasks import Task
 from probegeom.studies.probe_files import write_probes
@@ -9,7 +7,7 @@ from probegeom.studies.transfer.pooled import pooled_aurocs
 from probegeom.studies.transfer.probing import fit_one, fit_splits
 from probegeom.studies.transfer.protocol import Protocol
 from probegeom.studies.transfer.results import headline_index, stack_field
-from probegeom.studies.transfer.settings import ProbeSettings
+from probegeom.studies.transfer.settings import ProbeChoice
 from probegeom.studies.transfer.stored import (
     POOLED_FILE,
     PROBES_FILE,
@@ -18,15 +16,13 @@ from probegeom.studies.transfer.stored import (
 )
 from probegeom.studies.upstream.stored import DomainInputs
 
-PROBE_SETTINGS: TypeAdapter[ProbeSettings] = TypeAdapter(ProbeSettings)
-
 
 def probe_stage(task: Task) -> None:
     """A probe for each layer and split, and one on all rows for use elsewhere."""
-    settings = PROBE_SETTINGS.validate_python(task.settings["probe"])
+    settings = ProbeChoice(probe=task.settings["probe"]).probe
     protocol = Protocol(**task.settings["protocol"])
     domain = DomainInputs(task.inputs)
-    labels = protocol.apply(domain.positive, domain.groups)
+    labels = protocol.apply(domain.rows)
     with task.writing() as folder:
         on_all_rows = {}
         per_split: Arrays = {}
@@ -47,9 +43,9 @@ def pooled_stage(task: Task) -> None:
         probes = [read_split_probes(domain["probe"], layers) for domain in domains]
         layer = layers[headline_index(stack_field(probes, "cv_auroc"))]
         aurocs = pooled_aurocs(
-            [protocol.apply(domain.positive, domain.groups) for domain in domains],
+            [protocol.apply(domain.rows) for domain in domains],
             lambda index: domains[index].activations(layer)[0],
-            PROBE_SETTINGS.validate_python(task.settings["probe"]),
+            ProbeChoice(probe=task.settings["probe"]).probe,
             max_rows=task.settings["max_rows"],
             seed=protocol.seed,
         )

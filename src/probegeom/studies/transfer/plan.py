@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from probegeom.errors import InputError
 from probegeom.geometry.names import NONLINEAR_MIN_DEGREES
 from probegeom.pipeline.points import Point
@@ -98,7 +96,6 @@ def _check_domains(plan: Plan, settings: TransferSettings, protocol: Protocol) -
 
 
 def _fewest_fit_rows(planned: PlannedDomain, protocol: Protocol) -> int:
-    rows = planned.domain.rows
-    labels = protocol.apply(np.array([row.label == 1 for row in rows]), [row.group for row in rows])
+    labels = protocol.apply(planned.domain.rows)
     protocol.check(planned.domain.name, labels)
     return min(int(split.fit.sum()) for split in labels.splits)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probegeom.data.domain import Row
 from probegeom.data.groups import in_fit_half
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Flags, Integers
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.names import Scope
 from probegeom.settings import Settings
 from probegeom.studies.transfer.settings import ProtocolName
 
@@ -29,6 +31,11 @@ class Labels:
     groups: Integers
     splits: list[Split]
 
+    def fit_rows(self, rows: Floats, split: int, scope: Scope) -> tuple[Floats, Flags | None]:
+        """The rows that a covariance may see, and their classes if it is within them."""
+        fit = self.splits[split].fit
+        return rows[fit], self.positive[fit] if scope == "within" else None
+
 
 class Protocol(Settings):
     name: ProtocolName
@@ -39,7 +46,8 @@ class Protocol(Settings):
     def of(cls, name: ProtocolName, n_splits: int, seed: int) -> "Protocol":
         return cls(name=name, n_splits=n_splits if name == "held_out" else 1, seed=seed)
 
-    def apply(self, positive: Flags, groups: Sequence[str]) -> Labels:
+    def apply(self, rows: Sequence[Row]) -> Labels:
+        positive, groups = np.array([row.label == 1 for row in rows]), [row.group for row in rows]
         if self.name == "in_sample":
             everything = np.ones(len(groups), dtype=bool)
             splits = [Split(everything, everything)]

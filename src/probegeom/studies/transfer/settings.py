@@ -13,23 +13,25 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 ProtocolName = Literal["held_out", "in_sample"]
 
+WEAK_AUROC = 0.8
+
 
 class Logistic(Settings):
     """Several values of `C` are chosen among by grouped cross-validation on the fit rows."""
 
     kind: Literal["logistic"]
-    C: OneOrMore[PositiveFloat]
-    loss: Literal["sum", "mean"]
+    C: OneOrMore[PositiveFloat] = Field([0.1])
+    loss: Literal["sum", "mean"] = "sum"
 
 
 class Ridge(Settings):
     kind: Literal["ridge"]
-    alpha: OneOrMore[PositiveFloat]
+    alpha: OneOrMore[PositiveFloat] = Field([100.0])
 
 
 class Lda(Settings):
     kind: Literal["lda"]
-    estimator: Estimator
+    estimator: Estimator = "ledoit_wolf"
 
 
 class MeanDifference(Settings):
@@ -55,9 +57,9 @@ DIRECT_AUROC = Predictor("direct_auroc")
 
 class CovarianceSettings(Settings):
     methods: OneOrMore[Estimator]
-    scopes: OneOrMore[Scope]
-    shrinkage: Share
-    rank: PositiveInt
+    scopes: OneOrMore[Scope] = Field(["total", "within"])
+    shrinkage: Share = 0.1
+    rank: PositiveInt = 10
 
     def predictors(self) -> list[Predictor]:
         """The first, from the first method and scope, leads the report."""
@@ -73,12 +75,21 @@ class StudySettings(Settings):
     kind: Literal["transfer"]
     weak_auroc: Share
     pooled_rows: Annotated[int, Field(ge=20)]
+    probes: str | None
 
 
-class TransferSettings(UpstreamSettings):
-    study: StudySettings
+class ProbeChoice(Settings):
     probe: ProbeSettings
+
+
+class Analysis(ProbeChoice):
+    """What happens to activations, wherever they come from."""
+
     covariance: CovarianceSettings
     protocol: ProtocolName
     splits: Annotated[int, Field(ge=1, le=100)]
     seed: Seed
+
+
+class TransferSettings(Analysis, UpstreamSettings):
+    study: StudySettings

@@ -1,8 +1,11 @@
 """The stages from covariances to the regression."""
 
 from functools import partial
+from itertools import product
+from typing import get_args
 
 from probegeom.files import write_json
+from probegeom.geometry.names import Scope
 from probegeom.geometry.sample import decompose
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.tasks import Task
@@ -25,14 +28,13 @@ from probegeom.studies.upstream.stored import DomainInputs
 def covariance_stage(task: Task) -> None:
     """One decomposition for each layer, split and scope serves every estimator."""
     domain = DomainInputs(task.inputs)
-    labels = Protocol(**task.settings["protocol"]).apply(domain.positive, domain.groups)
+    labels = Protocol(**task.settings["protocol"]).apply(domain.rows)
     with task.writing() as folder:
         for layer in task.settings["layers"]:
             rows, _ = domain.activations(layer)
-            for k, split in enumerate(labels.splits):
-                seen, positive = rows[split.fit], labels.positive[split.fit]
-                write_spectrum(folder, (layer, k, "total"), decompose(seen))
-                write_spectrum(folder, (layer, k, "within"), decompose(seen, positive))
+            for split, scope in product(range(len(labels.splits)), get_args(Scope)):
+                sample = decompose(*labels.fit_rows(rows, split, scope))
+                write_spectrum(folder, (layer, split, scope), sample)
 
 
 def compare_stage(task: Task) -> None:
@@ -57,7 +59,7 @@ def regress_stage(task: Task) -> None:
 
 def _target(domain: DomainInputs, protocol: Protocol) -> Target:
     return Target(
-        labels=protocol.apply(domain.positive, domain.groups),
+        labels=protocol.apply(domain.rows),
         activations=lambda layer: domain.activations(layer)[0],
         spectrum=partial(read_spectrum, domain["covariance"]),
     )

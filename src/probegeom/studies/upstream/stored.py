@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from probegeom.data.domain import Row
 from probegeom.files import read_arrays, read_json
-from probegeom.geometry.arrays import Flags, Floats
+from probegeom.geometry.arrays import Floats
 from probegeom.pipeline.storage import Stored
 
 ROWS_FILE = "rows.json"
@@ -37,14 +35,6 @@ class DomainInputs:
     @cached_property
     def rows(self) -> list[Row]:
         return read_rows(self["rows"])
-
-    @cached_property
-    def positive(self) -> Flags:
-        return np.array([row.label == 1 for row in self.rows])
-
-    @cached_property
-    def groups(self) -> list[str]:
-        return [row.group for row in self.rows]
 
     def activations(self, layer: int) -> tuple[Floats, dict[str, Any]]:
         """The array (n_rows, n_features), and how it was computed."""
