@@ -21,12 +21,30 @@ model:
   revision: main
   dtype: auto # float32, bfloat16 or float16
   device: auto # cpu, mps, cuda or cuda:N
+  trust_remote_code: false # true runs the code in the model's repository
   batch_tokens: 1024
   max_tokens: 2048 # a longer row is an error
+  shards: 1 # the jobs that share the domains
 
 data:
+  path: null # a file, folder or glob of your own text or activations
+  mirror: null # a folder with copies of the public suite's files
   domains: null # a list of names; null takes all
+  families: null # twins that names do not reveal, as in {negated:plain}
   max_rows: null # for each domain, in whole groups
+  prompt: null # a user's turn, to which each statement becomes the reply
+  # How files are read, where detection is not enough. See docs/data.md.
+  text_column: null
+  label_column: null
+  group_column: null
+  domain_column: null
+  span_column: null
+  true_column: null
+  false_column: null
+  positive_label: null
+  sheet: null
+  encoding: null
+  separator: null
 
 covariance:
   scopes: [total, within] # the first leads the report

@@ -1,6 +1,6 @@
 """Pooled hidden states for rows of text."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
 from os import PathLike
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from probegeom.activations.batching import Batch, sorted_batches
 from probegeom.activations.hidden import visit_layers
 from probegeom.activations.loading import load_config, load_model, load_tokenizer
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import Dtype, ModelSettings, Pooling, resolve_layers
 from probegeom.activations.tokens import TokenRow, tokenize
 from probegeom.errors import InputError, suggest
@@ -33,10 +34,13 @@ class Extractor:
     def model(self) -> Any:
         return load_model(self.settings)
 
-    def tokenize(self, texts: Sequence[str]) -> list[TokenRow]:
+    def tokenize(self, prompts: Sequence[Prompt]) -> list[TokenRow]:
         positions = getattr(self.config, "max_position_embeddings", None) or np.inf
+        # RoBERTa counts two reserved positions, which only its tokeniser knows.
+        if self.tokenizer.model_max_length == positions - 2:
+            positions -= 2
         limit = int(min(self.settings.max_tokens, positions))
-        return tokenize(self.tokenizer, texts, max_tokens=limit)
+        return tokenize(self.tokenizer, prompts, max_tokens=limit)
 
     def pool(
         self,
@@ -63,27 +67,30 @@ class Extractor:
 
 def extract(
     model: str | PathLike[str],
-    texts: Sequence[str],
+    texts: Sequence[str | Sequence[Mapping[str, str]]],
     *,
     layers: Sequence[int],
     pooling: Pooling = "last",
     dtype: Dtype = "auto",
     device: str = "auto",
     revision: str = "main",
+    trust_remote_code: bool = False,
 ) -> dict[int, Activations]:
     """Map each of `layers` to a float32 array (n_rows, n_features), in the order of `texts`.
 
     `model` is a Hugging Face Hub id or a folder. Layer 0 is the embeddings, and layer k the
     output of block k, before any final norm. `dtype` is the one that the model computes in.
+    A chat, as a list of `{"role": ..., "content": ...}`, is pooled over its last reply.
     """
     if isinstance(texts, str) or not len(texts) or not len(layers):
         raise InputError("texts and layers must be lists with one item or more.")
     if pooling not in get_args(Pooling):
         raise InputError(f"Unknown pooling '{pooling}'. {suggest(pooling, get_args(Pooling))}")
     values = {"name": str(model), "dtype": dtype, "device": device, "revision": revision}
-    extractor = Extractor(ModelSettings.checked(values))
+    extractor = Extractor(ModelSettings.checked(values | {"trust_remote_code": trust_remote_code}))
     chosen = resolve_layers(list(layers), extractor.config.num_hidden_layers)
-    pooled = extractor.pool(extractor.tokenize(list(texts)), [(layer, pooling) for layer in chosen])
+    rows = extractor.tokenize([Prompt.of(text) for text in texts])
+    pooled = extractor.pool(rows, [(layer, pooling) for layer in chosen])
     return {layer: pooled[layer, pooling] for layer in chosen}
 
 

@@ -3,14 +3,17 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from probegeom.activations.identity import is_folder
+from probegeom.activations.hub import fetch_model
+from probegeom.activations.identity import is_folder, supported_config
 from probegeom.activations.settings import Dtype, ModelSettings
 from probegeom.errors import InputError
 
@@ -54,8 +57,13 @@ def load_config(settings: ModelSettings) -> Any:
 def load_model(settings: ModelSettings) -> Any:
     """The model without its output head, spread over all GPUs if the device is `auto`."""
     device = choose_device(settings.device)
+    # Remote code often registers only the model with its head.
+    own_classes = (
+        getattr(load_config(settings), "auto_map", {}) if settings.trust_remote_code else {}
+    )
+    needs_head = "AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes
     model, report = from_pretrained(
-        AutoModel,
+        AutoModelForCausalLM if needs_head else AutoModel,
         settings,
         dtype=choose_dtype(settings.dtype, device),
         device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
@@ -81,15 +89,28 @@ def find_blocks(model: Any) -> torch.nn.ModuleList:
 
 
 def from_pretrained(loader: Any, settings: ModelSettings, **options: Any) -> Any:
-    source = Path(settings.name).expanduser() if is_folder(settings.name) else settings.name
+    folder = _model_folder(settings.name, settings.revision)
+    supported_config(settings.name, folder)
     try:
         with _quiet():
             return loader.from_pretrained(
-                source, revision=settings.revision, trust_remote_code=False, **options
+                folder, trust_remote_code=settings.trust_remote_code, **options
             )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{settings.name} needs to run its own code. If you trust it, set "
+                "model.trust_remote_code=true."
+            ) from None
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Could not load {settings.name}; check model.name. {cause}") from error
+        raise InputError(f"Could not load {settings.name}; check its files. {cause}") from error
+
+
+def _model_folder(name: str, revision: str) -> Path:
+    return Path(name).expanduser() if is_folder(name) else _fetch_once(name, revision)
+
+
+_fetch_once = cache(fetch_model)
 
 
 @contextmanager

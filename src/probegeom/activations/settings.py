@@ -20,8 +20,10 @@ class ModelSettings(Settings):
     revision: str = "main"
     dtype: Dtype = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    trust_remote_code: bool = False
     batch_tokens: PositiveInt = 1024
     max_tokens: PositiveInt = 2048
+    shards: PositiveInt = 1
 
 
 def resolve_layers(layers: list[int] | Literal["auto", "all"], n_layers: int) -> list[int]:

@@ -1,25 +1,107 @@
 """From the data settings to the domains of a study."""
 
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
+from probegeom.data.arrays import find_array_files
 from probegeom.data.builtin import BUILTIN_NAMES, builtin_domain
+from probegeom.data.chats import as_replies
 from probegeom.data.domain import Domain
+from probegeom.data.given_activations import Contents, read_contents
 from probegeom.data.groups import join_copies, limit_rows
+from probegeom.data.public import PUBLIC_NAMES, public_domain
+from probegeom.data.reading import read_domains
+from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError, suggest
-from probegeom.settings import OneOrMore, Settings
+from probegeom.settings import OneOrMore
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
 
-class DataSettings(Settings):
-    suite: Literal["builtin"]
+class DataSettings(ReadOptions):
+    suite: Literal["builtin", "public"]
+    path: Annotated[str, Field(min_length=1)] | None
+    mirror: str | None
     domains: OneOrMore[str] | None
+    families: dict[str, str] | None
     max_rows: PositiveInt | None
+    prompt: str | Annotated[dict[str, str], Field(min_length=1)] | None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.path and self.suite == "public":
+            raise ValueError("data.path and data=public both name the data; drop one")
+        if self.mirror and self.suite != "public":
+            raise ValueError("data.mirror holds copies of the public suite; add data=public")
+        for option in ReadOptions.model_fields:
+            if getattr(self, option) is not None and not self.path:
+                raise ValueError(f"data.{option} is for reading files; add data.path")
+        return self
+
+    def array_files(self) -> list[Path]:
+        """The files of ready activations that `path` names, if it names such."""
+        files = find_array_files(self.path) if self.path else []
+        folder = Path(self.path or "").expanduser()
+        if files and any(path.suffix.lower() in TEXT_SUFFIXES for path in folder.glob("*")):
+            raise InputError(
+                f"{folder} holds both text and arrays. Choose with a glob, as in "
+                f"'data.path={folder}/*.csv' or 'data.path={folder}/*{files[0].suffix}'."
+            )
+        return files
 
 
-def load_domains(settings: DataSettings) -> list[Domain]:
-    names = list(dict.fromkeys(settings.domains or BUILTIN_NAMES))
+def load_domains(
+    settings: DataSettings, read_arrays: Callable[[Path], Contents] = read_contents
+) -> list[Domain]:
+    """The labelled rows that a study uses. `read_arrays` lets the caller remember slow reads."""
+    loaders = _loaders(settings, read_arrays)
+    names = list(dict.fromkeys(settings.domains or loaders))
+    families = settings.families or {}
+    for key, named in {"domains": names, "families": families}.items():
+        for name in named:
+            if name not in loaders:
+                raise InputError(f"No domain '{name}' for data.{key}. {suggest(name, loaders)}")
+    domains = []
     for name in names:
-        if name not in BUILTIN_NAMES:
-            raise InputError(f"No domain '{name}' in data.domains. {suggest(name, BUILTIN_NAMES)}")
-    return join_copies([limit_rows(builtin_domain(name), settings.max_rows) for name in names])
+        domain = _usable_rows(loaders[name](), settings.max_rows)
+        domains += as_replies(
+            replace(domain, family=families.get(name, domain.family)), settings.prompt
+        )
+    if len({domain.name for domain in domains}) < len(domains):
+        raise InputError("Two domains get one name from data.prompt's keys. Rename a prompt.")
+    return join_copies(domains)
+
+
+def _loaders(
+    settings: DataSettings, read_arrays: Callable[[Path], Contents]
+) -> dict[str, Callable[[], Domain]]:
+    if files := settings.array_files():
+        if settings.prompt is not None:
+            raise InputError("data.prompt wraps text, but data.path names activations. Drop it.")
+        return {file.stem: partial(_array_domain, file, read_arrays) for file in files}
+    if settings.path:
+        return {one.name: partial(replace, one) for one in read_domains(settings.path, settings)}
+    if settings.suite == "public":
+        mirror = Path(settings.mirror).expanduser() if settings.mirror else None
+        return {name: partial(public_domain, name, mirror) for name in PUBLIC_NAMES}
+    return {name: partial(builtin_domain, name) for name in BUILTIN_NAMES}
+
+
+def _array_domain(file: Path, read_arrays: Callable[[Path], Contents]) -> Domain:
+    return read_arrays(file).as_domain(file)
+
+
+def _usable_rows(domain: Domain, max_rows: int | None) -> Domain:
+    labelled = replace(domain, rows=tuple(row for row in domain.rows if row.label is not None))
+    limited = limit_rows(labelled, max_rows)
+    notes = list(domain.notes)
+    if unlabelled := len(domain.rows) - len(labelled.rows):
+        notes.append(f"{unlabelled} unlabelled rows are left out of the study.")
+    if len(limited.rows) < len(labelled.rows):
+        notes.append(f"data.max_rows keeps {len(limited.rows)} of {len(labelled.rows)} rows.")
+    return replace(limited, notes=tuple(notes))

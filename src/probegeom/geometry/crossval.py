@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.probes import Fit, Probe
+from probegeom.geometry.linear import Probe
+from probegeom.geometry.probes import Fit
 from probegeom.geometry.scoring import auroc
 
 N_FOLDS = 5

@@ -1,7 +1,7 @@
 """The regression of AUROC on a predictor, over ordered pairs of different domains.
 
-Arguments are (n_splits, n_domains, n_domains), indexed by split, source and target. Each split is
-fitted alone and the statistics are averaged: averaging the points first would inflate R².
+Arguments are indexed by split, source and target, and the targets are the first sources. Each split
+is fitted alone and the statistics are averaged: averaging the points first would inflate R².
 A pair whose predictor is NaN is left out.
 """
 
@@ -36,11 +36,11 @@ class Regression:
 
 
 def regress(values: Floats, aurocs: Floats, families: Integers, *, seed: int) -> Regression:
-    """Fit `aurocs` on `values`. `families` (n_domains,) is equal for twin domains."""
-    n_domains = len(families)
-    n_draws = N_DRAWS if n_domains >= MIN_DOMAINS_FOR_INTERVAL else 0
+    """Fit `aurocs` on `values`. `families` (n_sources,) is equal for twin domains."""
+    n_sources = len(families)
+    n_draws = N_DRAWS if values.shape[2] >= MIN_DOMAINS_FOR_INTERVAL else 0
     # Column 0 is the sample itself, and the others are its resamplings.
-    counts = np.column_stack([np.ones(n_domains), resampling_counts(n_domains, n_draws, seed)])
+    counts = np.column_stack([np.ones(n_sources), resampling_counts(n_sources, n_draws, seed)])
     r2s, spearmans, lines, errors, sizes = [], [], [], [], []
     for split_values, split_aurocs in zip(values, aurocs, strict=True):
         sources, targets = np.nonzero(_usable(split_values))
@@ -85,7 +85,7 @@ def fit_line(x: Floats, y: Floats) -> tuple[float, float]:
 
 
 def _usable(values: Floats) -> Flags:
-    usable: Flags = ~np.isnan(values) & ~np.eye(values.shape[-1], dtype=bool)
+    usable: Flags = ~np.isnan(values) & ~np.eye(values.shape[-2], values.shape[-1], dtype=bool)
     return usable
 
 

@@ -13,3 +13,4 @@ RESULTS = Path("results")
 STUDIES = RESULTS / "studies"
 LATEST = RESULTS / "latest"
 SCRATCH = Path(".snakemake/probegeom")
+MEMOS = SCRATCH / "memos"

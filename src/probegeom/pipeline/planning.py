@@ -1,15 +1,15 @@
 """From the command line's overrides to the tasks of one invocation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from probegeom.errors import InputError
-from probegeom.pipeline.config import compose_sweep
+from probegeom.pipeline.config import Composed, compose_sweep
 from probegeom.pipeline.locations import STUDIES
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.storage import Stored
-from probegeom.pipeline.tasks import Plan, Task
+from probegeom.pipeline.tasks import Cost, Plan, Task
 from probegeom.settings import Settings
 
 
@@ -58,16 +58,17 @@ def plan_invocation(overrides: Sequence[str], find_study: Callable[[str], Study]
 
     # Every point is validated before any is planned, since planning may read data.
     read = study.SETTINGS.model_fields
-    for key in {key.partition(".")[0] for point in composed for key in point.overridden}:
-        if key not in read and key not in InvocationSettings.model_fields:
-            raise InputError(f"The {kind} study does not use '{key}'. Leave it out.")
+    for one in composed:
+        _refuse_unused(one, set(one.config) - {*read, *InvocationSettings.model_fields})
     checked = [study.SETTINGS.checked({key: one.config[key] for key in read}) for one in composed]
 
     plan = Plan()
-    points = [
-        replace(study.plan_point(plan, settings), swept=one.swept, config=settings.model_dump())
-        for settings, one in zip(checked, composed, strict=True)
-    ]
+    points = []
+    for settings, one in zip(checked, composed, strict=True):
+        point = study.plan_point(plan, settings)
+        _refuse_unused(one, point.unused)
+        config = settings.model_dump(exclude=set(point.unused))
+        points.append(replace(point, swept=one.swept, config=config))
     name = common.name or kind
     report = plan.add(
         STUDIES.name,
@@ -86,8 +87,18 @@ def plan_invocation(overrides: Sequence[str], find_study: Callable[[str], Study]
             for label, result in point.results.items()
         },
         context={"configs": [point.config for point in points], "overrides": list(overrides)},
+        cost=Cost(
+            memory_mb=sum(point.report_cost.memory_mb for point in points),
+            seconds=sum(point.report_cost.seconds for point in points),
+        ),
     )
     return Invocation(plan.tasks, report, len(points), common.tracking)
+
+
+def _refuse_unused(point: Composed, unused: Collection[str]) -> None:
+    for key in point.overridden:
+        if key.partition(".")[0] in unused:
+            raise InputError(f"'{key}' has no effect on this study and data. Leave it out.")
 
 
 def _lookup(config: Any, key: str) -> Any:

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.tasks import Cost
 
 
 @dataclass(frozen=True)
 class Point:
     """`results` are the outputs that the report reads. `facts` is anything else that it shows,
-    and is part of its key. `tags` go to MLflow."""
+    and is part of its key. `tags` go to MLflow. `unused` names settings that played no part."""
 
     results: dict[str, Stored]
     facts: dict[str, Any] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
+    report_cost: Cost = field(default_factory=Cost)
+    unused: tuple[str, ...] = ()
     swept: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
 

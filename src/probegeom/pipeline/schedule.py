@@ -31,10 +31,12 @@ class Job:
         """Memory and minutes double with each attempt, in case the last one ran out of either."""
         costs = [task.cost for task in self.tasks]
         memory = STARTUP_MEMORY_MB + max(cost.memory_mb for cost in costs)
-        minutes = STARTUP_MINUTES + sum(cost.seconds for cost in costs) / 60
+        seconds = max(cost.setup_seconds for cost in costs) + sum(cost.seconds for cost in costs)
+        minutes = STARTUP_MINUTES + seconds / 60
         return {
             "mem_mb": math.ceil(memory * 2 ** (attempt - 1)),
             "runtime": math.ceil(minutes * 2 ** (attempt - 1)),
+            "gpu": max(cost.gpus for cost in costs),
         }
 
 
@@ -65,7 +67,7 @@ class Schedule:
                 kind
             ]
 
-        return {kind: of(kind) for kind in ("mem_mb", "runtime")}
+        return {kind: of(kind) for kind in ("mem_mb", "runtime", "gpu")}
 
     def work(self, stage: str) -> Callable[[Any], "Work"]:
         return lambda wildcards: Work(self.jobs[stage][wildcards.name].tasks, self.scratch)

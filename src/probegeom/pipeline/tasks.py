@@ -18,10 +18,11 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Cost:
-    """What a task may take on a cluster, beyond Python's start-up. `gpus` are used if present."""
+    """What a task may take on a cluster, beyond Python's start-up. A batch sets up once."""
 
     memory_mb: float = 0
     seconds: float = 0
+    setup_seconds: float = 0
     gpus: int = 0
 
 

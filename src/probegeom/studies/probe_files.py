@@ -1,20 +1,94 @@
-"""The file of a domain's probes, which is meant to be used outside probegeom too."""
+"""Files of probes: ours, which are meant for use elsewhere too, and users' own vectors."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from probegeom.files import Arrays, write_arrays
-from probegeom.geometry.probes import Probe
+import numpy as np
+from safetensors import safe_open
+
+from probegeom.data.arrays import ArrayFile, find_array_files, open_arrays
+from probegeom.errors import InputError
+from probegeom.files import Arrays, check_format, write_arrays
+from probegeom.geometry.linear import Probe
 
 FORMAT = 1
+PROBES_FILE = "probes.safetensors"
+
+
+@dataclass(frozen=True)
+class SavedProbes:
+    """A domain's probes by layer, and the activations that they read."""
+
+    layers: dict[int, Probe]
+    model: str
+    commit: str
+    pooling: str
 
 
 def write_probes(
     path: Path, probes: Mapping[int, Probe], about: Mapping[str, Any], extra: Arrays
 ) -> None:
-    """`probes` by layer, with the model, commit and pooling in `about`."""
+    """`probes` by layer, with the domain, model, commit and pooling in `about`."""
     arrays: dict[str, Any] = dict(extra)
     for layer, probe in probes.items():
-        arrays |= {f"layer{layer}.weights": probe.weights, f"layer{layer}.bias": probe.bias}
+        arrays[f"layer{layer}.weights"] = probe.weights
+        if not np.isnan(probe.bias):
+            arrays[f"layer{layer}.bias"] = probe.bias
     write_arrays(path, arrays, {"format": FORMAT, **about})
+
+
+def load_probes(path: str | PathLike[str]) -> dict[str, SavedProbes]:
+    """By domain, the probes that a study trained on all of that domain's rows.
+
+    `path` is a study's folder, such as `results/latest`; for a sweep, one point's folder under its
+    `probes/`; or one file.
+    """
+    points = sorted(Path(path).glob("probes/*/"))
+    if len(points) > 1:
+        raise InputError(f"{path} is a sweep. Name one point's folder, such as {points[0]}.")
+    loaded = {}
+    for file in find_array_files(str(points[0] if points else path)):
+        if about := read_origin(file):
+            origin = {key: about[key] for key in ("model", "commit", "pooling")}
+            loaded[about["domain"]] = SavedProbes(read_vectors(file, []), **origin)
+    if not loaded:
+        raise InputError(f"{path} holds no probes of a study. Name a study's folder.")
+    return loaded
+
+
+def read_origin(path: Path) -> dict[str, Any]:
+    """What a study wrote about a file of its probes; nothing for a file from elsewhere."""
+    if path.suffix != ".safetensors":
+        return {}
+    with open_arrays(path), safe_open(path, framework="numpy") as file:
+        about: dict[str, Any] = json.loads((file.metadata() or {}).get("probegeom", "{}"))
+    check_format(path, about.get("format", 0), FORMAT)
+    return about if "probe" in about else {}
+
+
+def read_vectors(path: Path, layers: list[int]) -> dict[int, Probe]:
+    """The probes of `layers`, or of all layers if it is empty. A missing bias is NaN."""
+    with open_arrays(path) as file:
+        names = file.by_layer(".weights") or file.by_layer()
+        biases = file.by_layer(".bias")
+        if not names and len(layers) == 1 and (name := file.one_of("weights", "weight", "coef")):
+            names = {layers[0]: name}
+            biases = {layers[0]: bias} if (bias := file.one_of("bias", "intercept")) else {}
+        if missing := [layer for layer in layers if layer not in names]:
+            raise file.error(
+                f"no probe for layer {missing[0]} among {', '.join(file.names)}. Name its weights "
+                f"'layer{missing[0]}.weights', or set layers= to the one layer that it reads."
+            )
+        return {k: _probe(file, names[k], biases.get(k)) for k in layers or names}
+
+
+def _probe(file: ArrayFile, name: str, bias_name: str | None) -> Probe:
+    weights = np.squeeze(file.floats(name)).astype(np.float64)
+    bias = np.array(np.nan) if bias_name is None else file.floats(bias_name)
+    if weights.ndim != 1 or bias.size != 1:
+        raise file.error(f"'{name}' must be one vector, with at most one bias. Use a file a probe.")
+    return Probe(weights, float(bias.item()))

@@ -9,6 +9,7 @@ import numpy as np
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.covariance import Covariance
 from probegeom.geometry.estimators import estimate_from_spectrum
+from probegeom.geometry.linear import Probe
 from probegeom.geometry.names import NONLINEAR_MIN_DEGREES, Estimator, Scope
 from probegeom.geometry.sample import SampleSpectrum
 from probegeom.geometry.scoring import (
@@ -29,6 +30,7 @@ from probegeom.studies.transfer.results import (
     Comparison,
     SplitProbes,
     stack_field,
+    stack_sources,
 )
 from probegeom.studies.transfer.settings import CovarianceSettings, Predictor
 
@@ -51,14 +53,15 @@ def compare(
     settings: CovarianceSettings,
     *,
     seed: int,
+    given: Mapping[str, Sequence[Probe]] | None = None,
     progress: Callable[[], object] = lambda: None,
 ) -> Comparison:
-    """`probes[domain][layer]` follows the order of `targets` and `layers`."""
-    weights, biases = stack_field(probes, "weights"), stack_field(probes, "bias")
+    """`probes[domain][layer]` and `given[name][layer]` follow `targets` and `layers`."""
+    weights, biases = stack_sources(probes, (given or {}).values())
     predictors = settings.predictors()
     shape = (*biases.shape, len(targets))
     values = np.full((len(predictors), *shape), np.nan)
-    shrinkage, dimension = np.full((2, len(predictors), *biases.shape), np.nan)
+    shrinkage, dimension = np.full((2, len(predictors), *shape[:2], len(targets)), np.nan)
     scored = np.empty((len(SCORES), *shape))
     for own, target in enumerate(targets.values()):
         positive = target.labels.positive
@@ -69,7 +72,7 @@ def compare(
         for at, layer in enumerate(layers):
             rows = target.activations(layer)
             for k, split in enumerate(target.labels.splits):
-                scores = linear_scores(rows, weights[at, k], biases[at, k])
+                scores = linear_scores(rows, weights[at, k], np.nan_to_num(biases[at, k]))
                 scored[:, at, k, :, own] = np.transpose(
                     [
                         _evaluate(one[split.evaluation], positive[split.evaluation], resamplings[k])
@@ -93,8 +96,10 @@ def compare(
                         )
                         dimension[p, at, k, own] = cov.participation_ratio
         progress()
+    scored[SCORES.index("accuracy"), np.isnan(biases)] = np.nan  # No bias, so no threshold.
     return Comparison(
         domains=list(targets),
+        given=list(given or {}),
         layers=layers,
         predictors=predictors,
         values=values,
@@ -107,12 +112,12 @@ def compare(
 
 
 def dissect(targets: Iterable[Target], weights: Floats, layer: int) -> Anatomy:
-    """Where the probes `weights` (domain, feature) of the first split agree, at `layer`."""
+    """Where the probes `weights` (source, feature) of the first split agree, at `layer`."""
     targets = list(targets)
     eigenvalues = [target.spectrum(layer, 0, "total").eigenvalues for target in targets]
     longest = max(1, *map(len, eigenvalues))
     ranks = np.unique(np.geomspace(1, longest, N_RANK_STEPS).round().astype(int))
-    cumulative = np.full((len(targets), len(targets), len(ranks)), np.nan)
+    cumulative = np.full((len(weights), len(targets), len(ranks)), np.nan)
     for own, target in enumerate(targets):
         sample = target.spectrum(layer, 0, "total")
         if rank := len(sample.eigenvalues):

@@ -30,39 +30,41 @@ MAX_BACKGROUND_CURVES = 400
 
 
 def transfer_matrix(outcome: Outcome) -> Figure:
-    names = list(map(shorten, outcome.comparison.domains))
+    sources = list(map(shorten, outcome.comparison.sources))
+    names = sources[: len(outcome.comparison.domains)]
     aurocs = np.vstack([outcome.auroc.mean(axis=0), outcome.pooled_auroc.mean(axis=0)])
-    side = min(3.4 + 0.36 * len(names), 10.5)
+    side = min(3.4 + 0.36 * len(sources), 10.5)
     figure, (axis,) = new_figure(side + 0.6, side - 0.3)
     sns.heatmap(
-        pd.DataFrame(aurocs, index=[*names, POOLED_LABEL], columns=names),
+        pd.DataFrame(aurocs, index=[*sources, POOLED_LABEL], columns=names),
         vmin=0,
         vmax=1,
-        annot=len(names) <= MAX_ANNOTATED,
+        annot=len(sources) <= MAX_ANNOTATED,
         fmt=".2f",
         annot_kws={"size": 7.5 if len(names) > 8 else 10},
         cbar_kws={"label": "AUROC", "shrink": 0.6},
         ax=axis,
         **_heat_options(len(names)),
     )
-    axis.axhline(len(names), color="white", linewidth=4)
-    _label_matrix(axis, len(names))
+    axis.axhline(len(sources), color="white", linewidth=4)
+    _label_matrix(axis, len(sources))
     return figure
 
 
 def similarity_matrices(outcome: Outcome) -> Figure:
-    names = list(map(shorten, outcome.comparison.domains))
+    sources = list(map(shorten, outcome.comparison.sources))
+    names = sources[: len(outcome.comparison.domains)]
     if len(names) <= MAX_SIDE_BY_SIDE:
-        side = min(3.4 + 0.14 * len(names), 5.5)
+        side = min(3.4 + 0.14 * len(sources), 5.5)
         figure, axes = new_figure(2 * side, side, columns=2, sharey=True)
     else:
         figure, axes = new_figure(9, 16, rows=2)
     for axis, predictor in zip(axes, [COSINE, outcome.leading], strict=True):
-        table = pd.DataFrame(outcome.values(predictor).mean(axis=0), index=names, columns=names)
+        table = pd.DataFrame(outcome.values(predictor).mean(axis=0), index=sources, columns=names)
         options = {"annot": len(names) <= 6, "fmt": ".2f"} | _heat_options(len(names))
         sns.heatmap(table, vmin=-1, vmax=1, cbar=False, ax=axis, **options)
         axis.set_title(predictor_name(predictor))
-        _label_matrix(axis, len(names))
+        _label_matrix(axis, len(sources))
     if len(names) <= MAX_SIDE_BY_SIDE:
         axes[1].set_ylabel("")
     figure.colorbar(axes[0].collections[0], ax=axes, shrink=0.6, label="Similarity")
@@ -98,8 +100,8 @@ def spectra(outcome: Outcome) -> Figure:
 
 
 def eigendirections(outcome: Outcome) -> Figure:
-    names, ranks = outcome.comparison.domains, outcome.anatomy.ranks
-    sources, targets = np.nonzero(~np.eye(len(names), dtype=bool))
+    names, ranks = outcome.comparison.sources, outcome.anatomy.ranks
+    sources, targets = np.nonzero(outcome.comparison.different)
     curves: Floats = outcome.anatomy.cumulative[sources, targets]
     defined = np.flatnonzero(~np.isnan(curves[:, -1]))
     ordered = defined[np.argsort(curves[defined, -1])]

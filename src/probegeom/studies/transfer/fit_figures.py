@@ -17,7 +17,7 @@ LOOKS = {"mahalanobis": (BLUE, "o"), "cosine": (AMBER, "s"), "direct_auroc": (GR
 
 def similarity_against_auroc(outcome: Outcome) -> Figure:
     figure, axes = new_figure(10, 4.4, columns=2, sharey=True)
-    different = ~np.eye(len(outcome.twins), dtype=bool)
+    different = outcome.comparison.different
     kinds = [
         ("Other domains", ~outcome.twins, BLUE, "o"),
         ("Twin domains", outcome.twins & different, VERMILION, "^"),

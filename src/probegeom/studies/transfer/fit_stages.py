@@ -2,7 +2,7 @@
 
 from probegeom.files import Arrays, write_json
 from probegeom.pipeline.tasks import Task
-from probegeom.studies.probe_files import write_probes
+from probegeom.studies.probe_files import PROBES_FILE, write_probes
 from probegeom.studies.transfer.pooled import pooled_aurocs
 from probegeom.studies.transfer.probing import fit_one, fit_splits
 from probegeom.studies.transfer.protocol import Protocol
@@ -10,7 +10,6 @@ from probegeom.studies.transfer.results import headline_index, stack_field
 from probegeom.studies.transfer.settings import ProbeChoice
 from probegeom.studies.transfer.stored import (
     POOLED_FILE,
-    PROBES_FILE,
     read_split_probes,
     split_probe_arrays,
 )

@@ -12,8 +12,8 @@ from probegeom.data.domain import Domain, Row
 from probegeom.data.groups import join_copies
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, binary_labels, finite_array
+from probegeom.geometry.linear import Probe
 from probegeom.geometry.names import Estimator, ProbeKind, Scope
-from probegeom.geometry.probes import Probe
 from probegeom.geometry.sample import SampleSpectrum, decompose
 from probegeom.hashing import row_digests
 from probegeom.studies.transfer.comparing import Target, compare
@@ -29,6 +29,7 @@ from probegeom.studies.transfer.statistics import summarise
 from probegeom.studies.transfer.tables import pair_tables
 
 ProbeSpec = ProbeKind | Mapping[str, Any]
+ALL_ESTIMATORS = get_args(Estimator)
 
 
 def fit_probe(
@@ -57,7 +58,7 @@ def analyse_transfer(
     groups: Mapping[str, ArrayLike] | None = None,
     families: Mapping[str, str] | None = None,
     probe: ProbeSpec = "logistic",
-    covariance: Estimator | Sequence[Estimator] = get_args(Estimator),
+    covariance: Estimator | Sequence[Estimator] = ALL_ESTIMATORS,
     protocol: ProtocolName = "held_out",
     splits: int = 3,
     seed: int = 0,

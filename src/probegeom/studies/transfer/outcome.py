@@ -9,7 +9,7 @@ import pandas as pd
 from probegeom.files import read_json
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.pipeline.points import Point
-from probegeom.studies.transfer.results import Anatomy, Comparison
+from probegeom.studies.transfer.results import Anatomy, Comparison, family_numbers
 from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC, Predictor
 from probegeom.studies.transfer.stored import (
     POOLED_FILE,
@@ -71,8 +71,9 @@ class Outcome:
     @property
     def twins(self) -> Flags:
         """Whether a source and a target are of one family."""
-        families = np.array([domain["family"] for domain in self.point.facts["domains"]])
-        same: Flags = families[:, None] == families
+        named = [domain["family"] for domain in self.point.facts["domains"]]
+        families = family_numbers(named, len(self.comparison.given))
+        same: Flags = families[:, None] == families[: len(named)]
         return same
 
     def values(self, predictor: Predictor) -> Floats:

@@ -7,9 +7,12 @@ from probegeom.geometry.names import NONLINEAR_MIN_DEGREES
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.storage import Stored
 from probegeom.pipeline.tasks import Plan
+from probegeom.studies.transfer.costs import Size
 from probegeom.studies.transfer.protocol import Protocol, check_enough_domains
 from probegeom.studies.transfer.settings import Lda, TransferSettings
-from probegeom.studies.upstream.plan import PlannedDomain, plan_domains, plan_upstream
+from probegeom.studies.upstream.domains import PlannedDomain, plan_domains
+from probegeom.studies.upstream.imports import plan_given_probes
+from probegeom.studies.upstream.plan import Upstream, plan_upstream
 from probegeom.studies.upstream.stored import of_domain
 
 SETTINGS = TransferSettings
@@ -30,19 +33,33 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
     probing = split | {"probe": settings.probe.model_dump()}
     slug = f"{upstream.origin['model'].rpartition('/')[2]} {settings.probe.kind}"
 
+    given = _given_probes(plan, settings.study.probes, upstream)
+    size = Size(
+        [len(one.domain.rows) for one in upstream.domains],
+        upstream.width,
+        len(upstream.layers) * protocol.n_splits,
+        len(settings.covariance.predictors()),
+    )
+
     probes: dict[str, Stored] = {}
     probed: dict[str, Stored] = {}
     covariances: dict[str, Stored] = {}
-    for name, inputs in upstream.inputs.items():
+    for (name, inputs), n_rows in zip(upstream.inputs.items(), size.rows, strict=True):
         probe = plan.add(
             "probe",
             f"{name[:24]} {slug}",
             version=PROBE_VERSION,
             settings=probing | upstream.origin | {"domain": name},
             inputs=inputs,
+            cost=size.probe(n_rows),
         )
         covariance = plan.add(
-            "covariance", name, version=COVARIANCE_VERSION, settings=split, inputs=inputs
+            "covariance",
+            name,
+            version=COVARIANCE_VERSION,
+            settings=split,
+            inputs=inputs,
+            cost=size.covariance(n_rows),
         )
         probes |= of_domain(name, {"probe": probe})
         probed |= of_domain(name, inputs | {"probe": probe})
@@ -52,8 +69,10 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         "compare",
         slug,
         version=COMPARE_VERSION,
-        settings=split | {"domains": names, "covariance": settings.covariance.model_dump()},
-        inputs=probed | covariances,
+        settings=split
+        | {"domains": names, "given": list(given), "covariance": settings.covariance.model_dump()},
+        inputs=probed | covariances | {f"{name}/given": source for name, source in given.items()},
+        cost=size.compare(),
     )
     pooled = plan.add(
         "pooled_probe",
@@ -61,6 +80,7 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         version=POOLED_VERSION,
         settings=probing | {"domains": names, "max_rows": settings.study.pooled_rows},
         inputs=probed,
+        cost=size.pooled(settings.study.pooled_rows),
     )
     regress = plan.add(
         "regress",
@@ -72,12 +92,22 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
             "seed": settings.seed,
         },
         inputs={"compare": compare},
+        cost=size.regress(),
     )
     return Point(
         results={"compare": compare, "pooled": pooled, "regress": regress} | probes,
         facts=upstream.origin | {"domains": [planned.facts for planned in upstream.domains]},
         tags=upstream.tags(),
+        unused=upstream.unused,
+        report_cost=size.report(),
     )
+
+
+def _given_probes(plan: Plan, pattern: str | None, upstream: Upstream) -> dict[str, Stored]:
+    if pattern is None:
+        return {}
+    given = plan_given_probes(plan, pattern, upstream.layers, upstream.width, upstream.origin)
+    return {f"given: {name}" if name in upstream.inputs else name: given[name] for name in given}
 
 
 def _check_domains(plan: Plan, settings: TransferSettings, protocol: Protocol) -> None:

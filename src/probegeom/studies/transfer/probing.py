@@ -7,9 +7,9 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.crossval import best_fit, fold_average, grouped_folds, out_of_fold_scores
+from probegeom.geometry.linear import Probe
 from probegeom.geometry.probes import (
     Fit,
-    Probe,
     fit_lda,
     fit_logistic,
     fit_mean_difference,

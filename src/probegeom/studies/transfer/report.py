@@ -13,11 +13,11 @@ from probegeom.pipeline.points import Point
 from probegeom.pipeline.report import Report, shown
 from probegeom.pipeline.sweep_figures import draw_sweep
 from probegeom.pipeline.tasks import slugify
+from probegeom.studies.probe_files import PROBES_FILE
 from probegeom.studies.transfer.outcome import PREDICTOR_NAMES, Outcome, predictor_name
 from probegeom.studies.transfer.sections import describe_point, finding, statistics_row
 from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC
 from probegeom.studies.transfer.statistics import METRICS
-from probegeom.studies.transfer.stored import PROBES_FILE
 from probegeom.studies.transfer.tables import covariance_table, domain_table, pair_tables
 
 MAX_DETAILED_POINTS = 4
@@ -150,5 +150,7 @@ def _describe_extraction(report: Report, outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
         for name in outcome.comparison.domains:
             _, about = read_arrays(outcome.point.results[f"{name}/probe"].file(PROBES_FILE))
-            used.add(f"{about['model']} in {about['dtype']} on {about['device']}")
-    report.paragraph(f"Activations came from {'; '.join(sorted(used))}.")
+            if "device" in about:
+                used.add(f"{about['model']} in {about['dtype']} on {about['device']}")
+    if used:
+        report.paragraph(f"Activations came from {'; '.join(sorted(used))}.")

@@ -1,11 +1,13 @@
 """What the transfer study's stages hand on to each other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from probegeom.geometry.arrays import Floats, Integers
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.linear import Probe
 from probegeom.studies.transfer.settings import Predictor
 
 
@@ -25,10 +27,11 @@ class Comparison:
     """Every source's probe on every target.
 
     `values` is indexed by predictor, layer, split, source and target, and the scores by the last
-    four. The other arrays have no source axis.
+    four. The other arrays have no source axis. The sources are the domains, then the `given` probes.
     """
 
     domains: list[str]
+    given: list[str]
     layers: list[int]
     predictors: list[Predictor]
     values: Floats
@@ -41,6 +44,15 @@ class Comparison:
     effective_dimension: Floats
     cv_auroc: Floats
     penalty: Floats
+
+    @property
+    def sources(self) -> list[str]:
+        return self.domains + self.given
+
+    @property
+    def different(self) -> Flags:
+        """Whether a source (row) was trained elsewhere than on a target (column)."""
+        return ~np.eye(len(self.sources), len(self.domains), dtype=bool)
 
     @property
     def headline(self) -> int:
@@ -69,6 +81,30 @@ def stack_field(probes: Sequence[Sequence[SplitProbes]], field: str) -> Floats:
     return np.moveaxis(stacked, 0, 2)
 
 
+def stack_sources(
+    probes: Sequence[Sequence[SplitProbes]], given: Iterable[Sequence[Probe]]
+) -> tuple[Floats, Floats]:
+    """Weights and biases by layer, split and source. A given probe is the same in every split."""
+    weights, biases = stack_field(probes, "weights"), stack_field(probes, "bias")
+    for layers in given:
+        if any(len(probe.weights) != weights.shape[-1] for probe in layers):
+            raise InputError(
+                f"A probe in study.probes lacks the activations' {weights.shape[-1]} features. "
+                "Use probes of the same model."
+            )
+        own = np.array([probe.weights for probe in layers])[:, None, None]
+        weights = np.concatenate([weights, own.repeat(weights.shape[1], axis=1)], axis=2)
+        bias = np.array([probe.bias for probe in layers])[:, None, None]
+        biases = np.concatenate([biases, bias.repeat(biases.shape[1], axis=1)], axis=2)
+    return weights, biases
+
+
 def headline_index(cv_auroc: Floats) -> int:
     """The layer with the best cross-validated AUROC within domains. R² plays no part."""
     return int(np.argmax(cv_auroc.mean(axis=(1, 2))))
+
+
+def family_numbers(families: Sequence[str], n_given: int) -> Integers:
+    """A number for each source's family. A given probe is a family of its own."""
+    _, numbers = np.unique(families, return_inverse=True)
+    return np.concatenate([numbers, len(families) + np.arange(n_given)])

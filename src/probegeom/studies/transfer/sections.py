@@ -12,7 +12,8 @@ from probegeom.studies.transfer.settings import CLOSED_FORM, COSINE, DIRECT_AURO
 
 def finding(outcome: Outcome) -> str:
     leading, cosine = outcome.row(outcome.leading), outcome.row(COSINE)
-    where = f"At layer {outcome.layer} of {outcome.point.facts['model']}"
+    model = outcome.point.facts["model"]
+    where = f"At layer {outcome.layer} of {'your activations' if model == 'imported' else model}"
     if np.isnan(leading["r2"]):
         return f"{where}, R² is undefined: the probes' similarity or their AUROC does not vary."
     protocol = "in-sample (optimistic)" if outcome.in_sample else "held-out"
@@ -75,6 +76,11 @@ def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int)
         "cosine uses the column's covariance, so it is not symmetric.",
     )
     report.table(_domain_rows(outcome), folded="Domains")
+    domains = outcome.point.facts["domains"]
+    if notes := [
+        {"Domain": one["domain"], "Note": note} for one in domains for note in one["notes"]
+    ]:
+        report.table(notes, folded=f"Notes on reading the data ({len(notes)})")
 
     report.heading("Estimators", level=level)
     report.figure(
@@ -124,7 +130,7 @@ def _warnings(outcome: Outcome) -> list[str]:
             f"{outcome.point.config['study']['weak_auroc']} in some split: "
             f"{', '.join(weak)}. They stay in the headline; the table also gives R² without them."
         )
-    n_pairs = outcome.twins.size - len(outcome.twins)
+    n_pairs = outcome.comparison.different.sum()
     statistics = outcome.statistics
     if len(short := statistics[statistics["n_pairs"] < n_pairs]):
         layers = ", ".join(map(str, sorted(set(short["layer"]))))
@@ -132,6 +138,11 @@ def _warnings(outcome: Outcome) -> list[str]:
             f"At layer {layers}, some similarities are undefined and left out (see n_pairs): a "
             "probe's score does not vary on the target, or the target has too few distinct rows "
             "for the nonlinear estimator."
+        )
+    if given := outcome.comparison.given:
+        warnings.append(
+            f"Your probes ({', '.join(given)}) are further sources in the regression. If one was "
+            "trained on a target's rows, its AUROC there is optimistic."
         )
     if shared := [one for one in outcome.point.facts["domains"] if one["shared_texts"]]:
         counts = ", ".join(f"{one['domain']} ({one['shared_texts']})" for one in shared)

@@ -5,13 +5,15 @@ from itertools import product
 from typing import get_args
 
 from probegeom.files import write_json
+from probegeom.geometry.linear import Probe
 from probegeom.geometry.names import Scope
 from probegeom.geometry.sample import decompose
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.tasks import Task
+from probegeom.studies.probe_files import PROBES_FILE, read_vectors
 from probegeom.studies.transfer.comparing import Target, compare, dissect
 from probegeom.studies.transfer.protocol import Protocol
-from probegeom.studies.transfer.results import stack_field
+from probegeom.studies.transfer.results import stack_sources
 from probegeom.studies.transfer.settings import CovarianceSettings
 from probegeom.studies.transfer.statistics import summarise
 from probegeom.studies.transfer.stored import (
@@ -44,10 +46,17 @@ def compare_stage(task: Task) -> None:
     with task.writing() as folder, progress_bar("Comparing", len(domains), "target") as progress:
         targets = {name: _target(domain, protocol) for name, domain in domains.items()}
         probes = [read_split_probes(domain["probe"], layers) for domain in domains.values()]
+        given = {name: _given(task, name) for name in task.settings["given"]}
         found = compare(
-            targets, probes, layers, settings, seed=protocol.seed, progress=progress.update
+            targets,
+            probes,
+            layers,
+            settings,
+            seed=protocol.seed,
+            given=given,
+            progress=progress.update,
         )
-        weights = stack_field(probes, "weights")[found.headline, 0]
+        weights = stack_sources(probes, given.values())[0][found.headline, 0]
         write_comparison(folder, found, dissect(targets.values(), weights, layers[found.headline]))
 
 
@@ -55,6 +64,11 @@ def regress_stage(task: Task) -> None:
     with task.writing() as folder:
         rows = summarise(read_comparison(task.inputs["compare"]), **task.settings)
         write_json(folder / STATISTICS_FILE, rows)
+
+
+def _given(task: Task, name: str) -> list[Probe]:
+    path = task.inputs[f"{name}/given"].file(PROBES_FILE)
+    return list(read_vectors(path, task.settings["layers"]).values())
 
 
 def _target(domain: DomainInputs, protocol: Protocol) -> Target:

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-import numpy as np
-
 from probegeom.geometry.regression import Regression, r2_among, regress
-from probegeom.studies.transfer.results import Comparison
+from probegeom.studies.transfer.results import Comparison, family_numbers
 
 METRICS = [
     *(field.name for field in fields(Regression)),
@@ -21,7 +19,8 @@ METRICS = [
 def summarise(
     comparison: Comparison, families: Sequence[str], *, weak_auroc: float, seed: int
 ) -> list[dict[str, Any]]:
-    _, family = np.unique(families, return_inverse=True)
+    family = family_numbers(families, len(comparison.given))
+    twins = family[:, None] == family[: len(families)]
     rows = []
     for at, layer in enumerate(comparison.layers):
         aurocs, cv_auroc = comparison.auroc[at], comparison.cv_auroc[at]
@@ -33,7 +32,7 @@ def summarise(
                 | asdict(regress(values, aurocs, family, seed=seed))
                 | {
                     "r2_without_weak": r2_among(values, aurocs, strong_target),
-                    "r2_without_twins": r2_among(values, aurocs, family[:, None] != family),
+                    "r2_without_twins": r2_among(values, aurocs, ~twins),
                     "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
                     "cv_auroc": float(cv_auroc.mean()),
                     "headline": at == comparison.headline,

@@ -11,10 +11,10 @@ from probegeom.files import Arrays, read_arrays, write_arrays
 from probegeom.geometry.names import Scope
 from probegeom.geometry.sample import SampleSpectrum
 from probegeom.pipeline.storage import Stored
+from probegeom.studies.probe_files import PROBES_FILE
 from probegeom.studies.transfer.results import Anatomy, Comparison, SplitProbes
 from probegeom.studies.transfer.settings import Predictor
 
-PROBES_FILE = "probes.safetensors"
 COMPARISON_FILE = "comparison.safetensors"
 ANATOMY_FILE = "anatomy.safetensors"
 POOLED_FILE = "pooled.json"

@@ -11,8 +11,8 @@ from probegeom.studies.transfer.results import SCORES, Comparison
 
 def pair_tables(comparison: Comparison) -> Iterator[pd.DataFrame]:
     """The pairs of different domains, one table for each layer and predictor."""
-    names = np.array(comparison.domains, dtype=object)
-    different = np.broadcast_to(~np.eye(len(names), dtype=bool), comparison.auroc.shape[1:])
+    names = np.array(comparison.sources, dtype=object)
+    different = np.broadcast_to(comparison.different, comparison.auroc.shape[1:])
     split, source, target = np.nonzero(different)
     for at, layer in enumerate(comparison.layers):
         scores = {name: getattr(comparison, name)[at][different] for name in SCORES}

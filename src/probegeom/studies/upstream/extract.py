@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from probegeom.activations.extraction import Extractor, Site
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.files import write_arrays
@@ -25,9 +26,8 @@ def extract_domains(tasks: list[Task]) -> None:
     tokens = {}
     for texts, (first, *_) in by_texts.items():
         with _naming_domain(first):
-            tokens[texts] = extractor.tokenize(
-                [row.text for row in read_rows(first.inputs["rows"])]
-            )
+            rows = read_rows(first.inputs["rows"])
+            tokens[texts] = extractor.tokenize([Prompt(*row.content) for row in rows])
 
     model = extractor.model
     about = {"dtype": str(model.dtype).removeprefix("torch."), "device": model.device.type}

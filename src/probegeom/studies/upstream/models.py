@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import (
     ModelIdentity,
     identify_folder,
@@ -13,9 +14,10 @@ from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.files import check_format, read_json, write_json
 from probegeom.hashing import digest
-from probegeom.pipeline.digests import remembered_digest
 from probegeom.pipeline.locations import RESULTS
-from probegeom.pipeline.tasks import KEY_LENGTH, Plan, slugify
+from probegeom.pipeline.memos import remembered_digest
+from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.tasks import KEY_LENGTH, Plan, Task, slugify
 
 PIN_FORMAT = 1
 
@@ -27,6 +29,21 @@ def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, Mo
         return plan.once(name, lambda: identify_folder(name, remembered_digest)), settings
     identity = plan.once((name, revision), lambda: _pin(name, revision))
     return identity, settings.model_copy(update={"revision": identity.commit})
+
+
+def plan_fetch(plan: Plan, identity: ModelIdentity, settings: ModelSettings) -> dict[str, Stored]:
+    """The input that makes a job wait for the download, which runs on the submitting host."""
+    if is_folder(settings.name):
+        return {}
+    wanted = {"name": identity.name, "commit": identity.commit}
+    return {"model": plan.add("models", identity.name, version=1, settings=wanted, batch="all")}
+
+
+def fetch_models(tasks: list[Task]) -> None:
+    """The files go to Hugging Face's own cache; the output only says that they are there."""
+    for task in tasks:
+        with task.writing():
+            fetch_model(task.settings["name"], task.settings["commit"])
 
 
 def _pin(name: str, revision: str) -> ModelIdentity:

@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from probegeom.data.domain import Row
 from probegeom.files import read_arrays, read_json
 from probegeom.geometry.arrays import Floats
 from probegeom.pipeline.storage import Stored
 
+ROWS_JSON = TypeAdapter(list[Row])
 ROWS_FILE = "rows.json"
 ACTIVATIONS_FILE = "activations.safetensors"
 
 
 def read_rows(stored: Stored) -> list[Row]:
-    return [Row(**fields) for fields in read_json(stored.file(ROWS_FILE))]
+    return ROWS_JSON.validate_python(read_json(stored.file(ROWS_FILE)))
 
 
 def of_domain(name: str, inputs: Mapping[str, Stored]) -> dict[str, Stored]:

@@ -1,0 +1,2 @@
+suite: public
+max_rows: 1000

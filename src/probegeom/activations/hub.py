@@ -1,0 +1,65 @@
+"""Fetching from the Hugging Face Hub. Once a commit's files are cached, nothing asks the network."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from probegeom.errors import InputError
+
+# In order of preference.
+WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
+# Configuration, tokeniser, chat template and remote code; not a README or a training log.
+SUPPORT_FILES = (
+    *("config.json", "*.index.json", "*token*.json", "vocab.*", "merges.txt", "*.model"),
+    *("*.tiktoken", "chat_template.*", "adapter_config.json", "*.py"),
+)
+OTHER_FORMATS = ["*/*", "consolidated*"]
+
+
+def fetch_config(name: str, revision: str) -> Path:
+    import huggingface_hub
+
+    with _explaining(name, revision):
+        return Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision))
+
+
+def fetch_model(name: str, revision: str) -> Path:
+    """The folder in the Hub's cache that holds all that is needed to run the model."""
+    import huggingface_hub
+
+    for weights in WEIGHT_FILES:
+        with _explaining(name, revision):
+            folder = huggingface_hub.snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=[*SUPPORT_FILES, weights],
+                ignore_patterns=OTHER_FORMATS,
+            )
+        if any(Path(folder).glob(weights)):
+            return Path(folder)
+    raise InputError(f"{name} has no safetensors or PyTorch weights. Choose another model.")
+
+
+@contextmanager
+def _explaining(name: str, revision: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError:
+        raise InputError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, "
+            "then run `hf auth login`."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{name} has no revision '{revision}'. Correct model.revision.") from None
+    except errors.RemoteEntryNotFoundError:
+        raise InputError(
+            f"The Hub has no config.json for '{name}'. Check model.name; LoRA adapters and GGUF "
+            "files are not supported."
+        ) from None
+    except (errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError):
+        raise InputError(
+            f"The model '{name}' is not a folder, and the Hugging Face Hub did not supply it. "
+            "Check model.name and the connection; a private or gated model needs `hf auth login`."
+        ) from None

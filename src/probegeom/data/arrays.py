@@ -1,0 +1,103 @@
+"""Activations and probes made elsewhere, in npz or safetensors files."""
+
+import glob
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probegeom.errors import InputError
+
+SUFFIXES = (".npz", ".safetensors", ".npy")
+LAYER_NAME = re.compile(r"(?:(?:layers?|activations?|hidden_states?|resid)[._ ]?)?(\d+)", re.I)
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    """Arrays load one at a time, when asked for."""
+
+    path: Path
+    names: list[str]
+    load: Callable[[str], NDArray[Any]]
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}: {problem}")
+
+    def one_of(self, *spellings: str) -> str | None:
+        found = [name for name in self.names if name.lower() in spellings]
+        if len(found) > 1:
+            raise self.error(
+                f"both '{found[0]}' and '{found[1]}' could be the {spellings[0]}. Keep one."
+            )
+        return found[0] if found else None
+
+    def by_layer(self, suffix: str = "") -> dict[int, str]:
+        """The names such as `layer_6`, or `layer6.weights` for the suffix `.weights`."""
+        layers: dict[int, str] = {}
+        for name in self.names:
+            match = name.endswith(suffix) and LAYER_NAME.fullmatch(name.removesuffix(suffix))
+            if match and layers.setdefault(int(match[1]), name) != name:
+                raise self.error(f"two arrays are of layer {int(match[1])}. Keep one.")
+        return dict(sorted(layers.items()))
+
+    def floats(self, name: str) -> NDArray[np.floating[Any]]:
+        """A finite array, widened to at least float32."""
+        array = self.load(name)
+        if array.dtype.kind not in "fiu":
+            raise self.error(f"'{name}' holds {array.dtype}. Save it as floats.")
+        if not np.isfinite(array).all():
+            index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
+            raise self.error(f"'{name}' holds NaN or infinity at index {index}. Repair or drop it.")
+        return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+
+
+def find_array_files(pattern: str) -> list[Path]:
+    """The array files that a file, folder or glob names, in sorted order."""
+    path = Path(pattern).expanduser()
+    if path.exists():
+        found = list(path.iterdir()) if path.is_dir() else [path]
+    else:
+        found = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    files = sorted(p for p in found if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+    stems = [file.stem for file in files]
+    for file in files:
+        if stems.count(file.stem) > 1:
+            raise InputError(f"Two files in {pattern} are named '{file.stem}'. Rename one.")
+    return files
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[ArrayFile]:
+    import ml_dtypes  # Teaches numpy bfloat16, which safetensors then finds by name.
+    from safetensors import SafetensorError, safe_open
+
+    def widened(array: NDArray[Any]) -> NDArray[Any]:
+        # An npz file forgets bfloat16's name, and keeps it as two bytes.
+        is_bfloat16 = array.dtype.kind == "V" and array.dtype.itemsize == 2
+        return array.view(ml_dtypes.bfloat16).astype(np.float32) if is_bfloat16 else array
+
+    try:
+        if path.suffix.lower() == ".safetensors":
+            with safe_open(path, framework="numpy") as tensors:
+                yield ArrayFile(
+                    path, tensors.keys(), lambda name: widened(tensors.get_tensor(name))
+                )
+        elif path.suffix.lower() == ".npz":
+            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as archive:
+                yield ArrayFile(path, archive.files, lambda name: widened(archive[name]))
+        else:
+            yield ArrayFile(path, ["weights"], lambda _: widened(np.load(path)))
+    except InputError:
+        raise
+    except (SafetensorError, zipfile.BadZipFile, ValueError, EOFError) as error:
+        if "pickle" in str(error):
+            problem = "holds Python objects, which are unsafe to load. Save text with dtype=str"
+        else:
+            problem = f"is damaged or of another format ({error}). Save it again"
+        raise InputError(f"{path} {problem}.") from None

@@ -1,0 +1,105 @@
+"""A domain that comes as activations: one file of labels, optional groups, and layers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probegeom.data.arrays import ArrayFile, open_arrays
+from probegeom.data.domain import Domain, Row
+from probegeom.hashing import row_digests
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A checked file without its activations. A digest of its numbers names each row."""
+
+    digests: list[str]
+    labels: list[int | None]
+    groups: list[str]
+    layers: list[int]
+    widths: list[int]
+
+    def as_domain(self, path: Path) -> Domain:
+        rows = tuple(map(Row, self.digests, self.labels, self.groups))
+        copies = len(rows) - len(set(self.digests))
+        notes = (f"{copies} rows repeat an earlier row's activations.",) * (copies > 0)
+        return Domain(path.stem, path.stem, rows, f"Activations from {path.name}.", notes)
+
+
+def read_contents(path: Path) -> Contents:
+    widths = {}
+
+    def noting_widths(file: ArrayFile, n_rows: int) -> Iterator[NDArray[Any]]:
+        for layer, array in read_layers(file, n_rows):
+            widths[layer] = array.shape[1]
+            yield array
+
+    with open_arrays(path) as file:
+        labels = _labels(file)
+        digests = row_digests(noting_widths(file, len(labels)))
+        name = file.one_of("groups", "group")
+        groups = digests if name is None else list(map(_as_key, _column(file, name, len(labels))))
+    return Contents(digests, labels, groups, list(widths), list(widths.values()))
+
+
+def read_layers(file: ArrayFile, n_rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each layer's number and activations (n_rows, n_features)."""
+    named, stacked = file.by_layer(), file.one_of("activations", "x", "acts", "hidden_states")
+    if bool(named) == bool(stacked):
+        raise file.error(
+            "expected either arrays named like 'layer_6' or one named 'activations', but found "
+            f"{', '.join(file.names)}. Rename them."
+        )
+    arrays = _unstack(file, stacked, n_rows) if stacked else None
+    for layer, array in arrays or ((layer, file.floats(name)) for layer, name in named.items()):
+        if array.ndim != 2 or len(array) != n_rows or not array.size:
+            raise file.error(
+                f"layer {layer} has shape {array.shape}, but {n_rows} labels call for "
+                f"({n_rows}, n_features). Pool over tokens, and give one label a row."
+            )
+        yield layer, array
+
+
+def _unstack(file: ArrayFile, name: str, n_rows: int) -> list[tuple[int, NDArray[Any]]]:
+    array, numbered = file.floats(name), file.one_of("layers", "layer")
+    layers = np.ravel(file.load(numbered) if numbered else 0)
+    if layers.dtype.kind not in "iu" or layers.min() < 0 or len(set(layers)) < len(layers):
+        raise file.error("'layers' must hold different whole numbers from 0. Correct it.")
+    if array.ndim != 3 and len(layers) == 1:
+        return [(int(layers[0]), array)]
+    orders = {(len(layers), n_rows): 0, (n_rows, len(layers)): 1}
+    if not numbered or array.ndim != 3 or array.shape[:2] not in orders or len(orders) == 1:
+        raise file.error(
+            f"'{name}' has shape {array.shape}, and its axis of layers is unclear. Add 'layers', "
+            "with their numbers, or save each layer as an array named like 'layer_6'."
+        )
+    stack = np.moveaxis(array, orders[array.shape[:2]], 0)
+    return list(zip(layers.tolist(), stack, strict=True))
+
+
+def _labels(file: ArrayFile) -> list[int | None]:
+    if (name := file.one_of("labels", "label", "y")) is None:
+        raise file.error(f"no array 'labels' among {', '.join(file.names)}. Add one.")
+    values = [None if value != value else value for value in _column(file, name)]
+    found = set(values) - {None}
+    if not (found <= {0, 1} or found <= {-1, 1}):
+        shown = ", ".join(sorted(map(repr, found))[:5])
+        raise file.error(f"'{name}' holds {shown}. Use 0 and 1, with NaN for no label.")
+    return [None if value is None else int(value == 1) for value in values]
+
+
+def _column(file: ArrayFile, name: str, n_rows: int | None = None) -> list[Any]:
+    array = file.load(name)
+    if array.ndim == 0 or array.size != len(array) or n_rows not in (None, len(array)):
+        raise file.error(f"'{name}' has shape {array.shape}. Give one value a row.")
+    return list(array.ravel().tolist())
+
+
+def _as_key(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

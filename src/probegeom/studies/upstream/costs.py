@@ -1,0 +1,34 @@
+"""What running a model may take on a cluster. The rates are cautious guesses, not measurements."""
+
+import math
+
+from probegeom.activations.identity import ModelIdentity
+from probegeom.activations.settings import ModelSettings
+from probegeom.pipeline.tasks import Cost
+from probegeom.studies.upstream.domains import PlannedDomain
+
+CPU_FLOPS = 5e10
+GPU_FLOPS = 2e13
+GPU_MEMORY_MB = 80_000
+LOAD_MB_PER_SECOND = 100
+TORCH_MEMORY_MB = 1000
+WORKING_ROOM = 1.1
+CHARACTERS_PER_TOKEN = 3
+
+
+def extraction_cost(
+    identity: ModelIdentity, model: ModelSettings, planned: PlannedDomain, n_layers: int
+) -> Cost:
+    """For one domain and one of the `n_layers` layers that share a pass."""
+    on_gpu = model.device != "cpu"
+    is_half = model.dtype in ("bfloat16", "float16") or (model.dtype == "auto" and on_gpu)
+    weights_mb = identity.n_parameters * (2 if is_half else 4) / 1e6
+    pooled_mb = len(planned.domain.rows) * identity.width * 4 * (n_layers + 2) / 1e6
+    flops = 2 * identity.n_parameters * planned.n_characters / CHARACTERS_PER_TOKEN
+    n_gpus = math.ceil(WORKING_ROOM * weights_mb / GPU_MEMORY_MB) if model.device == "auto" else 1
+    return Cost(
+        memory_mb=TORCH_MEMORY_MB + WORKING_ROOM * weights_mb + pooled_mb,
+        seconds=flops / (GPU_FLOPS if on_gpu else CPU_FLOPS) / n_layers,
+        setup_seconds=weights_mb / LOAD_MB_PER_SECOND,
+        gpus=n_gpus if on_gpu else 0,
+    )
