@@ -1,0 +1,89 @@
+"""From the files at a path to named domains, with their families and notes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from probegeom.data.domain import Domain, Row
+from probegeom.data.reading.finding import find_files
+from probegeom.data.reading.formats import read_tables
+from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.rows import Reading, read_rows
+from probegeom.data.reading.table import quoted
+from probegeom.errors import InputError
+
+_NEGATION = "(?:neg|not|negated|negation|negative)"
+_TWIN_NAMES = (f"(?i){_NEGATION}[-_ .](.+)", f"(?i)(.+)[-_ .]{_NEGATION}")
+
+
+def read_domains(
+    path: str | Path, options: ReadOptions, *, need_labels: bool = True
+) -> list[Domain]:
+    """The domains in a file, a folder or a glob: one for each file, sheet or domain cell."""
+    return read_path(path, options, need_labels=need_labels)[1]
+
+
+def read_path(
+    path: str | Path, options: ReadOptions, *, need_labels: bool
+) -> tuple[list[Reading], list[Domain]]:
+    """The domains, beside how each table was read."""
+    files, skipped = find_files(path)
+    readings, domains, stems = [], [], []
+    for file in files:
+        tables = read_tables(file, options)
+        for table in tables:
+            reading = read_rows(table, options, need_labels=need_labels)
+            readings.append(reading)
+            own = table.sheet if table.sheet and len(tables) > 1 else file.stem
+            # Notes on the whole table go to its first domain, so that the report has each once.
+            shared = [*skipped, *table.notes]
+            for part, rows in reading.parts.items():
+                name = part or own
+                source = f"{table.source}, domain {quoted(part)}" if part else table.source
+                domains.append(Domain(name, name, tuple(rows), source, (*shared, *_counts(rows))))
+                stems.append(own if part else file.stem)
+                shared, skipped = [], []
+    return readings, _with_families(_with_distinct_names(domains, stems))
+
+
+def _counts(rows: Sequence[Row]) -> list[str]:
+    labels = defaultdict(set)
+    for row in rows:
+        labels[row.content].add(row.label)
+    counts = {
+        "Rows without a label": sum(row.label is None for row in rows),
+        "Duplicate rows, kept": len(rows) - len(labels),
+        "Texts with conflicting labels, kept": sum(seen >= {0, 1} for seen in labels.values()),
+    }
+    return [f"{what}: {count:,}." for what, count in counts.items() if count]
+
+
+def _with_distinct_names(domains: Sequence[Domain], stems: Sequence[str]) -> list[Domain]:
+    """Case does not tell names apart: it is more likely a slip, and some file systems ignore it."""
+    uses = Counter(domain.name.casefold() for domain in domains)
+    named: dict[str, Domain] = {}
+    for domain, stem in zip(domains, stems, strict=True):
+        if uses[domain.name.casefold()] > 1 and stem != domain.name:
+            note = f"Another domain is named {quoted(domain.name)}, so this one has a prefix."
+            domain = replace(domain, name=f"{stem}_{domain.name}", notes=(*domain.notes, note))
+        if other := named.get(domain.name.casefold()):
+            raise InputError(
+                f"Two domains would have the same name: {other.provenance} and "
+                f"{domain.provenance}. Rename one, or spell them alike in a domain column."
+            )
+        named[domain.name.casefold()] = domain
+    return list(named.values())
+
+
+def _with_families(domains: Sequence[Domain]) -> list[Domain]:
+    names = {domain.name.casefold(): domain.name for domain in domains}
+
+    def family(name: str) -> str:
+        for pattern in _TWIN_NAMES:
+            if (twin := re.fullmatch(pattern, name)) and twin[1].casefold() in names:
+                return family(names[twin[1].casefold()])
+        return name
+
+    return [replace(domain, family=family(domain.name)) for domain in domains]

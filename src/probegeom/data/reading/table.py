@@ -1,0 +1,67 @@
+"""What every format is read into: named columns, and records that know where they stood."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+Record = tuple[int, Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell without a usable value. It stops the reading only if its column is used."""
+
+    reason: str
+
+
+class CellError(ValueError):
+    """A fault in one record, to which the caller adds the file and the line."""
+
+
+@dataclass
+class Table:
+    """`source` names the file in messages, and `unit` is what the records' numbers count."""
+
+    source: str
+    unit: str
+    format: str
+    columns: list[str] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    sheet: str | None = None
+
+    def place(self, number: int) -> str:
+        return f"{self.source}, {self.unit} {number}"
+
+    def note(self, what: str, numbers: Sequence[int]) -> None:
+        """Count the records to which `what` applies, if there are any."""
+        if numbers:
+            first = "first " if len(numbers) > 1 else ""
+            self.notes.append(f"{what}: {len(numbers):,} ({first}at {self.unit} {numbers[0]}).")
+
+
+def is_blank(cell: object) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def as_key(cell: object) -> str:
+    """A cell that names something, spelled so that 7, 7.0 and "7,0" are alike."""
+    if isinstance(cell, Unreadable):
+        raise CellError(cell.reason)
+    text = "" if is_blank(cell) else " ".join(str(cell).split())
+    whole = re.fullmatch(r"(-?\d+)(?:\.0+|,00?)", text)
+    return whole[1] if whole else text
+
+
+def quoted(value: object, width: int = 40) -> str:
+    """A value for a message: short, and with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= width else text[:width] + "…")
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    shown = [quoted(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")

@@ -1,0 +1,92 @@
+"""Excel workbooks: a table for each sheet of data."""
+
+import io
+import warnings
+import zipfile
+from typing import Any
+
+from probegeom.data.reading import limits
+from probegeom.data.reading.grid import fill_table
+from probegeom.data.reading.names import count_known
+from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.table import Record, Table, Unreadable, listed, quoted
+from probegeom.errors import InputError
+
+
+def read_workbook(data: bytes, source: str, options: ReadOptions) -> list[Table]:
+    values = _load(data, source, formulas=False)
+    formulas = _load(data, source, formulas=True)
+    titles = [sheet.title for sheet in values.worksheets]
+    if options.sheet is None:
+        wanted = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
+    else:
+        wanted = [t for t in titles if t.strip().casefold() == options.sheet.strip().casefold()]
+    if not wanted:
+        raise InputError(f"{source}: set data.sheet=... to one of its sheets: {listed(titles)}.")
+    tables = [_read_sheet(values[title], formulas[title], source, options) for title in wanted]
+    filled = [table for table in tables if table.records] or tables[:1]
+    known = [count_known(table.columns, options) for table in filled]
+    needed = min(max(known), 2)
+    kept = [table for table, count in zip(filled, known, strict=True) if count >= needed]
+    empty = {table.sheet for table in tables if not table.columns}
+    skipped = [t for t in titles if t not in empty | {table.sheet for table in kept}]
+    if skipped and options.sheet is None:
+        kept[0].notes.append(
+            f"Sheets skipped as hidden or without data: {listed(skipped)}. data.sheet reads one."
+        )
+    return kept
+
+
+def _load(data: bytes, source: str, *, formulas: bool) -> Any:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        limits.check_size(source, size, unpacked=True)
+        with warnings.catch_warnings():
+            # It warns of styles and extensions that it would drop on saving.
+            warnings.simplefilter("ignore")
+            return openpyxl.load_workbook(io.BytesIO(data), data_only=not formulas)
+    except InputError:
+        raise
+    # A damaged archive fails in zipfile, zlib, the XML parser or openpyxl, each in its own way.
+    except Exception:
+        raise InputError(f"{source} is not a readable workbook. Save it as xlsx or CSV.") from None
+
+
+def _read_sheet(values: Any, formulas: Any, source: str, options: ReadOptions) -> Table:
+    table = Table(f"{source}, sheet {quoted(values.title)}", "row", "xlsx", sheet=values.title)
+    limits.check_cell_count(table.source, values.max_row * values.max_column)
+    grid = [
+        [_value(cell, written) for cell, written in zip(*pair, strict=True)]
+        for pair in zip(values.iter_rows(), formulas.iter_rows(), strict=True)
+    ]
+    # A cell merged downwards, such as a group's name, applies to each of its rows.
+    for merged in values.merged_cells.ranges:
+        column = merged.min_col - 1
+        for cells in grid[merged.min_row : merged.max_row]:
+            if any(cell is not None for cell in cells):
+                cells[column] = grid[merged.min_row - 1][column]
+    rows: list[Record] = list(enumerate(grid, 1))
+    fill_table(table, rows, options)
+    limits.check_row_count(table.source, len(table.records))
+    hidden = {number for number, row in values.row_dimensions.items() if row.hidden}
+    table.note("Hidden rows, read like the rest", [n for n, _ in table.records if n in hidden])
+    return table
+
+
+def _value(cell: Any, written: Any) -> object:
+    if cell.data_type == "e":
+        return Unreadable(f"cell {cell.coordinate} holds the error {cell.value}. Correct it.")
+    # A formula that gave an empty string has a string's type.
+    if written.data_type == "f" and cell.value is None and cell.data_type == "n":
+        return Unreadable(
+            f"cell {cell.coordinate} is a formula with no saved result. "
+            "Open the workbook in a spreadsheet program and save it."
+        )
+    if isinstance(cell.value, str):
+        from openpyxl.utils.escape import unescape
+
+        return unescape(cell.value).replace("\r\n", "\n")
+    return cell.value
