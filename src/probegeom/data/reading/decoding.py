@@ -46,7 +46,11 @@ def decode(data: bytes, source: str, chosen: str | None) -> tuple[str, str, list
     # Files that were joined keep their marks, and old tools end a file with Ctrl-Z or NULs.
     text = re.sub("(?m)^\ufeff+", "", re.sub(r"\r+\n|\r", "\n", text)).rstrip("\x1a\0")
     if "\0" in text:
-        raise InputError(f"{source} is not a text file. If it is one, set data.encoding=...")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{source}, line {line}: a NUL byte, which text does not hold. "
+            "Remove it, or set data.encoding=..."
+        )
     if "\ufffd" in text or _UTF8_READ_AS_WESTERN.search(text):
         notes.append("Some letters look garbled by an earlier conversion. They were kept as found.")
     return text, encoding, notes

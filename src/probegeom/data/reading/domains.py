@@ -1,6 +1,7 @@
 """From the files at a path to named domains, with their families and notes."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from probegeom.data.reading.rows import Reading, read_rows
 from probegeom.data.reading.table import quoted
 from probegeom.errors import InputError
 
+_INVISIBLE = re.compile("[\xa0\xad\u200b\u202f\u2060\ufeff]")
 _NEGATION = "(?:neg|not|negated|negation|negative)"
 _TWIN_NAMES = (f"(?i){_NEGATION}[-_ .](.+)", f"(?i)(.+)[-_ .]{_NEGATION}")
 
@@ -56,6 +58,11 @@ def _counts(rows: Sequence[Row]) -> list[str]:
         "Rows without a label": sum(row.label is None for row in rows),
         "Duplicate rows, kept": len(rows) - len(labels),
         "Texts with conflicting labels, kept": sum(seen >= {0, 1} for seen in labels.values()),
+        # These look like ordinary text but make other tokens.
+        "Texts with invisible characters or separate accents, kept as written": sum(
+            bool(_INVISIBLE.search(row.text)) or not unicodedata.is_normalized("NFC", row.text)
+            for row in rows
+        ),
     }
     return [f"{what}: {count:,}." for what, count in counts.items() if count]
 
@@ -86,4 +93,14 @@ def _with_families(domains: Sequence[Domain]) -> list[Domain]:
                 return family(names[twin[1].casefold()])
         return name
 
-    return [replace(domain, family=family(domain.name)) for domain in domains]
+    groups = {domain.name: {row.group for row in domain.rows} for domain in domains}
+    placed = []
+    for domain in domains:
+        twin, notes = family(domain.name), domain.notes
+        if groups[twin].isdisjoint(groups[domain.name]):
+            notes += (
+                f"No group is shared with its twin {quoted(twin)}, so a statement and its negation "
+                "may fall on different sides of a split. A group column in both prevents that.",
+            )
+        placed.append(replace(domain, family=twin, notes=notes))
+    return placed

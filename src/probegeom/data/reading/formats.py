@@ -32,6 +32,10 @@ def read_tables(path: Path, options: ReadOptions) -> list[Table]:
     if data.startswith(b"\x1f\x8b"):
         raise InputError(f"{path.name} is compressed. Unpack it first.")
     text, encoding, notes = decode(data, path.name, options.encoding)
+    # A chatbot's answer is often saved with its code fence. Its line stays, for the numbering.
+    if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
+        text = fenced[1] + fenced[2]
+        notes.append("A Markdown code fence around the file was skipped.")
     table = Table(path.name, "line", f"encoding {encoding}", notes=notes)
     if path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return [read_json(text, table, options)]

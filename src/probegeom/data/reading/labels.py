@@ -1,6 +1,7 @@
 """From the spellings of a binary label to 1, 0 and None."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -63,6 +64,7 @@ def map_labels(
 
 def _class_of(cell: object) -> str:
     word = re.sub("[\u200b-\u200d\u2060\ufeff]", "", str(cell)).strip().strip("'")
-    word = as_key(word.casefold().replace("−", "-"))
-    word = as_key(word[1:]) if re.fullmatch(r"\+\d[\d.,]*", word) else word
+    word = as_key(unicodedata.normalize("NFKC", word).casefold().replace("−", "-"))
+    if re.fullmatch(r"[+-]?[0-9]+([.,][0-9]+)?(e[+-]?[0-9]+)?", word):
+        word = as_key(float(word.replace(",", ".")))
     return _CLASSES.get(word, word)

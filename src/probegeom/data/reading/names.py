@@ -12,7 +12,7 @@ CHAT_NAMES = ("messages", "conversation", "conversations", "chat")
 TIERS: dict[str, tuple[tuple[str, ...], ...]] = {
     "text": (
         ("statement", "statements", "text", "sentence", "claim", *CHAT_NAMES),
-        ("prompt", "question", "input", "content", "response", "completion", "review"),
+        ("prompt", "question", "answer", "input", "content", "response", "completion", "review"),
     ),
     "label": (
         ("label", "labels"),

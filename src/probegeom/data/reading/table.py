@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -51,7 +52,7 @@ def as_key(cell: object) -> str:
     """A cell that names something, spelled so that 7, 7.0 and "7,0" are alike."""
     if isinstance(cell, Unreadable):
         raise CellError(cell.reason)
-    text = "" if is_blank(cell) else " ".join(str(cell).split())
+    text = "" if is_blank(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
     whole = re.fullmatch(r"(-?\d+)(?:\.0+|,00?)", text)
     return whole[1] if whole else text
 
