@@ -22,6 +22,7 @@ model:
   dtype: auto # float32, bfloat16 or float16
   device: auto # cpu, mps, cuda or cuda:N
   trust_remote_code: false # true runs the code in the model's repository
+  prefix_tree: true # compute shared prefixes once, wherever that is exact
   batch_tokens: 1024
   max_tokens: 2048 # a longer row is an error
   shards: 1 # the jobs that share the domains

@@ -9,17 +9,42 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from probegeom.activations.extraction import extract
+    from probegeom.data.domain import Domain
+    from probegeom.data.reading.single import read_domain
+    from probegeom.errors import InputError
     from probegeom.geometry.covariance import Covariance
     from probegeom.geometry.estimators import estimate_covariance
+    from probegeom.geometry.linear import Probe
     from probegeom.geometry.similarity import mahalanobis_cosine
+    from probegeom.studies.probe_files import load_probes
+    from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 
-__all__ = ["Covariance", "estimate_covariance", "extract", "mahalanobis_cosine"]
+__all__ = [
+    "Covariance",
+    "Domain",
+    "InputError",
+    "Probe",
+    "analyse_transfer",
+    "estimate_covariance",
+    "extract",
+    "fit_probe",
+    "load_probes",
+    "mahalanobis_cosine",
+    "read_domain",
+]
 
 _HOMES = {
     "Covariance": "geometry.covariance",
+    "Domain": "data.domain",
+    "InputError": "errors",
+    "Probe": "geometry.linear",
+    "analyse_transfer": "studies.transfer.in_memory",
     "estimate_covariance": "geometry.estimators",
     "extract": "activations.extraction",
+    "fit_probe": "studies.transfer.in_memory",
+    "load_probes": "studies.probe_files",
     "mahalanobis_cosine": "geometry.similarity",
+    "read_domain": "data.reading.single",
 }
 
 

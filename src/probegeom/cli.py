@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -18,7 +19,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     cut = words.index("--") if "--" in words and words[0] == "run" else len(words)
     parser = _parser()
     arguments, unknown = parser.parse_known_args(words[:cut])
-    if unknown:
+    if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in unknown):
+        arguments.overrides += unknown  # Those that follow an option.
+    elif unknown:
         hint = " Snakemake's flags go after `--`." if words[0] == "run" else ""
         parser.exit(2, f"error: Unknown arguments: {shlex.join(unknown)}.{hint}\n")
     arguments.snakemake_flags = words[cut + 1 :]
@@ -43,9 +46,18 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s [--config-dir DIR] [KEY=VALUE ...] [-- SNAKEMAKE_FLAGS]",
         epilog="Example: probegeom run model=gpt2 probe=logistic,lda 'layers=[6,8]' -- --dry-run",
     )
-    run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="commas sweep a key")
-    run.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your own presets")
+    _add_overrides(run)
     run.set_defaults(action=_run)
+
+    inspect = commands.add_parser("inspect", help="show how a file or folder is read")
+    inspect.add_argument("path", metavar="FILE")
+    inspect.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    inspect.add_argument("--jsonl", action="store_true", help="print every row as JSON")
+    inspect.set_defaults(action=_inspect)
+
+    check = commands.add_parser("check", help="show what is pooled, and test batching on a model")
+    _add_overrides(check)
+    check.set_defaults(action=_check)
 
     ui = commands.add_parser("ui", help="open MLflow's UI on this folder's results")
     ui.add_argument("--port", type=int, default=5000)
@@ -56,7 +68,16 @@ def _parser() -> argparse.ArgumentParser:
     track.add_argument("--uri", help="an MLflow server; default: results/mlflow.db")
     track.add_argument("--experiment", help="default: the kind of study")
     track.set_defaults(action=_track)
+
+    cache = commands.add_parser("cache", help="show what cached stages take on disk")
+    cache.add_argument("--prune", action="store_true", help="remove what no kept study needs")
+    cache.set_defaults(action=_cache)
     return parser
+
+
+def _add_overrides(command: argparse.ArgumentParser) -> None:
+    command.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="commas sweep a key")
+    command.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your presets")
 
 
 def _run(arguments: argparse.Namespace) -> NoReturn:
@@ -67,6 +88,40 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
         *arguments.snakemake_flags,
         *("--config", f"hydra={shlex.join(arguments.overrides)}"),
     )
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from probegeom.studies.upstream.inspection import inspect_data
+
+    # End quietly when piped into `head`.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for line in inspect_data(arguments.path, arguments.overrides, as_rows=arguments.jsonl):
+        print(line)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    from probegeom.studies.upstream.check import check
+
+    check(arguments.overrides, print)
+
+
+def _cache(arguments: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
+    from probegeom.pipeline.pruning import prune, survey
+
+    usage = survey()
+    rows = [
+        [stage, one.outputs, one.bytes / 1e6, one.unneeded_outputs, one.unneeded_bytes / 1e6]
+        for stage, one in usage.items()
+    ]
+    print(tabulate(rows, ["Stage", "Outputs", "MB", "Unneeded", "Unneeded MB"], floatfmt=",.1f"))
+    megabytes = sum(one.unneeded_bytes for one in usage.values()) / 1e6
+    if arguments.prune:
+        prune()
+        print(f"\nFreed {megabytes:,.1f} MB.")
+    else:
+        print(f"\n--prune would free {megabytes:,.1f} MB that no study in {STUDIES} needs.")
 
 
 def _ui(arguments: argparse.Namespace) -> NoReturn:

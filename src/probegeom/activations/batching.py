@@ -1,5 +1,6 @@
 """How rows are laid out for the model. Extraction sees only `Batch`."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,20 +14,26 @@ class Batch:
 
     inputs: dict[str, torch.Tensor]
     slots: dict[int, Sequence[int]]
+    is_packed: bool = False
 
 
 def sorted_batches(sequences: Sequence[list[int]], *, batch_tokens: int) -> Iterator[Batch]:
     """Batches of rows of like length, longest first so that a lack of memory shows at once."""
-    order = sorted(range(len(sequences)), key=lambda row: -len(sequences[row]))
-    start = 0
-    while start < len(order):
-        width = len(sequences[order[start]])
-        rows = order[start : start + max(batch_tokens // width, 1)]
-        start += len(rows)
+    copies: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for row, sequence in enumerate(sequences):
+        copies[tuple(sequence)].append(row)
+    waiting = sorted(copies, key=len, reverse=True)
+    while waiting:
+        width = len(waiting[0])
+        lines = waiting[: max(batch_tokens // width, 1)]
+        del waiting[: len(lines)]
         # Padding on the right moves no position. The mask comes from the lengths, so any id
         # will do and the tokeniser needs no pad token.
-        ids = torch.tensor([sequences[row] + [0] * (width - len(sequences[row])) for row in rows])
-        lengths = torch.tensor([len(sequences[row]) for row in rows])
-        mask = (torch.arange(width) < lengths[:, None]).long()
-        slots = {row: range(line * width, (line + 1) * width) for line, row in enumerate(rows)}
-        yield Batch({"input_ids": ids, "attention_mask": mask}, dict(slots))
+        ids = torch.tensor([line + (0,) * (width - len(line)) for line in lines])
+        mask = torch.arange(width) < torch.tensor([len(line) for line in lines])[:, None]
+        slots: dict[int, Sequence[int]] = {
+            row: range(index * width, (index + 1) * width)
+            for index, line in enumerate(lines)
+            for row in copies[line]
+        }
+        yield Batch({"input_ids": ids, "attention_mask": mask.long()}, slots)

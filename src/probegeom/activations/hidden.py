@@ -1,14 +1,24 @@
 """Reading the residual stream of a stock model."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from probegeom.activations.loading import find_blocks
+from probegeom.activations.batching import Batch
+from probegeom.activations.loading import LoadedModel
+from probegeom.activations.settings import Pooling
+from probegeom.activations.shortcuts import feed_forward_only
+from probegeom.activations.tokens import TokenRow
 from probegeom.errors import InputError
+
+Activations = NDArray[np.float32]
+Site = tuple[int, Pooling]
 
 
 class _DeepestLayerRead(Exception):
@@ -16,25 +26,30 @@ class _DeepestLayerRead(Exception):
 
 
 @torch.inference_mode()
-def visit_layers(
-    model: Any,
-    inputs: dict[str, torch.Tensor],
-    layers: Collection[int],
-    visit: Callable[[int, torch.Tensor], None],
-) -> None:
-    """Call `visit(layer, states)` with states of shape (batch × sequence, features).
+def pool_batch(
+    loaded: LoadedModel, batch: Batch, rows: Sequence[TokenRow], sites: Collection[Site]
+) -> dict[Site, Activations]:
+    """An array for each layer and pooling, with the batch's rows in the order of its slots.
 
     Hooks see each block's own output, where `output_hidden_states` would apply the final norm to
     the last, and no block past the deepest layer runs.
     """
+    bags = {
+        pooling: [
+            [slots[p] for p in rows[row].pooled[pooling]] for row, slots in batch.slots.items()
+        ]
+        for pooling in {pooling for _, pooling in sites}
+    }
+    layers = sorted({layer for layer, _ in sites})
+    pooled = {}
 
     def read(layer: int, states: torch.Tensor) -> None:
-        if states.shape[:-1] != inputs["input_ids"].shape:
-            raise InputError(
-                f"{type(model).__name__} does not keep one vector a token. Choose another model."
-            )
-        visit(layer, states.flatten(0, 1))
-        if layer == max(layers):
+        if states.shape[:-1] != batch.inputs["input_ids"].shape:
+            raise InputError("The model does not keep one vector a token. Choose another model.")
+        for site in sites:
+            if site[0] == layer:
+                pooled[site] = _average(states.flatten(0, 1), bags[site[1]])
+        if layer == layers[-1]:
             raise _DeepestLayerRead
 
     def before_first(_block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -43,12 +58,29 @@ def visit_layers(
     def after(layer: int, _block: Any, _args: Any, output: Any) -> None:
         read(layer, output if isinstance(output, torch.Tensor) else output[0])
 
-    blocks = find_blocks(model)
-    with ExitStack() as hooks, suppress(_DeepestLayerRead):
+    model, blocks = loaded.model, loaded.blocks
+    with ExitStack() as changes, suppress(_DeepestLayerRead):
         for layer in layers:
-            hooks.enter_context(
+            changes.enter_context(
                 blocks[layer - 1].register_forward_hook(partial(after, layer))
                 if layer
                 else blocks[0].register_forward_pre_hook(before_first, with_kwargs=True)
             )
-        model(**{name: value.to(model.device) for name, value in inputs.items()}, use_cache=False)
+        # Only packs have been tried against single rows, so only they take this shortcut.
+        if batch.is_packed and layers[-1]:
+            used = sorted({slot for of_rows in bags.values() for bag in of_rows for slot in bag})
+            changes.enter_context(feed_forward_only(blocks[layers[-1] - 1], used))
+        inputs = {name: value.to(model.device) for name, value in batch.inputs.items()}
+        model(**inputs, use_cache=False)
+    return pooled
+
+
+def _average(states: torch.Tensor, bags: list[list[int]]) -> Activations:
+    chosen: Activations = states[[slot for bag in bags for slot in bag]].float().cpu().numpy()
+    if len(chosen) == len(bags):
+        return chosen
+    sizes = [len(bag) for bag in bags]
+    with np.errstate(invalid="ignore"):
+        sums = np.add.reduceat(chosen, [0, *accumulate(sizes[:-1])], dtype=np.float64)
+    means: Activations = (sums / np.array(sizes)[:, None]).astype(np.float32)
+    return means

@@ -1,4 +1,4 @@
-"""Fetching from the Hugging Face Hub. Once a commit's files are cached, nothing asks the network."""
+"""Fetching from the Hugging Face Hub. A commit whose files are cached needs no network."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -3,19 +3,27 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import is_folder, supported_config
 from probegeom.activations.settings import Dtype, ModelSettings
+from probegeom.activations.shortcuts import prepack_weights
 from probegeom.errors import InputError
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Any
+    blocks: torch.nn.ModuleList
 
 
 def choose_device(device: str) -> torch.device:
@@ -54,16 +62,21 @@ def load_config(settings: ModelSettings) -> Any:
     return from_pretrained(AutoConfig, settings).get_text_config()
 
 
-def load_model(settings: ModelSettings) -> Any:
-    """The model without its output head, spread over all GPUs if the device is `auto`."""
+def load_model(settings: ModelSettings, *, depth: int | None = None) -> LoadedModel:
+    """The model without its head, and where possible without the blocks past `depth`. It is
+    spread over all GPUs if the device is `auto`."""
     device = choose_device(settings.device)
-    # Remote code often registers only the model with its head.
-    own_classes = (
-        getattr(load_config(settings), "auto_map", {}) if settings.trust_remote_code else {}
-    )
-    needs_head = "AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes
+    config = from_pretrained(AutoConfig, settings)
+    n_blocks = config.get_text_config().num_hidden_layers
+    own_classes = getattr(config, "auto_map", {}) if settings.trust_remote_code else {}
+    loader: Any = AutoModel
+    if "AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes:
+        loader = AutoModelForCausalLM
+    elif depth is not None and not own_classes and type(config) in MODEL_MAPPING:
+        n_blocks = max(depth, 1)
+        loader = _with_fewer_blocks(MODEL_MAPPING[type(config)], n_blocks)
     model, report = from_pretrained(
-        AutoModelForCausalLM if needs_head else AutoModel,
+        loader,
         settings,
         dtype=choose_dtype(settings.dtype, device),
         device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
@@ -74,17 +87,31 @@ def load_model(settings: ModelSettings) -> Any:
             f"{settings.name} lacks {len(missing)} weights, such as {missing[0]}, which would be "
             "random. Use a complete checkpoint."
         )
-    return model.eval()
+    blocks = _find_blocks(model, n_blocks)
+    prepack_weights(blocks)
+    return LoadedModel(model.eval(), blocks)
 
 
-def find_blocks(model: Any) -> torch.nn.ModuleList:
+def _with_fewer_blocks(model_class: Any, n_blocks: int) -> type:
+    """Drops blocks before their weights load. Lowering the config's count instead would change
+    the models that scale by their depth."""
+
+    def build(model: Any, config: Any, *args: Any, **kwargs: Any) -> None:
+        model_class.__init__(model, config, *args, **kwargs)
+        del _find_blocks(model, config.get_text_config().num_hidden_layers)[n_blocks:]
+
+    # Transformers looks up a model's abilities by its name and module.
+    members = {"__init__": build, "__module__": model_class.__module__}
+    return type(model_class.__name__, (model_class,), members)
+
+
+def _find_blocks(model: Any, n_blocks: int) -> torch.nn.ModuleList:
     """The transformer blocks, whatever the architecture calls them."""
-    n_layers = model.config.get_text_config().num_hidden_layers
     for module in model.get_decoder().modules():
-        if isinstance(module, torch.nn.ModuleList) and len(module) == n_layers:
+        if isinstance(module, torch.nn.ModuleList) and len(module) == n_blocks:
             return module
     raise InputError(
-        f"{type(model).__name__} has no list of {n_layers} blocks to read. Choose another model."
+        f"{type(model).__name__} has no list of {n_blocks} blocks to read. Choose another model."
     )
 
 

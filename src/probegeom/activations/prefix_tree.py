@@ -5,8 +5,10 @@ prefix tree depth first, so the tree's nodes can stand in one sequence, each at 
 its position and attending to its ancestors only. Nothing is approximated.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import torch
 
@@ -37,34 +39,55 @@ class Pack:
         self.paths[row] = path
 
 
-def build_packs(sequences: Sequence[Sequence[int]], *, pack_tokens: int) -> list[Pack]:
-    """A pack outgrows `pack_tokens` only for a single row that is longer."""
-    packs = [Pack()]
-    previous: Sequence[int] = []
-    path: list[int] = []
-    for row in sorted(range(len(sequences)), key=lambda row: tuple(sequences[row])):
-        sequence = sequences[row]
-        differing = (i for i, (a, b) in enumerate(zip(previous, sequence, strict=False)) if a != b)
-        shared = next(differing, len(previous))
-        n_new = len(sequence) - shared
-        if packs[-1].ids and n_new and len(packs[-1]) + n_new > pack_tokens:
-            packs.append(Pack())
-            shared = 0
-        packs[-1].add(row, sequence, path[:shared])
-        previous, path = sequence, packs[-1].paths[row]
-    return packs
+class PrefixTree:
+    """Rows in sorted order, each with the number of tokens that it shares with the one before."""
+
+    def __init__(self, sequences: Sequence[list[int]]) -> None:
+        self._sequences = sequences
+        self._order = sorted(range(len(sequences)), key=sequences.__getitem__)
+        ordered = [sequences[row] for row in self._order]
+        self._shared = [0, *(_common_length(*pair) for pair in pairwise(ordered))]
+
+    def pack_lengths(self, pack_tokens: int) -> list[int]:
+        return list({number: length for _, _, number, length in self._place(pack_tokens)}.values())
+
+    def packs(self, pack_tokens: int) -> list[Pack]:
+        packs: dict[int, Pack] = defaultdict(Pack)
+        path: list[int] = []
+        for row, shared, number, _ in self._place(pack_tokens):
+            packs[number].add(row, self._sequences[row], path[:shared])
+            path = packs[number].paths[row]
+        return list(packs.values())
+
+    def _place(self, pack_tokens: int) -> Iterator[tuple[int, int, int, int]]:
+        """Each row, the nodes that it reuses, its pack's number, and that pack's length so far.
+        A pack outgrows `pack_tokens` only for a single row that is longer."""
+        number = length = 0
+        for row, shared in zip(self._order, self._shared, strict=True):
+            size = len(self._sequences[row])
+            if length and size > shared and length + size - shared > pack_tokens:
+                number, length, shared = number + 1, 0, 0
+            length += size - shared
+            yield row, shared, number, length
 
 
-def tree_batches(packs: Sequence[Pack], dtype: torch.dtype, *, batch_tokens: int) -> Iterator[Batch]:
+def _common_length(first: list[int], second: list[int]) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
+
+
+def tree_batches(
+    packs: Sequence[Pack], dtype: torch.dtype, *, batch_tokens: int
+) -> Iterator[Batch]:
     """As many packs of like size a pass as `batch_tokens` allows."""
     ordered = sorted(packs, key=len, reverse=True)
     while ordered:
         count = max(batch_tokens // len(ordered[0]), 1)
-        yield _as_batch(ordered[:count], dtype)
+        yield packs_as_batch(ordered[:count], dtype)
         del ordered[:count]
 
 
-def _as_batch(packs: Sequence[Pack], dtype: torch.dtype) -> Batch:
+def packs_as_batch(packs: Sequence[Pack], dtype: torch.dtype) -> Batch:
     width = max(map(len, packs))
 
     def padded(column: str, fill: range | list[int]) -> torch.Tensor:
@@ -72,7 +95,7 @@ def _as_batch(packs: Sequence[Pack], dtype: torch.dtype) -> Batch:
 
     nodes = torch.arange(width)[:, None]
     # The few nodes that even out a batch are roots without children.
-    visible = (nodes.T <= nodes) & (nodes < padded("ends", range(1, width + 1))[:, None, :])
+    visible = (nodes >= nodes.T) & (nodes < padded("ends", range(1, width + 1))[:, None, :])
     # Additive, and in the model's dtype: eager attention would add a boolean mask as 0 and 1.
     mask = torch.zeros(visible.shape, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
     inputs = {
@@ -85,4 +108,4 @@ def _as_batch(packs: Sequence[Pack], dtype: torch.dtype) -> Batch:
         for line, pack in enumerate(packs)
         for row, path in pack.paths.items()
     }
-    return Batch(inputs, slots)
+    return Batch(inputs, slots, is_packed=True)

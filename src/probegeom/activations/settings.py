@@ -21,6 +21,7 @@ class ModelSettings(Settings):
     dtype: Dtype = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     trust_remote_code: bool = False
+    prefix_tree: bool = True
     batch_tokens: PositiveInt = 1024
     max_tokens: PositiveInt = 2048
     shards: PositiveInt = 1

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from probegeom.errors import InputError
+
 Turn = tuple[str, str]
 
 
@@ -38,3 +40,21 @@ class Domain:
     rows: tuple[Row, ...]
     provenance: str
     notes: tuple[str, ...] = ()
+
+    @property
+    def texts(self) -> list[str | list[dict[str, str]]]:
+        """Each row as `extract` takes it: a text, or a whole chat."""
+        if any(row.span for row in self.rows):
+            raise InputError(f"'{self.name}' marks spans, which only a study pools. Run one on it.")
+        return [
+            [{"role": role, "content": content} for role, content in row.messages] or row.text
+            for row in self.rows
+        ]
+
+    @property
+    def labels(self) -> list[int | None]:
+        return [row.label for row in self.rows]
+
+    @property
+    def groups(self) -> list[str]:
+        return [row.group for row in self.rows]

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from probegeom.errors import InputError
 from probegeom.pipeline.locations import SCRATCH
 
 SNAKEMAKE_LOCKS = Path(".snakemake/locks")
@@ -20,6 +22,20 @@ def announce_run() -> None:
             stale.unlink()
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Keep runs from starting, provided that none is alive."""
+    descriptor = _open_lock()
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError("A run is using this folder. Wait until it ends.") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _open_lock() -> int:

@@ -1,19 +1,19 @@
 """The transfer study's folder: its tables, its probes, and the order of its report."""
 
 import shutil
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
-from probegeom.files import read_arrays
 from probegeom.pipeline.gathering import Findings, point_columns, point_name
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.report import Report, shown
 from probegeom.pipeline.sweep_figures import draw_sweep
 from probegeom.pipeline.tasks import slugify
-from probegeom.studies.probe_files import PROBES_FILE
+from probegeom.studies.probe_files import PROBES_FILE, read_origin
 from probegeom.studies.transfer.outcome import PREDICTOR_NAMES, Outcome, predictor_name
 from probegeom.studies.transfer.sections import describe_point, finding, statistics_row
 from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC
@@ -146,11 +146,26 @@ def _describe_sweep(report: Report, outcomes: list[Outcome]) -> tuple[str, list[
 
 
 def _describe_extraction(report: Report, outcomes: list[Outcome]) -> None:
-    used = set()
-    for outcome in outcomes:
-        for name in outcome.comparison.domains:
-            _, about = read_arrays(outcome.point.results[f"{name}/probe"].file(PROBES_FILE))
-            if "device" in about:
-                used.add(f"{about['model']} in {about['dtype']} on {about['device']}")
-    if used:
-        report.paragraph(f"Activations came from {'; '.join(sorted(used))}.")
+    probes = {
+        outcome.point.results[f"{name}/probe"]
+        for outcome in outcomes
+        for name in outcome.comparison.domains
+    }
+    origins = (read_origin(stored.file(PROBES_FILE)) for stored in probes)
+    extractions = {
+        (about["model"], about["dtype"], about["device"], about["fallback"] or "", about["domain"])
+        for about in origins
+        if "device" in about
+    }
+    if not extractions:
+        return
+    report.heading("Extraction")
+    report.table(
+        {
+            "Model": model,
+            "Computed in": f"{dtype} on {device}",
+            "Layout": f"sorted batches, as {fallback}" if fallback else "prefix tree",
+            "Domains": ", ".join(domain for *_, domain in alike),
+        }
+        for (model, dtype, device, fallback), alike in groupby(sorted(extractions), lambda x: x[:4])
+    )

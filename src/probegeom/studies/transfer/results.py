@@ -27,7 +27,8 @@ class Comparison:
     """Every source's probe on every target.
 
     `values` is indexed by predictor, layer, split, source and target, and the scores by the last
-    four. The other arrays have no source axis. The sources are the domains, then the `given` probes.
+    four. The other arrays have no source axis. The sources are the domains, and then the
+    `given` probes.
     """
 
     domains: list[str]

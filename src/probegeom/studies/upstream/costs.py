@@ -11,24 +11,28 @@ CPU_FLOPS = 5e10
 GPU_FLOPS = 2e13
 GPU_MEMORY_MB = 80_000
 LOAD_MB_PER_SECOND = 100
-TORCH_MEMORY_MB = 1000
+# Torch itself, a batch, and prepacked weights.
+TORCH_MEMORY_MB = 3000
+COPIES = 3
 WORKING_ROOM = 1.1
 CHARACTERS_PER_TOKEN = 3
 
 
 def extraction_cost(
-    identity: ModelIdentity, model: ModelSettings, planned: PlannedDomain, n_layers: int
+    identity: ModelIdentity, model: ModelSettings, planned: PlannedDomain, layers: list[int]
 ) -> Cost:
-    """For one domain and one of the `n_layers` layers that share a pass."""
+    """For one domain and one of the `layers` that share a pass."""
     on_gpu = model.device != "cpu"
     is_half = model.dtype in ("bfloat16", "float16") or (model.dtype == "auto" and on_gpu)
-    weights_mb = identity.n_parameters * (2 if is_half else 4) / 1e6
-    pooled_mb = len(planned.domain.rows) * identity.width * 4 * (n_layers + 2) / 1e6
-    flops = 2 * identity.n_parameters * planned.n_characters / CHARACTERS_PER_TOKEN
+    # Later blocks are not loaded; the two extra stand for the embeddings.
+    share = 1 if model.trust_remote_code else min((max(layers) + 2) / identity.n_layers, 1)
+    weights_mb = share * identity.n_parameters * (2 if is_half else 4) / 1e6
+    stored_mb = len(planned.domain.rows) * identity.width * 4 * COPIES / 1e6
+    flops = 2 * share * identity.n_parameters * planned.n_characters / CHARACTERS_PER_TOKEN
     n_gpus = math.ceil(WORKING_ROOM * weights_mb / GPU_MEMORY_MB) if model.device == "auto" else 1
     return Cost(
-        memory_mb=TORCH_MEMORY_MB + WORKING_ROOM * weights_mb + pooled_mb,
-        seconds=flops / (GPU_FLOPS if on_gpu else CPU_FLOPS) / n_layers,
+        memory_mb=TORCH_MEMORY_MB + WORKING_ROOM * weights_mb + stored_mb,
+        seconds=flops / (GPU_FLOPS if on_gpu else CPU_FLOPS) / len(layers),
         setup_seconds=weights_mb / LOAD_MB_PER_SECOND,
         gpus=n_gpus if on_gpu else 0,
     )

@@ -66,7 +66,7 @@ def _plan_extraction(
     fetched = plan_fetch(plan, identity, model)
     short_name = identity.name.rpartition("/")[2]
     context = {"model": model.model_dump()}
-    numerics = model.model_dump(include={"dtype", "max_tokens", "trust_remote_code"})
+    numerics = model.model_dump(include={"dtype", "max_tokens", "prefix_tree", "trust_remote_code"})
     numerics |= {"commit": identity.commit, "pooling": settings.pooling}
     inputs = {}
     for index, planned in enumerate(domains):
@@ -82,7 +82,7 @@ def _plan_extraction(
                 unkeyed_inputs={"rows": planned.rows} | fetched,
                 context=context | {"domain": name},
                 batch=f"{short_name[:36]}-{digest(context)[:KEY_LENGTH]}-{index % model.shards}",
-                cost=extraction_cost(identity, model, planned, len(layers)),
+                cost=extraction_cost(identity, model, planned, layers),
             )
     origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
     return Upstream(domains, layers, identity.width, inputs, origin)

@@ -1,0 +1,58 @@
+"""Ways to spend less on each token that leave the model's mathematics as it is."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+# Prepacking keeps a second copy of the weights.
+MAX_PREPACKED_BYTES = 2e9
+TYPICAL_BATCH = 1024
+
+
+def prepack_weights(blocks: torch.nn.Module) -> None:
+    """Lay out bfloat16 weights once for the CPU's matrix kernels, which otherwise do so in every
+    product. These are the operators that torch.compile uses to the same end."""
+    linears = [module for module in blocks.modules() if type(module) is torch.nn.Linear]
+    weights = [linear.weight for linear in linears]
+    if (
+        all(weight.is_cpu and weight.dtype == torch.bfloat16 for weight in weights)
+        and sum(weight.nbytes for weight in weights) <= MAX_PREPACKED_BYTES
+        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
+        for linear in linears:
+            packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, TYPICAL_BATCH)
+            linear.forward = partial(_packed_product, packed, linear.bias)  # type: ignore[method-assign]
+
+
+def _packed_product(
+    weight: torch.Tensor, bias: torch.Tensor | None, states: torch.Tensor
+) -> torch.Tensor:
+    product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+    return product
+
+
+@contextmanager
+def feed_forward_only(block: Any, slots: Sequence[int]) -> Iterator[None]:
+    """Let the block's feed-forward part skip all tokens but `slots`. In the deepest block that
+    is read, nothing attends to the others afterwards."""
+    if (mlp := getattr(block, "mlp", None)) is None:
+        yield
+        return
+    whole: Callable[..., Any] = mlp.forward
+
+    def partly(states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or not torch.is_tensor(some := whole(states.flatten(0, 1)[None, slots])):
+            return whole(states, *args, **kwargs)
+        output = some.new_zeros(states.shape[0] * states.shape[1], some.shape[-1])
+        output[slots] = some[0]
+        return output.view(*states.shape[:2], -1)
+
+    mlp.forward = partly
+    try:
+        yield
+    finally:
+        mlp.forward = whole
