@@ -1,8 +1,17 @@
 """Running the real command, as a user would."""
 
+import csv
+import os
 import re
+import signal
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
+
+from probegeom.data.builtin import builtin_domain
+from probegeom.data.groups import limit_rows
 
 SMALL_DATA = ["data.domains=[cities,neg_cities,larger_than]", "data.max_rows=80"]
 
@@ -24,3 +33,37 @@ def jobs_of(done):
 
 def planned_jobs(folder, *overrides):
     return jobs_of(probegeom(folder, "run", *overrides, "--", "--dry-run"))
+
+
+def save_text_domain(folder, name, max_rows=80):
+    """A built-in domain as a user's CSV file."""
+    folder.mkdir(exist_ok=True)
+    with (folder / f"{name}.csv").open("w", newline="") as file:
+        rows = limit_rows(builtin_domain(name), max_rows).rows
+        csv.writer(file).writerows(
+            [("text", "label", "group"), *((r.text, r.label, r.group) for r in rows)]
+        )
+
+
+@contextmanager
+def serving(command, folder):
+    """Start a server on a free loopback port, and give its address once it answers."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", *command, "--port", str(port)]
+    with subprocess.Popen(command, cwd=folder, start_new_session=True) as server:
+        try:
+            deadline = time.monotonic() + 120
+            while not _answers(port):
+                assert server.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.3)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def _answers(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0

@@ -22,6 +22,8 @@ ARCHITECTURES = {
     "gpt_neox": ({"intermediate_size": 48}, "layers"),
     "gpt2": ({}, "h"),
     "bloom": ({}, "h"),
+    "mpt": ({}, "blocks"),
+    "gpt_neo": ({"attention_types": [[["local"], N_LAYERS]], "window_size": 24}, "h"),
 }
 
 
@@ -46,7 +48,7 @@ def tiny_tokenizer(template="$A", **options):
     )
 
 
-def tiny_model(architecture="llama", seed=0):
+def tiny_model(architecture="llama", seed=0, **settings):
     torch.manual_seed(seed)
     config = AutoConfig.for_model(
         architecture,
@@ -60,7 +62,7 @@ def tiny_model(architecture="llama", seed=0):
         bos_token_id=0,
         eos_token_id=1,
         pad_token_id=None,
-        **ARCHITECTURES[architecture][0],
+        **ARCHITECTURES[architecture][0] | settings,
     )
     return AutoModelForCausalLM.from_config(config).eval()
 

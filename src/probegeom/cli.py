@@ -43,10 +43,11 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         help="run a study in this folder",
-        usage="%(prog)s [--config-dir DIR] [KEY=VALUE ...] [-- SNAKEMAKE_FLAGS]",
+        usage="%(prog)s [--config-dir DIR] [--slurm] [KEY=VALUE ...] [-- SNAKEMAKE_FLAGS]",
         epilog="Example: probegeom run model=gpt2 probe=logistic,lda 'layers=[6,8]' -- --dry-run",
     )
     _add_overrides(run)
+    run.add_argument("--slurm", action="store_true", help="submit the jobs to a SLURM cluster")
     run.set_defaults(action=_run)
 
     inspect = commands.add_parser("inspect", help="show how a file or folder is read")
@@ -81,10 +82,11 @@ def _add_overrides(command: argparse.ArgumentParser) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> NoReturn:
+    profile = "workflow/profiles/slurm" if arguments.slurm else "profiles/default"
     _become(
         "snakemake",
         *("--snakefile", str(WORKFLOW_ROOT / "Snakefile")),
-        *("--workflow-profile", str(WORKFLOW_ROOT / "profiles" / "default")),
+        *("--workflow-profile", str(WORKFLOW_ROOT / profile)),
         *arguments.snakemake_flags,
         *("--config", f"hydra={shlex.join(arguments.overrides)}"),
     )

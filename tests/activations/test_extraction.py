@@ -1,13 +1,16 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from tiny_models import ARCHITECTURES, N_LAYERS, save_tiny, tiny_model, tiny_tokenizer
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, BertConfig, BertModel
 
 import probegeom as pg
-from probegeom.activations.extraction import Extractor
-from probegeom.activations.loading import choose_dtype, find_blocks
+from probegeom.activations.extractor import Extractor
+from probegeom.activations.loading import choose_dtype
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, resolve_layers
 from probegeom.activations.tokens import tokenize
 
@@ -20,6 +23,7 @@ TEXTS = [
     "A robin is a kind of bird.",
     "A robin",
 ]
+PROMPTS = list(map(Prompt, TEXTS))
 ALL_LAYERS = list(range(N_LAYERS + 1))
 
 
@@ -61,7 +65,7 @@ def test_rows_keep_their_order_across_many_batches(tiny_llama):
     def pooled(batch_tokens):
         settings = ModelSettings(name=tiny_llama, dtype="float32", batch_tokens=batch_tokens)
         extractor = Extractor(settings)
-        return extractor.pool(extractor.tokenize(TEXTS), [(2, "last")])[2, "last"]
+        return extractor.pool(extractor.tokenize(PROMPTS), [(2, "last")])[2, "last"]
 
     np.testing.assert_allclose(pooled(1), pooled(1000), atol=1e-4)
     assert pooled(20).base is None  # Not a view that keeps a batch alive.
@@ -70,10 +74,48 @@ def test_rows_keep_their_order_across_many_batches(tiny_llama):
 def test_no_block_past_the_deepest_layer_runs(tiny_llama):
     extractor = Extractor(ModelSettings(name=tiny_llama))
     ran = set()
-    for number, block in enumerate(find_blocks(extractor.model), start=1):
+    for number, block in enumerate(extractor.loaded.blocks, start=1):
         block.register_forward_pre_hook(lambda *_, number=number: ran.add(number))
-    extractor.pool(extractor.tokenize(TEXTS), [(1, "last"), (2, "mean")])
+    extractor.pool(extractor.tokenize(PROMPTS), [(1, "last"), (2, "mean")])
     assert ran == {1, 2}
+
+
+def test_blocks_past_the_depth_are_not_loaded_and_the_config_keeps_its_depth(tiny_llama):
+    model = Extractor(ModelSettings(name=tiny_llama), depth=2).loaded.model
+    assert (len(model.layers), model.config.num_hidden_layers) == (2, N_LAYERS)
+
+
+def test_an_encoder_pools_its_own_tokens(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 48}
+    model = BertModel(BertConfig(vocab_size=400, num_hidden_layers=2, **sizes)).eval()
+    tokenizer = tiny_tokenizer("<s> $A </s>")
+    found = pg.extract(
+        save_tiny(tmp_path, model, tokenizer), TEXTS, layers=[2], pooling="mean", dtype="float32"
+    )
+    for text, vector in zip(TEXTS, found[2], strict=True):
+        states = model(torch.tensor([tokenizer(text).input_ids])).last_hidden_state
+        np.testing.assert_allclose(vector, states[0, 1:-1].mean(0).detach(), atol=1e-5)
+
+
+def test_a_models_own_code_runs_only_when_asked_for(tmp_path):
+    folder = tmp_path / "model"
+    save_tiny(folder)
+    (folder / "own.py").write_text(
+        "import pathlib, transformers\n"
+        f"pathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
+        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": classes})
+    )
+    with pytest.raises(ValueError, match="model.trust_remote_code=true"):
+        pg.extract(folder, TEXTS, layers=[2])
+    assert not (tmp_path / "ran").exists()
+    assert pg.extract(folder, TEXTS, layers=[2], trust_remote_code=True)[2].shape == (7, 32)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +129,7 @@ def test_no_block_past_the_deepest_layer_runs(tiny_llama):
     ],
 )
 def test_which_tokens_are_pooled(template, text, last, mean):
-    (row,) = tokenize(tiny_tokenizer(template), [text], max_tokens=99)
+    (row,) = tokenize(tiny_tokenizer(template), [Prompt(text)], max_tokens=99)
     assert row.pooled == {"last": last, "mean": mean}
 
 

@@ -35,3 +35,18 @@ def test_the_hubs_refusals_are_explained(error, message, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=refusal))
     with pytest.raises(InputError, match=message):
         identify_on_hub("lab/model", "v2")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("adapter_config.json", "{}", "LoRA adapter.*merge_and_unload"),
+        ("config.json", '{"quantization_config": {"bits": 4}}', "is quantised"),
+        ("config.json", '{"is_encoder_decoder": true}', "encoder-decoder"),
+        ("config.json", "{", "no readable config.json"),
+    ],
+)
+def test_unsupported_checkpoints_are_refused(name, content, message, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        identify_folder(str(tmp_path), file_digest)

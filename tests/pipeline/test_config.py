@@ -5,6 +5,13 @@ from probegeom.errors import InputError
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
 from probegeom.studies.registry import find_study
+from probegeom.studies.transfer.in_memory import ALL_ESTIMATORS
+from probegeom.studies.transfer.settings import (
+    WEAK_AUROC,
+    CovarianceSettings,
+    ProbeChoice,
+    TransferSettings,
+)
 
 PRESETS = [f"{path.parent.name}={path.stem}" for path in WORKFLOW_ROOT.glob("conf/*/*.yaml")]
 
@@ -21,9 +28,16 @@ def test_every_preset_composes_and_is_valid(preset):
         assert checked.study.kind == point.config["study"]["kind"]
 
 
-def test_the_librarys_model_defaults_are_the_configs():
-    model = compose_sweep([])[0].config["model"]
-    assert ModelSettings(name=model["name"]).model_dump() == model
+@pytest.mark.parametrize("kind", ["logistic", "ridge", "lda"])
+def test_the_librarys_defaults_are_the_configs(kind):
+    config = compose_sweep([f"probe={kind}"])[0].config
+    configured = TransferSettings.checked(
+        {key: config[key] for key in TransferSettings.model_fields}
+    )
+    assert ModelSettings(name=configured.model.name) == configured.model
+    assert ProbeChoice(probe={"kind": kind}).probe == configured.probe
+    assert CovarianceSettings(methods=ALL_ESTIMATORS) == configured.covariance
+    assert configured.study.weak_auroc == WEAK_AUROC
 
 
 def test_commas_ranges_and_globs_multiply():

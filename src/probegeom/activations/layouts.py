@@ -43,6 +43,8 @@ def choose_layout(
 
     # The trial that precedes the first use adds the longest row to a full pack.
     limits = [limit - longest for limit in _settings(config, PACK_LIMIT_KEYS)]
+    if min(limits, default=PACK_SIZES[0]) < PACK_SIZES[0]:
+        return Layout(reason="the model's attention window leaves no room for a pack")
     sizes = [size for size in PACK_SIZES if size <= min([batch_tokens, *limits])]
     tree = PrefixTree(needed)
     costs = {size: cost(tree.pack_lengths(size)) for size in sizes}

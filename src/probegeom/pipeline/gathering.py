@@ -93,7 +93,12 @@ def _manifest(task: Task, points: list[Point], findings: Findings, report: Repor
     runs = []
     for position, row in enumerate(rows):
         point = points[index_of[row["point"]]]
-        told_apart = [f"{key}={spelled(row[key])}" for key in findings.keys if row[key] != "none"]
+        # A word speaks for itself, and a number needs its key.
+        told_apart = [
+            row[key] if isinstance(row[key], str) else f"{key}={spelled(row[key])}"
+            for key in findings.keys
+            if row[key] not in ("none", None)
+        ]
         runs.append(
             Run(
                 name=" ".join([*told_apart, point.label if point.swept else ""]).strip(),

@@ -3,7 +3,6 @@
 import errno
 import sys
 import traceback
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,9 @@ def run_batch(snakemake: Any, action: Callable[[list[Task]], None]) -> None:
     """Give `action` the job's unfinished tasks, all at once."""
     work = snakemake.params.work
     log = Path(snakemake.log[0])
+    failure = work.scratch / FAILURES / f"{log.parent.name}-{log.stem}"
     try:
+        failure.unlink(missing_ok=True)  # Of an earlier attempt.
         tasks = [task for task in work.tasks if not task.output.is_whole()]
         log.write_text("".join(f"{task.output}\n" for task in tasks))
         if tasks:
@@ -34,7 +35,7 @@ def run_batch(snakemake: Any, action: Callable[[list[Task]], None]) -> None:
         try:
             log.write_text(traceback.format_exc())
             # The submitting process prints it last, which also works for a job on a cluster.
-            write_whole(work.scratch / FAILURES / uuid.uuid4().hex, cause.encode())
+            write_whole(failure, cause.encode())
         except OSError:
             print(f"error: {cause}", file=sys.stderr)
         sys.exit(1)

@@ -8,7 +8,7 @@ SECONDS_BETWEEN_UPDATES = 5
 
 
 class Terse(logging.Filter):
-    """Passes the table of jobs, some progress, warnings, and errors that no job has explained."""
+    """Passes the table of jobs, submissions, some progress, and errors that no job explained."""
 
     def __init__(self, is_explained: Callable[[], bool]) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class Terse(logging.Filter):
             self._last_update = time.monotonic()
             return True
         if record.levelno <= logging.INFO:
-            return event == "run_info"
+            return event == "run_info" or "has been submitted" in record.getMessage()
         return not self._is_explained()
 
 

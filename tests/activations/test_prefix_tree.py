@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny_models import save_tiny, tiny_model
+
+from probegeom.activations import extractor as extractor_module
+from probegeom.activations import layouts
+from probegeom.activations.extractor import Extractor
+from probegeom.activations.prefix_tree import PrefixTree, packs_as_batch
+from probegeom.activations.settings import ModelSettings
+from probegeom.activations.tokens import TokenRow
+from probegeom.activations.trial import error_against_singles
+
+SITES = [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=20)
+
+
+def branching_rows(stem=12, n_rows=60):
+    """Rows with two stems, short tails and an end that is not pooled, as chats have."""
+    rng = np.random.default_rng(0)
+    stems = rng.integers(2, 300, size=(2, stem)).tolist()
+    rows = []
+    for index in range(n_rows):
+        ids = stems[index % 2] + rng.integers(2, 6, size=rng.integers(1, 4)).tolist()
+        pooled = list(range(stem, len(ids)))
+        rows.append(TokenRow([*ids, 1], {"last": pooled[-1:], "mean": pooled}))
+    return rows
+
+
+def extractor_of(folder, model, **settings):
+    settings = {"dtype": "float32", "device": "cpu"} | settings
+    return Extractor(ModelSettings(name=save_tiny(folder, model), **settings))
+
+
+def error_of(extractor, rows):
+    return error_against_singles(extractor.loaded, extractor.pool(rows, SITES), rows)
+
+
+@given(SEQUENCES, st.integers(1, 30))
+def test_each_token_sees_exactly_its_own_prefix(sequences, pack_tokens):
+    tree = PrefixTree(sequences)
+    packs = tree.packs(pack_tokens)
+    assert list(map(len, packs)) == tree.pack_lengths(pack_tokens)
+    assert max(map(len, packs)) <= max(pack_tokens, *map(len, sequences))
+    batch = packs_as_batch(packs, torch.float32)
+    ids, positions = batch.inputs["input_ids"], batch.inputs["position_ids"]
+    assert sorted(batch.slots) == list(range(len(sequences)))
+    for row, slots in batch.slots.items():
+        for position, slot in enumerate(slots):
+            line, node = divmod(slot, ids.shape[1])
+            visible = batch.inputs["attention_mask"][line, 0, node] == 0
+            assert ids[line, visible].tolist() == sequences[row][: position + 1]
+            assert positions[line, node] == position
+
+
+@given(SEQUENCES)
+def test_one_pack_has_a_node_for_each_distinct_prefix(sequences):
+    prefixes = {tuple(one[: end + 1]) for one in sequences for end in range(len(one))}
+    assert PrefixTree(sequences).pack_lengths(1000) == [len(prefixes)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "architecture", ["llama", "qwen2", "gpt_neox", "gpt2", "mistral", "gemma2"]
+)
+def test_the_tree_is_used_and_equals_single_rows(architecture, device, tmp_path):
+    wide_window = {"sliding_window": 64} if architecture in ("mistral", "gemma2") else {}
+    extractor = extractor_of(tmp_path, tiny_model(architecture, **wide_window), device=device)
+    assert error_of(extractor, branching_rows()) < 1e-4
+    assert extractor.account.fallback is None
+    assert extractor.account.computed_tokens < extractor.account.tokens / 4
+
+
+def test_eager_attention_reads_the_mask_too(tmp_path):
+    extractor = extractor_of(tmp_path, tiny_model())
+    extractor.loaded.model.set_attn_implementation("eager")
+    assert error_of(extractor, branching_rows()) < 1e-4
+    assert extractor.account.fallback is None
+
+
+def test_bfloat16_with_prepacked_weights_stays_near_float32(tmp_path):
+    model, rows = tiny_model("qwen2").bfloat16(), branching_rows()
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            parameter.data.normal_()
+    found = extractor_of(tmp_path, model, dtype="bfloat16").pool(rows, SITES)
+    assert 0 < error_against_singles(extractor_of(tmp_path, model).loaded, found, rows) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reason"),
+    [
+        ("gemma2", "window of 8"),
+        ("mistral", "window of 8"),
+        ("gpt_neo", "attention window leaves no room"),
+        ("mpt", "no position ids"),
+        ("bloom", "no position ids"),
+    ],
+)
+def test_models_that_a_naive_tree_gets_wrong_fall_back(architecture, reason, tmp_path, monkeypatch):
+    rows = branching_rows()
+    extractor = extractor_of(tmp_path, tiny_model(architecture))
+    assert error_of(extractor, rows) < 1e-4
+    assert reason in extractor.account.fallback
+
+    # Where the config gives no warning, the trial must catch the same fault.
+    monkeypatch.setattr(layouts, "_obstacle", lambda *_: None)
+    monkeypatch.setattr(layouts, "PACK_LIMIT_KEYS", ())
+    unwarned = Extractor(extractor.settings)
+    assert error_of(unwarned, rows) < 1e-4
+    assert unwarned.account.fallback.startswith("a trial pack")
+
+
+def test_a_later_longer_row_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(layouts, "WINDOW_KEYS", ())
+    extractor = extractor_of(tmp_path, tiny_model("mistral"))
+    assert error_of(extractor, branching_rows(stem=5)) < 1e-4
+    assert extractor.account.fallback is None
+    assert error_of(extractor, branching_rows(stem=20)) < 1e-4
+    assert "differed" in extractor.account.fallback
+
+
+def test_unrelated_rows_are_not_packed(tmp_path):
+    sequences = np.random.default_rng(0).integers(2, 300, size=(8, 60)).tolist()
+    rows = [TokenRow(ids, {"last": [59], "mean": [1, 2]}) for ids in sequences]
+    extractor = extractor_of(tmp_path, tiny_model())
+    assert error_of(extractor, rows) < 1e-4
+    assert "share too little" in extractor.account.fallback
+
+
+def test_out_of_memory_is_retried_with_smaller_batches(tmp_path, monkeypatch):
+    extractor, rows = extractor_of(tmp_path, tiny_model()), branching_rows()
+    pool_batch, room = extractor_module.pool_batch, 40
+
+    def cramped(loaded, batch, *rest):
+        if batch.inputs["input_ids"].numel() > room:
+            raise torch.OutOfMemoryError
+        return pool_batch(loaded, batch, *rest)
+
+    monkeypatch.setattr(extractor_module, "pool_batch", cramped)
+    assert error_of(extractor, rows) < 1e-4
+    room = 5
+    with pytest.raises(ValueError, match="Out of memory with one row at a time"):
+        extractor.pool(rows, SITES)

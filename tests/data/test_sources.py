@@ -1,0 +1,42 @@
+import pytest
+
+import probegeom as pg
+from probegeom.data.sources import DataSettings, load_domains
+from probegeom.pipeline.config import compose_sweep
+
+
+def load(*overrides):
+    return load_domains(DataSettings.checked(compose_sweep(overrides)[0].config["data"]))
+
+
+def test_a_request_for_a_lie_makes_a_twin_with_the_same_labels_and_groups():
+    honest, lying = load("experiment=lies", "data.domains=cities")
+    assert (honest.name, lying.name, lying.family) == ("cities_truth", "cities_lie", "cities")
+    assert (honest.labels, honest.groups) == (lying.labels, lying.groups)
+    user, assistant = lying.texts[0]
+    assert "lie" in user["content"]
+    assert assistant == {"role": "assistant", "content": honest.rows[0].text}
+
+
+def test_rows_that_are_left_out_are_counted(tmp_path):
+    rows = [f"Statement {number}.,{['1', '0', ''][number % 3]}" for number in range(30)]
+    (tmp_path / "own.csv").write_text("\n".join(["text,label", *rows]))
+    (domain,) = load(f"data.path={tmp_path}", "data.max_rows=8", "data.families={own:mine}")
+    assert (len(domain.rows), domain.family) == (8, "mine")
+    assert "10 unlabelled rows are left out" in " ".join(domain.notes)
+    assert "keeps 8 of 20 rows" in " ".join(domain.notes)
+    assert pg.read_domain(tmp_path / "own.csv").labels == [1, 0, None] * 10
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["data=public", "data.path=own"], "both name the data"),
+        (["data.mirror=copies"], "add data=public"),
+        (["data.text_column=claim"], "add data.path"),
+        (["data.families={citys:a}"], "Did you mean 'cities'"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(overrides, message):
+    with pytest.raises(pg.InputError, match=message):
+        load(*overrides)

@@ -1,0 +1,139 @@
+"""What runs again after a change, a kill or damage, on users' files and a tiny model."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+from running import jobs_of, planned_jobs, probegeom, save_text_domain
+
+AFTER_PROBES = {"compare": 1, "pooled_probe": 1, "regress": 1, "report": 1}
+ONE_NEW_DOMAIN = {"domains": 1, "extract": 1, "probe": 1, "covariance": 1} | AFTER_PROBES
+STUDY = ["data.path=data", "model.name=model", "model.dtype=float32", "tracking.enabled=false"]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, tiny_llama):
+    folder = tmp_path_factory.mktemp("finished")
+    shutil.copytree(tiny_llama, folder / "model")
+    for name in ("cities", "fiction", "uses"):
+        save_text_domain(folder / "data", name)
+    probegeom(folder, "run", *STUDY, "--", "--cores", "2")
+    return folder
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy", symlinks=True)
+
+
+def summary(folder):
+    return pd.read_csv(folder / "results/latest/summary.csv")
+
+
+def test_a_new_estimator_or_probe(folder):
+    assert planned_jobs(folder, *STUDY, "covariance=oas") == {
+        "compare": 1,
+        "regress": 1,
+        "report": 1,
+    }
+    assert planned_jobs(folder, *STUDY, "probe=lda") == {"probe": 3} | AFTER_PROBES
+
+
+def test_a_touch_or_a_move(folder):
+    for path in [*(folder / "data").iterdir(), *folder.glob("results/domains/*/*")]:
+        path.touch()
+    (folder / "elsewhere").mkdir()
+    for name in ("data", "model"):
+        (folder / name).rename(folder / "elsewhere" / name)
+    moved = ["data.path=elsewhere/data", "model.name=elsewhere/model"]
+    assert planned_jobs(folder, *moved, *STUDY[2:]) == {}
+
+
+def test_a_changed_text_or_label(folder):
+    path = folder / "data" / "uses.csv"
+    rows = pd.read_csv(path)
+    rows.assign(label=1 - rows["label"]).to_csv(path, index=False)
+    assert planned_jobs(folder, *STUDY) == {
+        k: n for k, n in ONE_NEW_DOMAIN.items() if k != "extract"
+    }
+    rows.assign(text=rows["text"] + "!").to_csv(path, index=False)
+    assert planned_jobs(folder, *STUDY) == ONE_NEW_DOMAIN
+
+
+def test_an_added_domain_is_the_only_one_extracted_and_pruning_keeps_what_is_needed(folder):
+    first = (folder / "results/latest").resolve()
+    kept = {path: path.stat().st_mtime_ns for path in folder.glob("results/activations/*/*")}
+    save_text_domain(folder / "data", "ethics")
+    assert jobs_of(probegeom(folder, "run", *STUDY)) == ONE_NEW_DOMAIN
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+
+    shutil.rmtree((folder / "results/latest").resolve())
+    (folder / "results/notes/mine").mkdir(parents=True)
+    assert "Freed" in probegeom(folder, "cache", "--prune").stdout
+    assert set(folder.glob("results/activations/*/*")) == set(kept)
+    assert (folder / "results/notes/mine").exists()
+    assert (first / "report.html").exists()
+    (folder / "data" / "ethics.csv").unlink()
+    assert planned_jobs(folder, *STUDY, "covariance=oas") == {
+        "compare": 1,
+        "regress": 1,
+        "report": 1,
+    }
+
+
+def test_damage_is_recomputed_or_reported(folder):
+    truncated, altered = sorted(folder.glob("results/covariance/*/*split0-total*"))[:2]
+    truncated.write_bytes(truncated.read_bytes()[:100])
+    altered.write_bytes(altered.read_bytes()[:-8] + bytes(8))
+    done = probegeom(folder, "run", *STUDY, "covariance=oas", check=False)
+    assert jobs_of(done)["covariance"] == 1
+    assert done.returncode == 1
+    assert f"{altered.name} is missing or damaged" in done.stderr.splitlines()[-1]
+    assert planned_jobs(folder, *STUDY, "covariance=oas")["covariance"] == 1
+
+
+def test_a_killed_run_is_finished_by_the_same_command_on_any_number_of_cores(folder, finished):
+    shutil.rmtree(folder / "results")
+    command = [sys.executable, "-m", "probegeom", "run", *STUDY, "--", "--cores", "1"]
+    with subprocess.Popen(
+        command, cwd=folder, start_new_session=True, stderr=subprocess.DEVNULL
+    ) as run:
+        while not (extracted := list(folder.glob("results/activations/[!.]*/stage.json"))):
+            assert run.poll() is None
+            time.sleep(0.005)
+        os.killpg(run.pid, signal.SIGKILL)
+    written = extracted[0].stat().st_mtime_ns
+    assert any(folder.glob(".snakemake/locks/*"))
+    probegeom(folder, *command[3:])
+    assert extracted[0].stat().st_mtime_ns == written
+    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-6)
+
+
+def test_two_runs_in_one_folder_corrupt_nothing(folder, finished):
+    for stage in ("activations", "probe", "compare", "regress", "studies"):
+        shutil.rmtree(folder / "results" / stage)
+    command = [sys.executable, "-m", "probegeom", "run", *STUDY]
+    runs = [subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) for _ in "ab"]
+    for run in runs:
+        _, printed = run.communicate()
+        assert run.returncode == 0 or "lock" in printed
+    assert 0 in [run.returncode for run in runs]
+    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-6)
+
+
+def test_check_and_inspect_show_what_is_read_and_pooled(folder):
+    shown = probegeom(folder, "check", *STUDY[:3], "data.prompt=Tell me a fact.").stdout
+    assert "⟦.⟧" in shown
+    assert "The prefix tree is used" in shown
+    assert "OK" in shown
+    lines = probegeom(folder, "inspect", "data/uses.csv", "--jsonl", "data.positive_label=0").stdout
+    rows = pd.read_csv(folder / "data" / "uses.csv")
+    assert [json.loads(line) for line in lines.splitlines()] == rows.assign(
+        label=1 - rows["label"]
+    ).to_dict("records")
