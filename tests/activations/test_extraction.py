@@ -112,7 +112,7 @@ def test_a_models_own_code_runs_only_when_asked_for(tmp_path):
     (folder / "config.json").write_text(
         json.dumps(config | {"model_type": "own", "auto_map": classes})
     )
-    with pytest.raises(ValueError, match="model.trust_remote_code=true"):
+    with pytest.raises(ValueError, match=r"model\.trust_remote_code=true"):
         pg.extract(folder, TEXTS, layers=[2])
     assert not (tmp_path / "ran").exists()
     assert pg.extract(folder, TEXTS, layers=[2], trust_remote_code=True)[2].shape == (7, 32)
@@ -154,7 +154,7 @@ def test_large_values_survive_and_nan_names_its_layer_and_row(tmp_path):
     ("texts", "options", "message"),
     [
         (["ok", "word " * 300], {}, r"Row 2 \('word .* and the limit is 256"),
-        (["ok", ""], {}, "Row 2 has no tokens"),
+        (["ok", ""], {}, r"Row 2 \(''\) has no tokens"),
         ("one string", {}, "must be lists"),
         (["ok"], {"layers": [4]}, r"Layer 4 is out of range.*0 \(the embeddings\) to 3"),
         (["ok"], {"layers": [-1]}, "Layer -1 is out of range"),

@@ -72,7 +72,7 @@ def test_twins_and_weak_targets_can_be_left_out():
     options = {"families": {"d5": "d0"}, "covariance": "oas", "splits": 1}
     row = pg.analyse_transfer(DOMAINS, labels, **options).iloc[0]
     pairs = pg.analyse_transfer(DOMAINS, labels, **options, table="pairs").head(30)
-    twins = pairs["source"].isin(["d0", "d5"]) & pairs["target"].isin(["d0", "d5"])
+    twins = (pairs["source"] == "d5") | (pairs["target"] == "d5")
     for column, kept in [
         ("r2_without_twins", ~twins),
         ("r2_without_weak", pairs["target"] != "d3"),

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+import numpy as np
+
 from probegeom.geometry.regression import Regression, r2_among, regress
 from probegeom.studies.transfer.results import Comparison, family_numbers
 
@@ -20,7 +22,11 @@ def summarise(
     comparison: Comparison, families: Sequence[str], *, weak_auroc: float, seed: int
 ) -> list[dict[str, Any]]:
     family = family_numbers(families, len(comparison.given))
-    twins = family[:, None] == family[: len(families)]
+    # One domain stands for each family: its namesake, or else its first.
+    standing = {name: index for index, name in reversed(list(enumerate(families)))}
+    standing |= {name: i for i, name in enumerate(families) if name == comparison.domains[i]}
+    kept = np.isin(np.arange(len(family)), [*standing.values(), *range(len(families), len(family))])
+    without_twins = kept[:, None] & kept[: len(families)]
     rows = []
     for at, layer in enumerate(comparison.layers):
         aurocs, cv_auroc = comparison.auroc[at], comparison.cv_auroc[at]
@@ -32,7 +38,7 @@ def summarise(
                 | asdict(regress(values, aurocs, family, seed=seed))
                 | {
                     "r2_without_weak": r2_among(values, aurocs, strong_target),
-                    "r2_without_twins": r2_among(values, aurocs, ~twins),
+                    "r2_without_twins": r2_among(values, aurocs, without_twins),
                     "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
                     "cv_auroc": float(cv_auroc.mean()),
                     "headline": at == comparison.headline,
