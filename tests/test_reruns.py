@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from running import jobs_of, planned_jobs, probegeom, save_text_domain
 
-AFTER_PROBES = {"compare": 1, "pooled_probe": 1, "regress": 1, "report": 1}
+AFTER_PROBES = {"compare": 1, "pooled_probe": 1, "controls": 1, "regress": 1, "report": 1}
 ONE_NEW_DOMAIN = {"domains": 1, "extract": 1, "probe": 1, "covariance": 1} | AFTER_PROBES
 STUDY = ["data.path=data", "model.name=model", "model.dtype=float32", "tracking.enabled=false"]
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from probegeom.geometry.estimators import estimate_covariance
     from probegeom.geometry.linear import Probe
     from probegeom.geometry.similarity import mahalanobis_cosine
+    from probegeom.studies.prediction.predicting import predict
     from probegeom.studies.probe_files import load_probes
     from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 
@@ -30,6 +31,7 @@ __all__ = [
     "fit_probe",
     "load_probes",
     "mahalanobis_cosine",
+    "predict",
     "read_domain",
 ]
 
@@ -44,6 +46,7 @@ _HOMES = {
     "fit_probe": "studies.transfer.in_memory",
     "load_probes": "studies.probe_files",
     "mahalanobis_cosine": "geometry.similarity",
+    "predict": "studies.prediction.predicting",
     "read_domain": "data.reading.single",
 }
 

@@ -50,6 +50,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--slurm", action="store_true", help="submit the jobs to a SLURM cluster")
     run.set_defaults(action=_run)
 
+    predict = commands.add_parser("predict", help="rank a study's probes on a new domain")
+    predict.add_argument("study", metavar="STUDY_DIR", help="such as results/latest")
+    predict.add_argument("path", metavar="FILE", help="text or activations; labels are optional")
+    predict.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    predict.add_argument("--next", type=int, default=0, metavar="N", help="list N rows to label")
+    predict.add_argument("--domain", metavar="NAME", help="one of several domains in FILE")
+    predict.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    predict.add_argument("--slurm", action="store_true", help="extract on a SLURM cluster")
+    predict.set_defaults(action=_predict)
+
     inspect = commands.add_parser("inspect", help="show how a file or folder is read")
     inspect.add_argument("path", metavar="FILE")
     inspect.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
@@ -90,6 +100,22 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
         *arguments.snakemake_flags,
         *("--config", f"hydra={shlex.join(arguments.overrides)}"),
     )
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from probegeom.studies.prediction.predicting import predict
+    from probegeom.studies.prediction.printing import as_json, as_text
+    from probegeom.studies.upstream.inspection import read_options
+
+    prediction = predict(
+        arguments.study,
+        arguments.path,
+        label_next=arguments.next,
+        domain=arguments.domain,
+        slurm=arguments.slurm,
+        **read_options(arguments.overrides).model_dump(),
+    )
+    print(as_json(prediction) if arguments.json else as_text(prediction))
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from probegeom.studies.registry import find_study
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 AFTER_COMPARE = {"compare", "regress", "studies"}
-AFTER_PROBE = AFTER_COMPARE | {"probe", "pooled_probe"}
+AFTER_PROBE = AFTER_COMPARE | {"probe", "pooled_probe", "controls"}
 AFTER_SPLIT = AFTER_PROBE | {"covariance"}
 AFTER_MODEL = AFTER_SPLIT | {"activations"}
 

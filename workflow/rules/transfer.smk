@@ -86,3 +86,21 @@ rule regress:
         work=schedule.work("regress"),
     script:
         "../scripts/regress.py"
+
+
+rule controls:
+    """Score shuffled labels, random directions and the wording alone."""
+    input:
+        ancient(schedule.needs("controls")),
+    output:
+        schedule.record("controls"),
+    log:
+        schedule.log("controls"),
+    conda:
+        "../../environment.yml"
+    resources:
+        **schedule.resources("controls"),
+    params:
+        work=schedule.work("controls"),
+    script:
+        "../scripts/controls.py"

@@ -12,6 +12,9 @@ from probegeom.data.arrays import ArrayFile, open_arrays
 from probegeom.data.domain import Domain, Row
 from probegeom.hashing import row_digests
 
+LABEL_NAMES = ("labels", "label", "y")
+STACK_NAMES = ("activations", "x", "acts", "hidden_states")
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -30,7 +33,7 @@ class Contents:
         return Domain(path.stem, path.stem, rows, f"Activations from {path.name}.", notes)
 
 
-def read_contents(path: Path) -> Contents:
+def read_contents(path: Path, *, need_labels: bool = True) -> Contents:
     widths = {}
 
     def noting_widths(file: ArrayFile, n_rows: int) -> Iterator[NDArray[Any]]:
@@ -39,7 +42,8 @@ def read_contents(path: Path) -> Contents:
             yield array
 
     with open_arrays(path) as file:
-        labels = _labels(file)
+        unlabelled = not need_labels and file.one_of(*LABEL_NAMES) is None
+        labels = _no_labels(file) if unlabelled else _labels(file)
         digests = row_digests(noting_widths(file, len(labels)))
         name = file.one_of("groups", "group")
         groups = digests if name is None else list(map(_as_key, _column(file, name, len(labels))))
@@ -48,7 +52,7 @@ def read_contents(path: Path) -> Contents:
 
 def read_layers(file: ArrayFile, n_rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
     """Each layer's number and activations (n_rows, n_features)."""
-    named, stacked = file.by_layer(), file.one_of("activations", "x", "acts", "hidden_states")
+    named, stacked = file.by_layer(), file.one_of(*STACK_NAMES)
     if bool(named) == bool(stacked):
         raise file.error(
             "expected either arrays named like 'layer_6' or one named 'activations', but found "
@@ -82,7 +86,7 @@ def _unstack(file: ArrayFile, name: str, n_rows: int) -> list[tuple[int, NDArray
 
 
 def _labels(file: ArrayFile) -> list[int | None]:
-    if (name := file.one_of("labels", "label", "y")) is None:
+    if (name := file.one_of(*LABEL_NAMES)) is None:
         raise file.error(f"no array 'labels' among {', '.join(file.names)}. Add one.")
     values = [None if value != value else value for value in _column(file, name)]
     found = set(values) - {None}
@@ -90,6 +94,15 @@ def _labels(file: ArrayFile) -> list[int | None]:
         shown = ", ".join(sorted(map(repr, found))[:5])
         raise file.error(f"'{name}' holds {shown}. Use 0 and 1, with NaN for no label.")
     return [None if value is None else int(value == 1) for value in values]
+
+
+def _no_labels(file: ArrayFile) -> list[int | None]:
+    """None for each row. In a stack of layers, the rows are along the axis that layers are not."""
+    name = next(iter(file.by_layer().values()), file.one_of(*STACK_NAMES))
+    shape = file.load(name).shape if name else ()
+    numbered = file.one_of("layers", "layer")
+    layers_first = len(shape) == 3 and numbered and shape[0] == file.load(numbered).size
+    return [None] * (shape[1] if layers_first else shape[0] if shape else 0)
 
 
 def _column(file: ArrayFile, name: str, n_rows: int | None = None) -> list[Any]:

@@ -14,6 +14,13 @@ def signal_to_noise(scores: Floats, positive: Flags) -> float:
         return float((high.mean() - low.mean()) / np.sqrt(within))
 
 
+def within_class_shape(scores: Floats, positive: Flags) -> tuple[float, float]:
+    """The skew and excess kurtosis of scores about their class's mean; 0 and 0 for Gaussians."""
+    residuals = scores - np.where(positive, scores[positive].mean(), scores[~positive].mean())
+    units = residuals / (residuals.std() or np.nan)
+    return float(np.mean(units**3)), float(np.mean(units**4) - 3)
+
+
 def closed_form_auroc(similarities: Floats, *, separation: float, prior: float) -> Floats:
     """The AUROC that Gaussian scores would have, from their MCS to the optimal probe.
 

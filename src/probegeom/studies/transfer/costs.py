@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from probegeom.pipeline.tasks import Cost
+from probegeom.studies.upstream.plan import Upstream
 
 FLOPS = 2e9
 # A fit's products with the rows, over its folds, and the float64 copies of them that a stage holds.
@@ -19,6 +20,11 @@ class Size:
     width: int
     n_sites: int
     n_predictors: int
+
+    @classmethod
+    def of(cls, upstream: Upstream, n_splits: int, n_predictors: int = 0) -> "Size":
+        rows = [len(one.domain.rows) for one in upstream.domains]
+        return cls(rows, upstream.width, len(upstream.layers) * n_splits, n_predictors)
 
     def probe(self, n_rows: int) -> Cost:
         return Cost(self._megabytes(n_rows), self.n_sites * self._fit_seconds(n_rows))
@@ -38,6 +44,10 @@ class Size:
     def pooled(self, max_rows: int) -> Cost:
         memory = self._megabytes(max(max_rows, *self.rows))
         return Cost(memory, len(self.rows) * self.n_sites * self._fit_seconds(max_rows))
+
+    def controls(self) -> Cost:
+        seconds = sum(self.probe(n_rows).seconds for n_rows in self.rows)
+        return Cost(self._megabytes(max(self.rows)), seconds)
 
     def regress(self) -> Cost:
         # A thousand resamplings of every pair, in a few arrays.

@@ -3,6 +3,7 @@
 from probegeom.files import Arrays, write_json
 from probegeom.pipeline.tasks import Task
 from probegeom.studies.probe_files import PROBES_FILE, write_probes
+from probegeom.studies.transfer.controls import run_controls
 from probegeom.studies.transfer.pooled import pooled_aurocs
 from probegeom.studies.transfer.probing import fit_one, fit_splits
 from probegeom.studies.transfer.protocol import Protocol
@@ -12,6 +13,7 @@ from probegeom.studies.transfer.stored import (
     POOLED_FILE,
     read_split_probes,
     split_probe_arrays,
+    write_controls,
 )
 from probegeom.studies.upstream.stored import DomainInputs
 
@@ -49,3 +51,21 @@ def pooled_stage(task: Task) -> None:
             seed=protocol.seed,
         )
         write_json(folder / POOLED_FILE, aurocs.tolist())
+
+
+def controls_stage(task: Task) -> None:
+    """At the headline layer only, like the pooled probe."""
+    protocol, layers = Protocol(**task.settings["protocol"]), task.settings["layers"]
+    domains = [DomainInputs(task.inputs, name) for name in task.settings["domains"]]
+    with task.writing() as folder:
+        probes = [read_split_probes(domain["probe"], layers) for domain in domains]
+        at = headline_index(stack_field(probes, "cv_auroc"))
+        controls = run_controls(
+            [protocol.apply(domain.rows) for domain in domains],
+            lambda index: domains[index].activations(layers[at])[0],
+            [domain.rows for domain in domains] if task.settings["has_text"] else None,
+            [by_layer[at] for by_layer in probes],
+            ProbeChoice(probe=task.settings["probe"]).probe,
+            protocol,
+        )
+        write_controls(folder, controls)

@@ -9,13 +9,14 @@ import pandas as pd
 from probegeom.files import read_json
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.pipeline.points import Point
-from probegeom.studies.transfer.results import Anatomy, Comparison, family_numbers
+from probegeom.studies.transfer.results import Anatomy, Comparison, Controls, family_numbers
 from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC, Predictor
 from probegeom.studies.transfer.stored import (
     POOLED_FILE,
     STATISTICS_FILE,
     read_anatomy,
     read_comparison,
+    read_controls,
 )
 
 PREDICTOR_NAMES = {
@@ -35,6 +36,7 @@ class Outcome:
     anatomy: Anatomy
     statistics: pd.DataFrame
     pooled_auroc: Floats
+    controls: Controls
 
     @classmethod
     def read(cls, point: Point) -> "Outcome":
@@ -44,6 +46,7 @@ class Outcome:
             read_anatomy(point.results["compare"]),
             pd.DataFrame(read_json(point.results["regress"].file(STATISTICS_FILE))),
             np.array(read_json(point.results["pooled"].file(POOLED_FILE))),
+            read_controls(point.results["controls"]),
         )
 
     @property

@@ -2,58 +2,45 @@
 
 from functools import partial
 
+from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
-from probegeom.geometry.names import NONLINEAR_MIN_DEGREES
+from probegeom.geometry.names import NONLINEAR_MIN_DEGREES, Estimator
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.storage import Stored
 from probegeom.pipeline.tasks import Plan
 from probegeom.studies.transfer.costs import Size
 from probegeom.studies.transfer.protocol import Protocol, check_enough_domains
-from probegeom.studies.transfer.settings import Lda, TransferSettings
+from probegeom.studies.transfer.settings import Lda, ProbeSettings, TransferSettings
 from probegeom.studies.upstream.domains import PlannedDomain, plan_domains
 from probegeom.studies.upstream.imports import plan_given_probes
 from probegeom.studies.upstream.plan import Upstream, plan_upstream
 from probegeom.studies.upstream.stored import of_domain
 
 SETTINGS = TransferSettings
-PROBE_VERSION = 1
+PROBE_VERSION = 2
 COVARIANCE_VERSION = 1
 COMPARE_VERSION = 1
 POOLED_VERSION = 1
 REGRESS_VERSION = 1
-REPORT_VERSION = 1
+CONTROLS_VERSION = 1
+REPORT_VERSION = 2
 
 
 def plan_point(plan: Plan, settings: TransferSettings) -> Point:
     protocol = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    _check_domains(plan, settings, protocol)
+    check_domains(plan, settings.data, protocol, [settings.covariance.methods[0]], settings.probe)
     upstream = plan_upstream(plan, settings)
     names = list(upstream.inputs)
     split = {"layers": upstream.layers, "protocol": protocol.model_dump()}
     probing = split | {"probe": settings.probe.model_dump()}
-    slug = f"{upstream.origin['model'].rpartition('/')[2]} {settings.probe.kind}"
+    slug = point_slug(upstream, settings.probe)
 
     given = _given_probes(plan, settings.study.probes, upstream)
-    size = Size(
-        [len(one.domain.rows) for one in upstream.domains],
-        upstream.width,
-        len(upstream.layers) * protocol.n_splits,
-        len(settings.covariance.predictors()),
-    )
-
-    probes: dict[str, Stored] = {}
-    probed: dict[str, Stored] = {}
-    covariances: dict[str, Stored] = {}
-    for (name, inputs), n_rows in zip(upstream.inputs.items(), size.rows, strict=True):
-        probe = plan.add(
-            "probe",
-            f"{name[:24]} {slug}",
-            version=PROBE_VERSION,
-            settings=probing | upstream.origin | {"domain": name},
-            inputs=inputs,
-            cost=size.probe(n_rows),
-        )
-        covariance = plan.add(
+    size = Size.of(upstream, protocol.n_splits, len(settings.covariance.predictors()))
+    probed = plan_probes(plan, upstream, settings.probe, protocol)
+    probes = {f"{name}/probe": probed[f"{name}/probe"] for name in names}
+    covariances = {
+        f"{name}/covariance": plan.add(
             "covariance",
             name,
             version=COVARIANCE_VERSION,
@@ -61,9 +48,8 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
             inputs=inputs,
             cost=size.covariance(n_rows),
         )
-        probes |= of_domain(name, {"probe": probe})
-        probed |= of_domain(name, inputs | {"probe": probe})
-        covariances |= of_domain(name, {"covariance": covariance})
+        for (name, inputs), n_rows in zip(upstream.inputs.items(), size.rows, strict=True)
+    }
 
     compare = plan.add(
         "compare",
@@ -82,6 +68,14 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         inputs=probed,
         cost=size.pooled(settings.study.pooled_rows),
     )
+    controls = plan.add(
+        "controls",
+        slug,
+        version=CONTROLS_VERSION,
+        settings=probing | {"domains": names, "has_text": not settings.data.array_files()},
+        inputs=probed,
+        cost=size.controls(),
+    )
     regress = plan.add(
         "regress",
         slug,
@@ -95,12 +89,41 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         cost=size.regress(),
     )
     return Point(
-        results={"compare": compare, "pooled": pooled, "regress": regress} | probes,
+        results={"compare": compare, "pooled": pooled, "controls": controls, "regress": regress}
+        | probes,
         facts=upstream.origin | {"domains": [planned.facts for planned in upstream.domains]},
         tags=upstream.tags(),
         unused=upstream.unused,
         report_cost=size.report(),
     )
+
+
+def plan_probes(
+    plan: Plan, upstream: Upstream, probe: ProbeSettings, protocol: Protocol
+) -> dict[str, Stored]:
+    """Every domain's rows, activations and probes, labelled for a task that reads them all."""
+    size = Size.of(upstream, protocol.n_splits)
+    settings = {
+        "layers": upstream.layers,
+        "protocol": protocol.model_dump(),
+        "probe": probe.model_dump(),
+    }
+    probed: dict[str, Stored] = {}
+    for (name, inputs), n_rows in zip(upstream.inputs.items(), size.rows, strict=True):
+        stored = plan.add(
+            "probe",
+            f"{name[:24]} {point_slug(upstream, probe)}",
+            version=PROBE_VERSION,
+            settings=settings | upstream.origin | {"domain": name},
+            inputs=inputs,
+            cost=size.probe(n_rows),
+        )
+        probed |= of_domain(name, inputs | {"probe": stored})
+    return probed
+
+
+def point_slug(upstream: Upstream, probe: ProbeSettings) -> str:
+    return f"{upstream.origin['model'].rpartition('/')[2]} {probe.kind}"
 
 
 def _given_probes(plan: Plan, pattern: str | None, upstream: Upstream) -> dict[str, Stored]:
@@ -110,11 +133,18 @@ def _given_probes(plan: Plan, pattern: str | None, upstream: Upstream) -> dict[s
     return {f"given: {name}" if name in upstream.inputs else name: given[name] for name in given}
 
 
-def _check_domains(plan: Plan, settings: TransferSettings, protocol: Protocol) -> None:
-    domains = plan_domains(plan, settings.data)
+def check_domains(
+    plan: Plan,
+    data: DataSettings,
+    protocol: Protocol,
+    leading: list[Estimator],
+    probe: ProbeSettings,
+) -> None:
+    """Refuse domains too few or too small for the protocol, the probe or a `leading` estimator."""
+    domains = plan_domains(plan, data)
     check_enough_domains([planned.domain.name for planned in domains])
-    needs_nonlinear = settings.covariance.methods[0] == "nonlinear" or (
-        isinstance(settings.probe, Lda) and settings.probe.estimator == "nonlinear"
+    needs_nonlinear = "nonlinear" in leading or (
+        isinstance(probe, Lda) and probe.estimator == "nonlinear"
     )
     for planned in domains:
         n_fit = plan.once((planned.rows, protocol), partial(_fewest_fit_rows, planned, protocol))

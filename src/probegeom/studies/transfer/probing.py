@@ -16,6 +16,7 @@ from probegeom.geometry.probes import (
     fit_ridge,
 )
 from probegeom.geometry.scoring import auroc
+from probegeom.geometry.theory import signal_to_noise, within_class_shape
 from probegeom.studies.transfer.protocol import Labels, Protocol
 from probegeom.studies.transfer.results import SplitProbes
 from probegeom.studies.transfer.settings import (
@@ -30,23 +31,34 @@ from probegeom.studies.transfer.settings import (
 def fit_splits(
     rows: Floats, labels: Labels, settings: ProbeSettings, protocol: Protocol
 ) -> SplitProbes:
-    probes, cv_aurocs, penalties = [], [], []
+    probes, penalties, diagnoses = [], [], []
     for split in labels.splits:
         seen, positive = rows[split.fit], labels.positive[split.fit]
         folds = grouped_folds(positive, labels.groups[split.fit], protocol.seed)
         penalty, fit = _choose(settings, seen, positive, folds)
-        in_sample = protocol.name == "in_sample"
-        probes.append(
-            fold_average(fit, seen, positive, protocol.seed) if in_sample else fit(seen, positive)
-        )
-        cv_aurocs.append(auroc(out_of_fold_scores(fit, seen, positive, folds), positive))
+        probes.append(_train(fit, seen, positive, protocol))
         penalties.append(penalty)
+        scores = out_of_fold_scores(fit, seen, positive, folds)
+        shape = within_class_shape(scores, positive)
+        diagnoses.append([auroc(scores, positive), signal_to_noise(scores, positive), *shape])
+    cv_auroc, separation, skew, kurtosis = np.transpose(diagnoses)
     return SplitProbes(
         weights=np.stack([probe.weights for probe in probes]),
         bias=np.array([probe.bias for probe in probes]),
-        cv_auroc=np.array(cv_aurocs),
+        cv_auroc=cv_auroc,
         penalty=np.array(penalties),
+        separation=separation,
+        skew=skew,
+        kurtosis=kurtosis,
     )
+
+
+def fit_by_protocol(
+    rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, protocol: Protocol
+) -> Probe:
+    """The probe that `fit_splits` would train on these fit rows, without its diagnosis."""
+    _, fit = _choose(settings, rows, positive, grouped_folds(positive, groups, protocol.seed))
+    return _train(fit, rows, positive, protocol)
 
 
 def fit_one(
@@ -54,6 +66,12 @@ def fit_one(
 ) -> Probe:
     """A probe on all of `rows`."""
     _, fit = _choose(settings, rows, positive, grouped_folds(positive, groups, seed))
+    return fit(rows, positive)
+
+
+def _train(fit: Fit, rows: Floats, positive: Flags, protocol: Protocol) -> Probe:
+    if protocol.name == "in_sample":
+        return fold_average(fit, rows, positive, protocol.seed)
     return fit(rows, positive)
 
 

@@ -15,6 +15,7 @@ from probegeom.pipeline.sweep_figures import draw_sweep
 from probegeom.pipeline.tasks import slugify
 from probegeom.studies.probe_files import PROBES_FILE, read_origin
 from probegeom.studies.transfer.outcome import PREDICTOR_NAMES, Outcome, predictor_name
+from probegeom.studies.transfer.results import TRUST_MEASURES
 from probegeom.studies.transfer.sections import describe_point, finding, statistics_row
 from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC
 from probegeom.studies.transfer.statistics import METRICS
@@ -82,6 +83,8 @@ def _write_tables(report: Report, outcome: Outcome, keys: dict[str, Any]) -> Non
         report.csv("pairs.csv", _with_keys(pairs, keys))
     domains = domain_table(outcome.comparison)
     domains.loc[domains["headline"], "pooled_probe_auroc"] = outcome.pooled_auroc.ravel()
+    for name, values in zip(TRUST_MEASURES, outcome.controls.by_domain, strict=True):
+        domains.loc[domains["headline"], name] = values.ravel()
     report.csv("domains.csv", _with_keys(domains, keys))
     report.csv("covariances.csv", _with_keys(covariance_table(outcome.comparison), keys))
 

@@ -14,12 +14,16 @@ from probegeom.studies.transfer.settings import Predictor
 @dataclass(frozen=True)
 class SplitProbes:
     """One domain's probes at one layer. The first axis is the split; `cv_auroc` is cross-validated
-    within its fit rows, and `penalty` the C or alpha that was used."""
+    within its fit rows, and `penalty` the C or alpha that was used. The last three describe the
+    same out-of-fold scores: in sample, even shuffled labels would look well separated."""
 
     weights: Floats
     bias: Floats
     cv_auroc: Floats
     penalty: Floats
+    separation: Floats
+    skew: Floats
+    kurtosis: Floats
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,28 @@ class Anatomy:
     cumulative: Floats
 
 
+@dataclass(frozen=True)
+class Controls:
+    """Grounds for trust or doubt at the headline layer.
+
+    `by_domain` (measure, split, domain) follows TRUST_MEASURES. `similarity` and `auroc` (kind,
+    split, probe, target) are those of probes that know nothing, and follow CONTROL_KINDS.
+    """
+
+    by_domain: Floats
+    similarity: Floats
+    auroc: Floats
+
+
+DIAGNOSES = ("separation", "skew", "kurtosis")
+TRUST_MEASURES = (
+    *DIAGNOSES,
+    "positive_share",
+    "shuffled_auroc",
+    "bag_of_words_auroc",
+    "length_auroc",
+)
+CONTROL_KINDS = ("Shuffled-label probes", "Random directions")
 SCORES = ("auroc", "auroc_low", "auroc_high", "tpr_at_1pct_fpr", "accuracy")
 
 

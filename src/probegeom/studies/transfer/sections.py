@@ -8,6 +8,7 @@ from probegeom.pipeline.report import Report, shown, with_interval
 from probegeom.studies.transfer import domain_figures, fit_figures
 from probegeom.studies.transfer.outcome import Outcome, predictor_name
 from probegeom.studies.transfer.settings import CLOSED_FORM, COSINE, DIRECT_AUROC
+from probegeom.studies.transfer.trust import describe_trust
 
 
 def finding(outcome: Outcome) -> str:
@@ -81,6 +82,9 @@ def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int)
         {"Domain": one["domain"], "Note": note} for one in domains for note in one["notes"]
     ]:
         report.table(notes, folded=f"Notes on reading the data ({len(notes)})")
+
+    report.heading("Trust", level=level)
+    describe_trust(report, outcome, prefix=prefix)
 
     report.heading("Estimators", level=level)
     report.figure(

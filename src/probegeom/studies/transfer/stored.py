@@ -12,11 +12,12 @@ from probegeom.geometry.names import Scope
 from probegeom.geometry.sample import SampleSpectrum
 from probegeom.pipeline.storage import Stored
 from probegeom.studies.probe_files import PROBES_FILE
-from probegeom.studies.transfer.results import Anatomy, Comparison, SplitProbes
+from probegeom.studies.transfer.results import Anatomy, Comparison, Controls, SplitProbes
 from probegeom.studies.transfer.settings import Predictor
 
 COMPARISON_FILE = "comparison.safetensors"
 ANATOMY_FILE = "anatomy.safetensors"
+CONTROLS_FILE = "controls.safetensors"
 POOLED_FILE = "pooled.json"
 STATISTICS_FILE = "statistics.json"
 
@@ -53,6 +54,14 @@ def read_comparison(stored: Stored) -> Comparison:
 
 def read_anatomy(stored: Stored) -> Anatomy:
     return Anatomy(**_read_fields(stored.file(ANATOMY_FILE)))
+
+
+def write_controls(folder: Path, controls: Controls) -> None:
+    _write_fields(folder / CONTROLS_FILE, vars(controls))
+
+
+def read_controls(stored: Stored) -> Controls:
+    return Controls(**_read_fields(stored.file(CONTROLS_FILE)))
 
 
 def _spectrum_file(layer: int, split: int, scope: Scope) -> str:

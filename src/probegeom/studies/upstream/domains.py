@@ -35,7 +35,8 @@ def plan_domains(plan: Plan, settings: DataSettings) -> list[PlannedDomain]:
     def add_all() -> list[PlannedDomain]:
         domains = load_domains(settings, remembered_contents)
         shared = count_shared_texts(domains)
-        return [_add_domain(plan, settings, domain, shared[domain.name]) for domain in domains]
+        data = settings.model_dump_json()
+        return [add_domain(plan, domain, data, shared[domain.name]) for domain in domains]
 
     return plan.once(settings.model_dump_json(), add_all)
 
@@ -51,8 +52,12 @@ def store_domains(tasks: list[Task]) -> None:
         domain = load(task.context["data"]).get(name)
         if domain is None or digest(_stored_form(domain)) != task.settings["rows"]:
             raise InputError(f"The domain '{name}' changed after the run began. Run it again.")
-        with task.writing() as folder:
-            write_json(folder / ROWS_FILE, _stored_form(domain))
+        write_rows(task, domain)
+
+
+def write_rows(task: Task, domain: Domain) -> None:
+    with task.writing() as folder:
+        write_json(folder / ROWS_FILE, _stored_form(domain))
 
 
 def remembered_contents(path: Path) -> Contents:
@@ -67,13 +72,15 @@ def _stored_form(domain: Domain) -> list[dict[str, Any]]:
     return [vars(row) for row in domain.rows]
 
 
-def _add_domain(plan: Plan, settings: DataSettings, domain: Domain, shared: int) -> PlannedDomain:
+def add_domain(plan: Plan, domain: Domain, data: str = "", shared: int = 0) -> PlannedDomain:
+    """`data` has the settings, as JSON, from which a job reads the domain again. Without them,
+    the caller stores it with `write_rows`."""
     rows = plan.add(
         "domains",
         domain.name,
         version=DOMAINS_VERSION,
         settings={"rows": digest(_stored_form(domain))},
-        context={"data": settings.model_dump_json(), "domain": domain.name},
+        context={"data": data, "domain": domain.name},
         batch="all",
     )
     facts = {

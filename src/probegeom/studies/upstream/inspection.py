@@ -14,7 +14,7 @@ from probegeom.pipeline.overrides import read_overrides
 
 
 def inspect_data(path: str, overrides: Sequence[str], *, as_rows: bool) -> Iterator[str]:
-    options = _options(overrides)
+    options = read_options(overrides)
     if not (files := find_array_files(path)):
         yield from as_jsonl(read_domains(path, options)) if as_rows else [describe(path, options)]
     elif as_rows:
@@ -33,7 +33,7 @@ def _describe_arrays(file: Path) -> str:
     )
 
 
-def _options(overrides: Sequence[str]) -> ReadOptions:
+def read_options(overrides: Sequence[str]) -> ReadOptions:
     known = [f"data.{name}" for name in ReadOptions.model_fields]
     values = {}
     for key, choices in read_overrides(overrides, {}).items():

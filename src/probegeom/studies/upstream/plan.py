@@ -52,22 +52,26 @@ def plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
 def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
     domains = plan_domains(plan, settings.data)
     if not settings.data.array_files():
-        return _plan_extraction(plan, settings, domains)
+        return plan_extraction(plan, settings.model, settings.layers, settings.pooling, domains)
     layers, width, inputs = plan_imports(plan, settings.data, domains, settings.layers)
     origin = {"model": "imported", "commit": UNKNOWN, "pooling": UNKNOWN}
     return Upstream(domains, layers, width, inputs, origin, unused=("model", "pooling"))
 
 
-def _plan_extraction(
-    plan: Plan, settings: UpstreamSettings, domains: list[PlannedDomain]
+def plan_extraction(
+    plan: Plan,
+    settings: ModelSettings,
+    wanted: list[int] | Literal["auto", "all"],
+    pooling: Pooling,
+    domains: list[PlannedDomain],
 ) -> Upstream:
-    identity, model = pinned_model(plan, settings.model)
-    layers = resolve_layers(settings.layers, identity.n_layers)
+    identity, model = pinned_model(plan, settings)
+    layers = resolve_layers(wanted, identity.n_layers)
     fetched = plan_fetch(plan, identity, model)
     short_name = identity.name.rpartition("/")[2]
     context = {"model": model.model_dump()}
     numerics = model.model_dump(include={"dtype", "max_tokens", "prefix_tree", "trust_remote_code"})
-    numerics |= {"commit": identity.commit, "pooling": settings.pooling}
+    numerics |= {"commit": identity.commit, "pooling": pooling}
     inputs = {}
     for index, planned in enumerate(domains):
         name = planned.domain.name
@@ -75,7 +79,7 @@ def _plan_extraction(
         for layer in layers:
             inputs[name][f"layer{layer}"] = plan.add(
                 "activations",
-                f"{name[:24]} {short_name[:24]} L{layer} {settings.pooling}",
+                f"{name[:24]} {short_name[:24]} L{layer} {pooling}",
                 version=ACTIVATIONS_VERSION,
                 settings=numerics | {"texts": planned.texts_digest, "layer": layer},
                 # Only the texts are read, so corrected labels need no new extraction.
@@ -84,5 +88,5 @@ def _plan_extraction(
                 batch=f"{short_name[:36]}-{digest(context)[:KEY_LENGTH]}-{index % model.shards}",
                 cost=extraction_cost(identity, model, planned, layers),
             )
-    origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
+    origin = {"model": identity.name, "commit": identity.commit, "pooling": pooling}
     return Upstream(domains, layers, identity.width, inputs, origin)

@@ -1,0 +1,2 @@
+kind: simulation
+rows: 4000 # to fit on in each case, and as many again to score

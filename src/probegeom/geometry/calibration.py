@@ -1,0 +1,84 @@
+"""From an estimate to a predicted AUROC with an interval, learnt where the answers are known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.few_labels import Estimate
+from probegeom.geometry.regression import fit_line
+from probegeom.geometry.scores import aurocs
+from probegeom.geometry.scoring import group_resampling_weights, weighted_aurocs
+
+LEVEL = 0.9
+# An AUROC near 0 or 1 has less room to be wrong, but never none.
+EDGE_ROOM = 0.01
+
+
+@dataclass(frozen=True)
+class Predicted:
+    auroc: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A line, and the multiple of an estimate's scale within which LEVEL of the errors fell."""
+
+    slope: float
+    intercept: float
+    reach: float
+
+    @classmethod
+    def fit(
+        cls, estimate: Estimate, measured: Floats, sources: Integers, targets: Integers
+    ) -> "Calibration":
+        """All arrays are flat, and `sources` and `targets` are families. A target's errors are
+        those of a line that was fitted without its family, where enough others remain."""
+        line = _line(estimate.value, measured)
+        predicted = np.empty(len(measured))
+        for family in np.unique(targets):
+            held, rest = targets == family, (targets != family) & (sources != family)
+            slope, intercept = _line(estimate.value[rest], measured[rest]) if rest.any() else line
+            predicted[held] = np.clip(slope * estimate.value[held] + intercept, 0, 1)
+        errors = np.abs(predicted - measured) / _scale(predicted, estimate.doubt)
+        return cls(*line, reach=float(np.quantile(errors, LEVEL, method="higher")))
+
+    def apply(self, estimate: Estimate) -> Predicted:
+        auroc = np.clip(self.slope * estimate.value + self.intercept, 0, 1)
+        margin = self.reach * _scale(auroc, estimate.doubt)
+        return Predicted(auroc, np.maximum(auroc - margin, 0), np.minimum(auroc + margin, 1))
+
+
+def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
+    """Each probe's AUROC on fully labelled rows, within the wider of two intervals.
+
+    Resampling groups respects rows that belong together, but gives no width to an AUROC of 1.
+    A score interval on Hanley and McNeil's variance does, but takes rows to be independent.
+    """
+    auroc = aurocs(scores, positive)
+    weights = group_resampling_weights(groups, seed=0)
+    resampled = np.array([weighted_aurocs(one, positive, weights) for one in scores])
+    ends = np.nanquantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1)
+
+    true = np.linspace(0, 1, 2001)
+    per_class = len(positive) / 2
+    shared = (per_class - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+    variance = true * (1 - true) * (1 + shared) / (positive.sum() * (~positive).sum())
+    inside = (auroc[:, None] - true) ** 2 <= ndtri((1 + LEVEL) / 2) ** 2 * variance
+    plausible = np.where(inside, true, auroc[:, None])
+    low, high = plausible.min(axis=1), plausible.max(axis=1)
+    return Predicted(auroc, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
+
+
+def _line(values: Floats, measured: Floats) -> tuple[float, float]:
+    """Flat where the values say nothing. A falling line would rank the probes backwards."""
+    slope, intercept = fit_line(values, measured)
+    return (slope, intercept) if slope > 0 else (0.0, float(measured.mean()))
+
+
+def _scale(predicted: Floats, doubt: Floats) -> Floats:
+    scale: Floats = doubt * np.sqrt(predicted * (1 - predicted) + EDGE_ROOM)
+    return scale

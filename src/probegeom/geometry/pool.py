@@ -1,0 +1,88 @@
+"""What a target's rows say without any label: which rows are alike, and which to label."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.scores import centred_ranks, standardised
+from probegeom.geometry.scoring import linear_scores
+
+# Kernels are n×n, so callers sample a larger target down to this.
+MAX_POOL_ROWS = 1000
+# These were chosen on the built-in domains; docs/prediction.md has the alternatives.
+GAIN_POWER = 2
+SCORE_SHARE = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """m probes on n unlabelled rows.
+
+    A probe's gain is wᵀΣw / wᵀdiag(Σ)w: how much more its `scores` (m, n) vary than they would
+    if the features were independent. `likeness` (n, n) is a kernel on the activations.
+    """
+
+    scores: Floats
+    gains: Floats
+    likeness: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, weights: Floats) -> "Pool":
+        scores = linear_scores(rows, weights, np.zeros(len(weights)))
+        if_independent = np.square(weights) @ rows.var(axis=0, dtype=np.float64)
+        gains = scores.var(axis=1) / np.where(if_independent > 0, if_independent, np.inf)
+        features = standardised(rows.T)
+        eigenvalues, vectors = np.linalg.eigh(features.T @ features)
+        # The square root keeps a few large directions, such as the template's, from dominating.
+        likeness = (vectors * np.sqrt(np.maximum(eigenvalues, 0))) @ vectors.T
+        return cls(scores, gains, likeness / (likeness.diagonal().mean() or 1))
+
+    def among(self, probes: Flags) -> "Pool":
+        return Pool(self.scores[probes], self.gains[probes], self.likeness)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.likeness)
+
+    @cached_property
+    def votes(self) -> Floats:
+        """A probe that finds structure in the target is more likely to have found its labels."""
+        votes: Floats = self.gains**GAIN_POWER
+        return votes / (votes.sum() or 1)
+
+    @cached_property
+    def consensus(self) -> Floats:
+        return standardised(self.votes @ standardised(self.scores))
+
+    @cached_property
+    def ranks(self) -> Floats:
+        return centred_ranks(self.scores)
+
+    @cached_property
+    def kernel(self) -> Floats:
+        """The prior correlation of two rows' labels."""
+        voted = standardised(self.scores) * np.sqrt(SCORE_SHARE * self.votes)[:, None]
+        kernel: Floats = (1 - SCORE_SHARE) * self.likeness + voted.T @ voted
+        lengths = np.sqrt(np.where(kernel.diagonal() > 0, kernel.diagonal(), 1))
+        kernel /= np.outer(lengths, lengths)
+        return kernel
+
+    def rows_to_label(self, count: int, candidates: Flags, labelled: Flags) -> Integers:
+        """For each row of `candidates` (draws, n), the next `count` of them, best first.
+
+        This is kernel herding (Chen, Welling and Smola, 2010) on the squared kernel: each pick
+        brings the labelled rows' covariance closest to the whole pool's. No label is read.
+        """
+        squared = np.square(self.kernel)
+        typical = squared.mean(axis=0)
+        covered = np.tile(labelled @ squared, (len(candidates), 1))
+        free = candidates & ~labelled
+        picks = np.empty((len(free), min(count, free.sum(axis=1).min())), dtype=int)
+        for step in range(picks.shape[1]):
+            wanted = typical - covered / (labelled.sum() + step + 1)
+            picks[:, step] = np.where(free, wanted, -np.inf).argmax(axis=1)
+            free[np.arange(len(free)), picks[:, step]] = False
+            covered += squared[picks[:, step]]
+        return picks

@@ -1,0 +1,100 @@
+"""Each way of predicting AUROC from a few labels, scored on families that it never saw."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from probegeom.geometry.arrays import Floats, Integers
+from probegeom.geometry.calibration import Predicted
+from probegeom.geometry.few_labels import Estimate
+from probegeom.geometry.scores import aurocs
+from probegeom.geometry.similarity import cosines_to
+from probegeom.studies.budget.rehearsal import (
+    TESTING,
+    Estimator,
+    Rehearsal,
+    calibrate,
+    from_few_labels,
+)
+
+SHIPPED, CHOSEN, DIRECT = "probegeom", "probegeom_chosen", "direct_auroc"
+Trial = tuple[Rehearsal, int, str, Predicted]
+
+
+def trials(
+    targets: Sequence[Rehearsal],
+    families: Integers,
+    weights: Floats,
+    budgets: Sequence[int],
+    *,
+    n_draws: int,
+    seed: int,
+    progress: Callable[[], object] = lambda: None,
+) -> Iterator[Trial]:
+    """For each target, budget and method, the predictions by draw and source."""
+    cosines = [[cosines_to(probes, own) for own in range(len(probes))] for probes in weights]
+
+    def cosine(target: Rehearsal, picked: Integers) -> Estimate:
+        """To the target's own probe, which took all its fit labels, whatever the budget."""
+        return _plain(np.nan_to_num(cosines[target.split][target.domain][None, target.sources]))
+
+    estimators: dict[str, Estimator] = {
+        SHIPPED: from_few_labels,
+        DIRECT: _measured_directly,
+        "cosine": cosine,
+        "constant": lambda target, _: _plain(np.zeros((1, len(target.sources)))),
+    }
+    for family in np.unique(families):
+        fitted = calibrate(
+            targets, families, [*estimators.values()], budgets, seed=seed, held_out=family
+        )
+        for whole in (one for one in targets if families[one.domain] == family):
+            target = whole.without(np.zeros(len(families), dtype=bool))
+            rng = target.generator(seed, TESTING)
+            order = target.draw(target.pool.n_rows, n_draws, rng)
+            chosen = _chosen_rows(target, order, max(budgets))
+            for budget in budgets:
+                for method, estimator in estimators.items():
+                    estimate = estimator(target, order[:, :budget])
+                    yield target, budget, method, fitted[estimator, budget].apply(estimate)
+                # `predict` cannot know how rows were picked, so it calibrates on uniform draws.
+                estimate = from_few_labels(target, chosen[:, :budget])
+                yield target, budget, CHOSEN, fitted[from_few_labels, budget].apply(estimate)
+        progress()
+
+
+def score_trial(trial: Trial) -> dict[str, Any]:
+    """Means over draws and sources. `regret` is the AUROC lost by taking the top-ranked probe."""
+    target, budget, method, predicted = trial
+    measured = target.measured
+    covered = (predicted.low <= measured) & (measured <= predicted.high)
+    top = predicted.auroc == predicted.auroc.max(axis=1, keepdims=True)
+    among_ties = top / top.sum(axis=1, keepdims=True)
+    return {
+        "labels": budget,
+        "method": method,
+        "split": target.split,
+        "target": target.domain,
+        "mae_held_out": float(np.abs(predicted.auroc - measured).mean()),
+        "coverage": float(covered.mean()),
+        "top_coverage": float((among_ties * covered).sum(axis=1).mean()),
+        "width": float((predicted.high - predicted.low).mean()),
+        "regret": float(measured.max() - (among_ties @ measured).mean()),
+    }
+
+
+def _measured_directly(target: Rehearsal, picked: Integers) -> Estimate:
+    if not picked.size:
+        return _plain(np.full((1, len(target.sources)), 0.5))
+    return _plain(aurocs(target.pool.scores[:, picked], target.positive[picked]).T)
+
+
+def _plain(values: Floats) -> Estimate:
+    return Estimate(values, np.ones_like(values))
+
+
+def _chosen_rows(target: Rehearsal, order: Integers, count: int) -> Integers:
+    """Choosing is deterministic, so each draw chooses from another half of the rows."""
+    candidates = np.argsort(order, axis=1) < max(target.pool.n_rows // 2, count)
+    return target.pool.rows_to_label(count, candidates, np.zeros(target.pool.n_rows, dtype=bool))

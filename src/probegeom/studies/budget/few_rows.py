@@ -1,0 +1,74 @@
+"""R² when the target's covariance comes from a few rows, which is where shrinkage shows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from probegeom.geometry.arrays import Floats
+from probegeom.geometry.estimators import estimate_from_spectrum
+from probegeom.geometry.names import NONLINEAR_MIN_DEGREES
+from probegeom.geometry.regression import r2_among
+from probegeom.geometry.sample import decompose
+from probegeom.geometry.scores import aurocs
+from probegeom.geometry.scoring import linear_scores
+from probegeom.geometry.similarity import cosines_to
+from probegeom.studies.transfer.protocol import Labels
+from probegeom.studies.transfer.settings import CovarianceSettings
+
+ROW_COUNTS = (4, 8, 16, 32, 64, 128)
+DRAWS_PER_SPLIT = 4
+
+
+def r2_by_rows(
+    labels: Sequence[Labels],
+    activations: Callable[[int], Floats],
+    weights: Floats,
+    settings: CovarianceSettings,
+    *,
+    seed: int,
+) -> list[dict[str, Any]]:
+    """The probes, `weights` (split, domain, feature), keep all their fit rows; only the total
+    covariance has few. An estimator is left out where it is undefined for any target."""
+    fewest = min(int(split.fit.sum()) for own in labels for split in own.splits)
+    counts = [count for count in ROW_COUNTS if count <= fewest]
+    methods = list(dict.fromkeys(settings.methods))
+    n_splits, n_domains, _ = weights.shape
+    measured = np.empty((n_splits, DRAWS_PER_SPLIT, n_domains, n_domains))
+    values = np.full((len(counts), len(methods), *measured.shape), np.nan)
+    for target, own in enumerate(labels):
+        rows = activations(target)
+        for k, split in enumerate(own.splits):
+            scores = linear_scores(rows[split.evaluation], weights[k], np.zeros(n_domains))
+            measured[k, :, :, target] = aurocs(scores, own.positive[split.evaluation])
+            for draw in range(DRAWS_PER_SPLIT):
+                rng = np.random.default_rng([seed, target, k, draw])
+                order = rng.permutation(np.flatnonzero(split.fit))
+                for at, count in enumerate(counts):
+                    found = _similarities(rows[order[:count]], weights[k], target, settings)
+                    values[at, :, k, draw, :, target] = found
+    shape = (-1, n_domains, n_domains)
+    defined = ~np.isnan(values).all(axis=4).any(axis=(2, 3, 4))
+    every_pair = np.ones((n_domains, n_domains), dtype=bool)
+    return [
+        {
+            "rows": counts[at],
+            "covariance": methods[m],
+            "r2": r2_among(values[at, m].reshape(shape), measured.reshape(shape), every_pair),
+        }
+        for at, m in zip(*np.nonzero(defined), strict=True)
+    ]
+
+
+def _similarities(rows: Floats, weights: Floats, own: int, settings: CovarianceSettings) -> Floats:
+    sample = decompose(rows)
+    directions = sample.directions(rows)
+    methods = dict.fromkeys(settings.methods)
+    found = np.full((len(methods), len(weights)), np.nan)
+    for index, method in enumerate(methods):
+        if method != "nonlinear" or sample.degrees >= NONLINEAR_MIN_DEGREES:
+            cov = estimate_from_spectrum(
+                sample, directions, method, shrinkage=settings.shrinkage, rank=settings.rank
+            )
+            found[index] = cosines_to(weights, own, cov)
+    return found

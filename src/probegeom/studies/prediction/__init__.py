@@ -1,0 +1,1 @@
+"""`probegeom predict`: how a finished study's probes will do on a new domain."""

@@ -1,0 +1,92 @@
+"""Probes that should fail: on shuffled labels, in random directions, and on the wording alone."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from probegeom.data.domain import Row
+from probegeom.geometry.arrays import Floats
+from probegeom.geometry.scores import aurocs, correlations
+from probegeom.geometry.scoring import auroc, linear_scores
+from probegeom.studies.transfer.probing import fit_by_protocol
+from probegeom.studies.transfer.protocol import Labels, Protocol
+from probegeom.studies.transfer.results import DIAGNOSES, Controls, SplitProbes
+from probegeom.studies.transfer.settings import ProbeSettings
+
+# Words, numbers and single signs, in any script.
+TOKENS = r"\w+|[^\w\s]"
+
+
+def run_controls(
+    labels: Sequence[Labels],
+    activations: Callable[[int], Floats],
+    texts: Sequence[Sequence[Row]] | None,
+    probes: Sequence[SplitProbes],
+    settings: ProbeSettings,
+    protocol: Protocol,
+) -> Controls:
+    """All arguments are by domain. Imported activations have no `texts`."""
+    rng = np.random.default_rng(protocol.seed)
+    by_domain, shuffled = [], []
+    for index, own in enumerate(labels):
+        weights, at_chance = _shuffled_probes(activations(index), own, settings, protocol, rng)
+        shuffled.append(weights)
+        no_text = np.full((2, len(own.splits)), np.nan)
+        by_domain.append(
+            [
+                *(getattr(probes[index], name) for name in DIAGNOSES),
+                [own.positive[split.fit].mean() for split in own.splits],
+                at_chance,
+                *(no_text if texts is None else surface_aurocs(texts[index], own)),
+            ]
+        )
+    knowing_nothing = np.stack(shuffled, axis=1)
+    weights = np.stack([knowing_nothing, rng.normal(size=knowing_nothing.shape)])
+    similarity, auroc_of = np.empty((2, *weights.shape[:3], len(labels)))
+    for target, own in enumerate(labels):
+        rows = activations(target)
+        for k, split in enumerate(own.splits):
+            stacked = np.vstack([probes[target].weights[k], *weights[:, k]])
+            scores = linear_scores(rows, stacked, np.zeros(len(stacked)))
+            seen, held = scores[:, split.fit], scores[1:, split.evaluation]
+            similarity[:, k, :, target] = correlations(seen[1:], seen[:1]).reshape(2, -1)
+            auroc_of[:, k, :, target] = aurocs(held, own.positive[split.evaluation]).reshape(2, -1)
+    return Controls(np.moveaxis(np.array(by_domain), 0, 2), similarity, auroc_of)
+
+
+def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
+    """The AUROC (2, split) of a bag-of-words classifier, and of the text's length."""
+    texts = [" ".join(turn for _, turn in row.messages) or row.text for row in rows]
+    counts = HashingVectorizer(token_pattern=TOKENS, alternate_sign=False).transform(texts)
+    counts = counts[:, np.unique(counts.indices)]
+    lengths = np.array([len(row.text) for row in rows], dtype=np.float64)
+    found = []
+    for split in labels.splits:
+        seen, held = labels.positive[split.fit], labels.positive[split.evaluation]
+        classifier = LogisticRegression(C=10, max_iter=1000).fit(counts[split.fit], seen)
+        words = classifier.decision_function(counts[split.evaluation])
+        sign = 1 if auroc(lengths[split.fit], seen) >= 0.5 else -1
+        found.append([auroc(words, held), auroc(sign * lengths[split.evaluation], held)])
+    return np.transpose(found)
+
+
+def _shuffled_probes(
+    rows: Floats,
+    labels: Labels,
+    settings: ProbeSettings,
+    protocol: Protocol,
+    rng: np.random.Generator,
+) -> tuple[Floats, list[float]]:
+    """By split, the weights of a probe on shuffled labels, and its AUROC on such labels."""
+    weights, at_chance = [], []
+    for split in labels.splits:
+        shuffled = labels.positive.copy()
+        for half in (split.fit, split.evaluation):  # Apart, so that each keeps both classes.
+            shuffled[half] = rng.permutation(shuffled[half])
+        seen = rows[split.fit], shuffled[split.fit], labels.groups[split.fit]
+        probe = fit_by_protocol(*seen, settings, protocol)
+        weights.append(probe.weights)
+        at_chance.append(auroc(probe.score(rows[split.evaluation]), shuffled[split.evaluation]))
+    return np.array(weights), at_chance

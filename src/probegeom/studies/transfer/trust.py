@@ -1,0 +1,115 @@
+"""The report's section on where the line should not be believed, and on the controls."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probegeom.geometry.conditions import Condition, failed_conditions
+from probegeom.geometry.regression import r2_among
+from probegeom.pipeline.report import Report, shown
+from probegeom.pipeline.style import AMBER, GREEN, GREY, new_figure
+from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.results import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
+
+# A control counts as above chance from this AUROC, or from 3 standard errors if that is more.
+MAX_CONTROL_AUROC = 0.6
+CONTROLS = {
+    "bag_of_words_auroc": "A bag of words predicts the labels, so a probe may read the wording",
+    "length_auroc": "The text's length predicts the labels, so a probe may read that",
+    "shuffled_auroc": "A probe learns shuffled labels, so the scored rows are not new to it",
+}
+
+
+def describe_trust(report: Report, outcome: Outcome, *, prefix: str) -> None:
+    means = outcome.controls.by_domain.mean(axis=1).T
+    table = pd.DataFrame(means, index=outcome.comparison.domains, columns=TRUST_MEASURES)
+    table["rows"] = [facts["rows"] for facts in outcome.point.facts["domains"]]
+    warnings = [*_of_settings(outcome), *_of_targets(table), *_of_controls(table)]
+    for warning in warnings:
+        report.warning(warning)
+    if not warnings:
+        report.paragraph("No target fails a condition of the theory, and no control beats chance.")
+
+    has_text = table["length_auroc"].notna().any()
+    wording = {"Bag of words": "bag_of_words_auroc", "Length": "length_auroc"} if has_text else {}
+    report.table(
+        {
+            "Target": name,
+            "Separation z": shown(row["separation"], 1),
+            "Positive": f"{row['positive_share']:.0%}",
+            "Skew": shown(row["skew"], 1),
+            "Excess kurtosis": shown(row["kurtosis"], 1),
+            "Shuffled labels": shown(row["shuffled_auroc"], 2),
+        }
+        | {title: shown(row[column], 2) for title, column in wording.items()}
+        for name, row in table.iterrows()
+    )
+    report.paragraph(
+        "Separation, skew and kurtosis describe the out-of-fold scores of the target's own probe, "
+        "on its fit rows. The controls are AUROCs, which should not be much above 0.5. "
+        + (
+            "A bag of words falls below 0.5 where false rows reuse the true rows' answers; that is "
+            "no fault."
+            if has_text
+            else "Imported activations have no text, so the wording was not checked."
+        )
+    )
+    report.figure(
+        f"{prefix}controls",
+        _controls_on_the_line(outcome),
+        "Probes that know nothing, scored on each domain's true labels, under its sample "
+        "covariance. Their AUROC centres on 0.5 but strays by luck, and the Mahalanobis cosine "
+        "follows that luck too. So judge a control by its AUROC, never by its R².",
+    )
+
+
+def _of_settings(outcome: Outcome) -> list[str]:
+    warnings = []
+    if outcome.leading.scope == "within":
+        warnings.append(
+            "The leading covariance is within classes. The line needs the total covariance: put "
+            "it first in covariance.scopes."
+        )
+    if outcome.point.config["probe"]["kind"] == "mean_difference":
+        warnings.append(
+            "The line needs a target probe that is near the optimum, and a mean difference may be "
+            "far from it. Compare with probe=logistic or probe=lda."
+        )
+    return warnings
+
+
+def _of_targets(table: pd.DataFrame) -> list[str]:
+    failing: dict[Condition, list[str]] = {}
+    for name, row in table.iterrows():
+        for condition in failed_conditions(**{k: row[k] for k in (*DIAGNOSES, "positive_share")}):
+            failing.setdefault(condition, []).append(str(name))
+    return [f"{one.cause}: {', '.join(names)}. {one.effect}" for one, names in failing.items()]
+
+
+def _of_controls(table: pd.DataFrame) -> list[str]:
+    # The standard error of an AUROC at chance, on half of the rows.
+    balance = table["positive_share"] * (1 - table["positive_share"])
+    limit = np.maximum(MAX_CONTROL_AUROC, 0.5 + 3 / np.sqrt(6 * table["rows"] * balance))
+    return [
+        f"{meaning}: {', '.join(f'{name} ({value:.2f})' for name, value in above.items())}."
+        for column, meaning in CONTROLS.items()
+        if len(above := table[column][table[column] > limit])
+    ]
+
+
+def _controls_on_the_line(outcome: Outcome) -> Figure:
+    figure, axes = new_figure(10, 3.8, columns=2, sharex=True, sharey=True)
+    controls, different = outcome.controls, outcome.comparison.different
+    real = outcome.values(outcome.leading)[:, different], outcome.auroc[:, different]
+    for kind, (axis, colour) in enumerate(zip(axes, (AMBER, GREEN), strict=True)):
+        similarity, auroc = controls.similarity[kind], controls.auroc[kind]
+        others = ~np.eye(auroc.shape[-1], dtype=bool)  # A domain's own control saw its fit rows.
+        axis.axhline(0.5, color=GREY, linewidth=0.7, linestyle=":")
+        axis.scatter(*real, color="0.8", s=10, linewidth=0, label="The study's probes")
+        points = similarity[:, others], auroc[:, others]
+        axis.scatter(*points, color=colour, s=12, alpha=0.6, linewidth=0, label=CONTROL_KINDS[kind])
+        r2 = shown(r2_among(similarity, auroc, others), 2)
+        axis.set(xlabel="Mahalanobis cosine", title=f"Mean AUROC {points[1].mean():.2f}, R² = {r2}")
+        axis.legend(frameon=False, loc="upper left", markerscale=1.6)
+    axes[0].set(ylabel="AUROC on the target domain", ylim=(-0.03, 1.03))
+    return figure

@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from running import probegeom
+from synthetic import related_domains, save_domains
+
+from probegeom.data.domain import Row
+from probegeom.errors import InputError
+from probegeom.geometry.probes import fit_ridge
+from probegeom.pipeline.planning import plan_invocation
+from probegeom.studies.budget.few_labels import DIRECT, SHIPPED, trials
+from probegeom.studies.budget.rehearsal import TESTING, rehearsals
+from probegeom.studies.registry import find_study
+from probegeom.studies.transfer.protocol import Protocol
+
+DOMAINS, LABELS = related_domains()
+ARRAYS = [*DOMAINS.values()]
+OWN = Protocol.of("held_out", 1, 0).apply(
+    [Row(str(i), int(label), str(i)) for i, label in enumerate(LABELS["d0"])]
+)
+FIT = OWN.splits[0].fit
+FAMILIES = np.array([0, 1, 2, 3, 4, 0])
+
+
+def predictions_for_first(positive):
+    """Everything is redone from the labels, the target's own probe included."""
+    labels = [replace(OWN, positive=positive), *[OWN] * 5]
+    probes = [
+        fit_ridge(x[FIT], y.positive[FIT], alpha=1) for x, y in zip(ARRAYS, labels, strict=True)
+    ]
+    weights = np.array([[probe.weights for probe in probes]])
+    targets = rehearsals(labels, ARRAYS.__getitem__, weights, seed=0)
+    found = trials(targets, FAMILIES, weights, [0, 8], n_draws=1, seed=0)
+    return targets[0], {
+        (budget, method): np.array([*vars(predicted).values()])
+        for target, budget, method, predicted in found
+        if target.domain == 0 and method in (SHIPPED, DIRECT)
+    }
+
+
+def test_no_hidden_label_of_the_target_changes_a_prediction():
+    target, before = predictions_for_first(OWN.positive)
+    picked = target.draw(8, 1, target.generator(0, TESTING))[0]
+    scores = target.pool.scores[1]
+    in_domain = ARRAYS[0] @ fit_ridge(ARRAYS[1][FIT], OWN.positive[FIT], alpha=1).weights
+    shown = np.isin(np.arange(120), [np.abs(in_domain - scores[i]).argmin() for i in picked])
+
+    noise = np.random.default_rng(0).random(120) < 0.5
+    changed, after = predictions_for_first(np.where(shown, OWN.positive, noise))
+    assert np.abs(changed.measured - target.measured).max() > 0.2
+    for key, predicted in before.items():
+        np.testing.assert_array_equal(predicted, after[key])
+
+    _, after = predictions_for_first(OWN.positive ^ shown)
+    assert np.abs(before[8, SHIPPED] - after[8, SHIPPED]).max() > 0.2
+
+
+def test_the_study_runs_on_arrays_and_shares_the_transfer_studys_probes(in_empty_folder):
+    save_domains(in_empty_folder / "arrays", n_domains=4, n_rows=200)
+    settings = ["data.path=arrays", "splits=1"]
+    done = probegeom(".", "run", "study=budget", "study.labels=[0,8,64]", *settings)
+    summary = pd.read_csv("results/latest/summary.csv")
+    errors = summary.pivot(index="labels", columns="method", values="mae_held_out")
+    assert errors.shape == (3, 5)
+    assert errors[SHIPPED].is_monotonic_decreasing
+    assert errors[DIRECT][0] == errors["constant"][0]
+    assert f"{errors[SHIPPED][8]:.3f}, against {errors[DIRECT][8]:.3f}" in done.stdout
+    assert "probegeom ui" in done.stdout
+    few_rows = pd.read_csv("results/latest/covariance_rows.csv")
+    assert few_rows.query("covariance == 'nonlinear'")["rows"].min() == 16
+    assert few_rows.query("covariance == 'empirical'")["r2"].is_monotonic_increasing
+    probes = [one for one in plan_invocation(settings, find_study).tasks if one.stage == "probe"]
+    assert [probe.is_whole() for probe in probes] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("protocol=in_sample", "it should be 'held_out'"),
+        ("data.families={d1:d0}", "needs 3, and has 2"),
+        ("study.labels=[-1]", "greater than or equal to 0"),
+    ],
+)
+def test_a_bad_study_is_refused_while_planning(override, message, in_empty_folder):
+    save_domains(in_empty_folder / "arrays", n_domains=3)
+    with pytest.raises(InputError, match=message):
+        plan_invocation(["study=budget", "data.path=arrays", override], find_study)

@@ -1,0 +1,145 @@
+"""`predict` on one small study of a tiny model, from the command line and the library."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from running import SMALL_DATA, probegeom, save_text_domain
+from sklearn.metrics import roc_auc_score
+
+import probegeom as pg
+
+PROMPT = "Say something."
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, tiny_llama):
+    folder = tmp_path_factory.mktemp("predict")
+    shutil.copytree(tiny_llama, folder / "model")
+    settings = ["model.name=./model", "layers=2", "pooling=mean", f"data.prompt={PROMPT}"]
+    probegeom(folder, "run", *SMALL_DATA, *settings, "splits=1", "tracking.enabled=false")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def study(folder):
+    return folder / "results/latest"
+
+
+@pytest.fixture(scope="module")
+def target(study):
+    """Rows whose classes differ along the probe of cities, and against that of larger_than."""
+    probes = pg.load_probes(study)
+    weights = np.array([probes[name].layers[2].weights for name in probes])
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    labels = np.arange(200) % 2
+    rows = np.random.default_rng(0).normal(size=(200, weights.shape[1]))
+    return rows + np.outer(labels, np.linalg.pinv(weights) @ [4, 0, -4]), labels
+
+
+def first(labels, count):
+    return np.where(np.arange(len(labels)) < count, labels, np.nan)
+
+
+def test_text_is_extracted_as_the_study_would_from_any_folder(folder, study, tmp_path):
+    save_text_domain(tmp_path, "fiction")
+    latest = study.resolve()
+    done = probegeom(tmp_path, "predict", study, "fiction.csv", "--json")
+    found = json.loads(done.stdout)
+    assert "extract" in done.stderr
+    assert study.resolve() == latest
+    assert [path.name for path in tmp_path.iterdir()] == ["fiction.csv"]
+
+    table = pd.read_csv(tmp_path / "fiction.csv")
+    turns = [[("user", PROMPT), ("assistant", text)] for text in table["text"]]
+    chats = [[{"role": role, "content": text} for role, text in chat] for chat in turns]
+    rows = pg.extract(str(folder / "model"), chats, layers=[2], pooling="mean")[2]
+    saved = pg.load_probes(study)
+    assert (found["regime"], found["layer"], len(found["probes"])) == ("full", 2, 3)
+    for probe in found["probes"]:
+        scores = saved[probe["probe"]].layers[2].score(rows)
+        assert probe["auroc"] == pytest.approx(roc_auc_score(table["label"], scores), abs=0.002)
+
+    # The same texts without labels are cached.
+    table[["text"]].to_csv(tmp_path / "bare.csv", index=False)
+    done = probegeom(tmp_path, "predict", study, "bare.csv", "--next", "3")
+    assert done.stderr == ""
+    assert done.stdout.startswith("Regime: none.")
+    for line in done.stdout.splitlines()[-3:]:
+        row, text = line.split(maxsplit=1)
+        assert table["text"][int(row)] == text
+
+
+def test_few_labels_rank_the_probes_and_expose_a_flipped_one(study, target):
+    rows, labels = target
+    found = pg.predict(study, rows, first(labels, 40), label_next=5)
+    assert (found.regime, found.n_labels, found.n_rows) == ("few", 40, 200)
+    assert found.probes["probe"].tolist() == ["cities", "neg_cities", "larger_than"]
+    assert any("flipped" in one and "larger_than" in one for one in found.warnings)
+    assert found.label_next["row"].nunique() == 5
+    assert found.label_next["row"].min() >= 40
+
+
+def test_each_regime_is_named_and_gives_intervals(study, target):
+    rows, labels = target
+    given = [labels, np.where(labels == 1, first(labels, 20), np.nan), np.ones(200), None]
+    found = [pg.predict(study, {2: rows}, one) for one in given]
+    assert [one.regime for one in found] == ["full", "one_class", "one_class", "none"]
+    for one in found:
+        assert one.probes.eval("0 <= auroc_low <= auroc <= auroc_high <= 1").all()
+        assert one.probes.eval("auroc_low < auroc_high").all()
+
+
+def test_failed_conditions_are_named(study, target):
+    rows, labels = target
+    rare = (labels == 0) | (np.arange(200) < 20)
+    noise = np.random.default_rng(0).permutation(labels)
+    cases = {"Weak separation": (rows, noise), "Strong imbalance": (rows[rare], labels[rare])}
+    for cause, arguments in cases.items():
+        assert cause in " ".join(pg.predict(study, *arguments).warnings)
+        assert cause not in " ".join(pg.predict(study, rows, labels).warnings)
+
+
+def test_ready_activations_need_no_labels_and_no_model(study, target, tmp_path):
+    np.savez(tmp_path / "new.npz", layer_1=target[0] * 0, layer_2=target[0])
+    from_file, from_array = pg.predict(study, tmp_path / "new.npz"), pg.predict(study, target[0])
+    pd.testing.assert_frame_equal(from_file.probes, from_array.probes)
+
+
+def test_rows_that_trained_a_probe_are_reported(folder, study):
+    from safetensors.numpy import load_file
+
+    (stored,) = folder.glob("results/activations/cities-*/activations.safetensors")
+    found = pg.predict(study, load_file(stored)["activations"])
+    assert any("optimistic: cities (80)" in warning for warning in found.warnings)
+
+
+def test_the_report_has_the_trust_section(study):
+    assert "Weak separation" in (study / "report.html").read_text()
+    assert pd.read_csv(study / "domains.csv")["bag_of_words_auroc"].between(0, 0.6).all()
+
+
+def test_bad_input_is_explained(folder, study, target, in_empty_folder):
+    rows, labels = target
+    np.savez("other.npz", layer_7=rows)
+    shutil.copytree(study, "alone")
+    shutil.copytree(folder, "changed", symlinks=True)
+    Path("changed/model/config.json").write_text(
+        Path("changed/model/config.json").read_text() + " "
+    )
+    save_text_domain(in_empty_folder, "uses")
+    for arguments, message in [
+        ((study, rows[:, :5]), "has 5 features, and the probes 32"),
+        ((study, rows, labels[:9]), "Expected 200 labels"),
+        ((study, rows, labels * 2), "Labels must be 0 and 1"),
+        ((study, "other.npz"), r"has layers \[7\], and the probes read 2"),
+        (("nowhere", rows), "not a finished study"),
+        (("alone", rows), "keep results/probe"),
+        (("changed/results/latest", "uses.csv"), "changed since the study was run"),
+    ]:
+        with pytest.raises(pg.InputError, match=message):
+            pg.predict(*arguments)
+        assert Path.cwd() == in_empty_folder
