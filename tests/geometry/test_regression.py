@@ -78,3 +78,10 @@ def test_a_constant_predictor_has_no_r2(constant):
     values, aurocs = noisy_line(6)
     found = regress(np.full_like(values, constant), aurocs, np.arange(6), seed=0)
     assert np.isnan([found.r2, found.spearman, found.slope, found.mae_held_out]).all()
+
+
+def test_rounding_error_breaks_no_tie():
+    values, aurocs = noisy_line(6)
+    jitter = np.random.default_rng(0).normal(0, 1e-16, values.shape)
+    exact, rounded = (regress(x, aurocs, np.arange(6), seed=0) for x in (values, values + jitter))
+    assert rounded.spearman == exact.spearman

@@ -13,6 +13,12 @@ Turn = tuple[str, str]
 
 # Some templates print today's date. This is the one that Llama 3's falls back on.
 TEMPLATE_DATE = date(2024, 7, 26)
+DATE_FIELDS = [f"%{code}" for code in ["-d", *"aAbBdeFHIjmMpSTyY"]]
+FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f" | replace('{field}', '{TEMPLATE_DATE:{field}}')" for field in DATE_FIELDS)
+    + " }}{% endmacro %}"
+)
 PLACEHOLDER = "\ue000reply\ue000"
 
 
@@ -79,9 +85,8 @@ def _format_chat(tokenizer: Any, messages: Sequence[Turn]) -> str:
         return "\n".join(f"{role.capitalize()}: {content}" for role, content in messages)
     turns = [{"role": role, "content": content} for role, content in messages]
     try:
-        text: str = tokenizer.apply_chat_template(
-            turns, tokenize=False, strftime_now=TEMPLATE_DATE.strftime
-        )
+        template = FIXED_CLOCK + tokenizer.get_chat_template()
+        text: str = tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
     except TemplateError as error:
         raise InputError(f"the model's chat template refuses it ({error})") from None
     return text

@@ -48,7 +48,8 @@ def regress(values: Floats, aurocs: Floats, families: Integers, *, seed: int) ->
         # Drawn twice, a domain doubles its pairs with others but makes none with its own copy.
         weights = counts[sources] * counts[targets]
         r2s.append(_correlations(x[:, None], y[:, None], weights) ** 2)
-        ranks = [weight_below(axis, weights, axis)[0] for axis in (x, y)]
+        # The cosine is symmetric, and rounding must not decide which of two equal values leads.
+        ranks = [weight_below(axis, weights, axis)[0] for axis in np.round([x, y], 12)]
         spearmans.append(_correlations(ranks[0], ranks[1], weights))
         lines.append(fit_line(x, y))
         errors.append(_held_out_error(x, y, families[sources], families[targets]))
