@@ -56,16 +56,20 @@ class Covariance:
 
     def solve(self, vectors: ArrayLike) -> Floats:
         """Σ⁻¹v, for one vector (d,) or for columns (d, m). A singular estimate is refused."""
+        return self.power(-1) @ vectors
+
+    def power(self, exponent: float) -> "Covariance":
+        """The symmetric matrix power. A negative power of a singular estimate is refused."""
         spectrum = self.spectrum()
         rank = int((spectrum > spectrum[0] * self.n_features * EPSILON).sum())
-        if rank < self.n_features:
+        if exponent < 0 and rank < self.n_features:
             raise InputError(
                 f"The covariance is singular (rank {rank} of {self.n_features}), so it cannot be "
                 "inverted. Use a shrinkage estimator such as ledoit_wolf."
             )
         basis_is_complete = len(self.eigenvalues) == self.n_features
-        remainder = np.zeros(self.n_features) if basis_is_complete else 1 / self.remainder
-        return self._apply(vectors, 1 / self.eigenvalues, remainder)
+        remainder = np.zeros(self.n_features) if basis_is_complete else self.remainder**exponent
+        return Covariance(self.basis, self.eigenvalues**exponent, remainder)
 
     def _apply(self, vectors: ArrayLike, eigenvalues: Floats, remainder: Floats) -> Floats:
         rows = np.asarray(vectors, dtype=np.float64).T

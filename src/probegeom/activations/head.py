@@ -1,0 +1,158 @@
+"""A causal language model with its output matrix, and the states that the matrix reads."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
+
+from probegeom.activations.batching import sorted_batches
+from probegeom.activations.loading import choose_device, choose_dtype, from_pretrained
+from probegeom.activations.settings import ModelSettings
+from probegeom.errors import InputError
+
+States = NDArray[np.float32]
+CAP_KEYS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
+# Rounding in bfloat16 stays well below this share of a state's norm.
+CAUSALITY_TOLERANCE = 1e-2
+# A variance under this share of the largest is float32's rounding.
+CONSTANT_VARIANCE = 1e-12
+
+
+class _HeadReached(Exception):
+    """Ends the forward pass before the logits, which are large and not needed."""
+
+
+def load_with_head(settings: ModelSettings) -> Any:
+    """The whole model. One that has no trained output matrix, or is not causal, is refused."""
+
+    def refusal(reason: str) -> InputError:
+        return InputError(
+            f"{settings.name} has no output matrix that predicts the next token: {reason}. "
+            "Choose a causal language model that was saved with its head."
+        )
+
+    config = from_pretrained(AutoConfig, settings)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise refusal(f"{config.model_type} is not a causal language model")
+    # With tied embeddings a classifier would load, under a head that its training ignored.
+    if any(name.endswith("Classification") for name in config.architectures or []):
+        raise refusal("it is a classifier")
+    device = choose_device(settings.device)
+    model, report = from_pretrained(
+        AutoModelForCausalLM,
+        settings,
+        dtype=choose_dtype(settings.dtype, device),
+        device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise refusal(f"its checkpoint lacks {missing[0]}, which would be random")
+    if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
+        raise refusal("its head is not a linear layer")
+    one, other = (head_states(model.eval(), [[2, 3, last]], batch_tokens=3) for last in (4, 5))
+    (_, first), (_, second) = next(one), next(other)
+    if np.linalg.norm(first[1] - second[1]) > CAUSALITY_TOLERANCE * np.linalg.norm(first[1]):
+        raise refusal("its states depend on later tokens")
+    return model
+
+
+def head_states(
+    model: Any, sequences: Sequence[list[int]], *, batch_tokens: int
+) -> Iterator[tuple[int, States]]:
+    """Each sequence's number, and what the output matrix reads at each position: λ, which comes
+    after the final norm. Longer sequences come first."""
+    seen: list[torch.Tensor] = []
+
+    def read(_head: Any, args: tuple[torch.Tensor, ...]) -> None:
+        seen.append(args[0].flatten(0, 1))
+        raise _HeadReached
+
+    for batch in sorted_batches(sequences, batch_tokens=batch_tokens):
+        hook = model.get_output_embeddings().register_forward_pre_hook(read)
+        with hook, torch.inference_mode(), suppress(_HeadReached):
+            model(**{k: v.to(model.device) for k, v in batch.inputs.items()}, use_cache=False)
+        states = as_states(seen.pop())
+        for row, slots in batch.slots.items():
+            yield row, states[slots[: len(sequences[row])]]
+
+
+def as_states(tensor: torch.Tensor) -> States:
+    states: States = tensor.detach().float().cpu().numpy()
+    if not np.isfinite(states).all():
+        raise InputError(
+            "The model gave NaN or infinite values. Try model.dtype=float32; if they remain, the "
+            "checkpoint is damaged."
+        )
+    return states
+
+
+def output_weights(model: Any, tokenizer: Any) -> tuple[States, States]:
+    """The output matrix and its bias, without the rows that only pad the vocabulary.
+
+    They may share memory with the model's input embeddings, so they are read-only.
+    """
+    head, size = model.get_output_embeddings(), max(tokenizer.get_vocab().values()) + 1
+    matrix = as_states(head.weight[:size])
+    bias = np.zeros_like(matrix[:, 0]) if head.bias is None else as_states(head.bias[:size])
+    matrix.flags.writeable = bias.flags.writeable = False
+    return matrix, bias
+
+
+def logit_scale_and_cap(model: Any) -> tuple[float, float | None]:
+    """How the model turns its head's output z into logits: cap · tanh(scale · z / cap).
+
+    Configs name the scale in many ways, so it is measured. Any other rule is refused.
+    """
+    config = model.config.get_text_config()
+    cap = next(filter(None, (getattr(config, key, None) for key in CAP_KEYS)), None)
+    outputs: list[torch.Tensor] = []
+    with model.get_output_embeddings().register_forward_hook(
+        lambda _head, _args, output: outputs.append(output.clone())
+    ):
+        logits = as_states(_run_briefly(model).logits).astype(np.float64)
+    raw = as_states(outputs[-1])[..., : logits.shape[-1]].astype(np.float64)
+    usable = (raw != 0) & (np.abs(logits) < (0.9 * cap if cap else np.inf))
+    uncapped = cap * np.arctanh(logits[usable] / cap) if cap else logits[usable]
+    scale = float(np.median(uncapped / raw[usable]))
+    expected = cap * np.tanh(scale * raw / cap) if cap else scale * raw
+    if not np.allclose(expected, logits, rtol=0.02, atol=1e-3):
+        raise InputError(
+            f"The logits of {type(model).__name__} are not its output matrix's products, scaled "
+            "or capped. Choose another model."
+        )
+    return scale, cap
+
+
+def constant_directions(model: Any) -> NDArray[np.float64]:
+    """The directions (d, k) along which λ cannot vary: one after LayerNorm, none after RMSNorm."""
+    last: dict[str, Any] = {}
+
+    def remember(norm: Any, _args: Any, output: Any) -> None:
+        last.update(norm=norm, out=output)
+
+    head = model.get_output_embeddings()
+    with ExitStack() as hooks:
+        hooks.enter_context(head.register_forward_pre_hook(lambda _, a: last.update(read=a[0])))
+        for module in model.modules():
+            if "norm" in type(module).__name__.lower():
+                hooks.enter_context(module.register_forward_hook(remember))
+        _run_briefly(model)
+    width = head.in_features
+    if "norm" not in last or last["out"].shape != last["read"].shape:
+        return np.empty((width, 0))
+    # Norms come in many classes, so the final one is tried on noise instead of being recognised.
+    noise = torch.randn(2 * width, width, generator=torch.Generator().manual_seed(0))
+    with torch.inference_mode():
+        normed = copy.deepcopy(last["norm"]).float()(noise.to(last["out"].device))
+    variances, directions = np.linalg.eigh(np.cov(as_states(normed), rowvar=False))
+    return np.asarray(directions[:, variances < CONSTANT_VARIANCE * variances[-1]], np.float64)
+
+
+@torch.inference_mode()
+def _run_briefly(model: Any) -> Any:
+    return model(input_ids=torch.arange(2, 6, device=model.device)[None], use_cache=False)

@@ -1,0 +1,1 @@
+"""Concept geometry in a model's output space, under the causal inner product."""

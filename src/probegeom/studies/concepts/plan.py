@@ -1,0 +1,123 @@
+"""The concepts study's tasks."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from probegeom.activations.settings import ModelSettings
+from probegeom.data.concepts.builtin import builtin_concepts
+from probegeom.data.concepts.concept import Concept, spellings
+from probegeom.data.concepts.pair_files import read_pair_files, read_text
+from probegeom.data.concepts.texts import contrasting_contexts, king_prompts, openings
+from probegeom.errors import InputError
+from probegeom.hashing import digest
+from probegeom.pipeline.points import Point
+from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.tasks import KEY_LENGTH, Cost, Plan
+from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
+from probegeom.studies.upstream.models import pinned_model
+
+SETTINGS = ConceptsSettings
+OUTPUT_SPACE_VERSION = 1
+CONCEPTS_VERSION = 1
+REPORT_VERSION = 1
+
+# Planning knows only a model's depth. Few models are wider than this for their depth.
+FEATURES_PER_LAYER = 128
+LARGE_VOCABULARY = 150_000
+
+
+def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
+    study = settings.study
+    concepts, ignored = plan.once(("pairs", *study.pairs), lambda: load_concepts(study.pairs))
+    source = plan.once(("text", study.text), lambda: _text_source(study.text))
+    identity, model = pinned_model(plan, settings.model)
+    if model.dtype == "auto":
+        # Σ⁻¹ magnifies the directions that rounding to bfloat16 disturbs most.
+        model = model.model_copy(update={"dtype": "float32"})
+    short_name = identity.name.rpartition("/")[2][:40]
+    model_cost, experiments_cost = _costs(identity.n_layers, model, study.tokens_per_feature)
+
+    def part(name: str, keyed: dict[str, Any]) -> Stored:
+        return plan.add(
+            "output_space",
+            f"{short_name} {name}",
+            version=OUTPUT_SPACE_VERSION,
+            settings={"part": name, "commit": identity.commit} | keyed,
+            context={"model": model.model_dump(), "text": study.text},
+            batch=f"{short_name}-{digest(model.model_dump())[:KEY_LENGTH]}",
+            cost=model_cost,
+        )
+
+    cells = {cell for one in concepts for pair in one.pairs for cell in (pair.base, pair.target)}
+    words = {word for cell in cells for word in spellings(cell)} | set(TESTED_WORDS)
+    contexts, prompts = contrasting_contexts(), king_prompts()
+    texts = {text for twins in contexts.values() for twin in twins for text in twin} | set(prompts)
+    computed = {"dtype": model.dtype}
+    amount = {"tokens_per_feature": study.tokens_per_feature}
+    sampling = {} if study.text else {"seed": settings.seed}
+    inputs = {
+        "words": part("words", {"words": sorted(words)}),
+        "matrix": part("matrix", computed),
+        "contexts": part("contexts", computed | {"texts": sorted(texts)}),
+        "text": part("text", computed | source | amount | sampling),
+    }
+    described = [asdict(concept) for concept in concepts]
+    experiments = plan.add(
+        "concepts",
+        f"{short_name} {settings.covariance.methods[0]}",
+        version=CONCEPTS_VERSION,
+        settings={
+            "concepts": described,
+            "contexts": contexts,
+            "prompts": prompts,
+            "min_pairs": study.min_pairs,
+            "covariance": settings.covariance.model_dump(exclude={"scopes"}),
+            "seed": settings.seed,
+        },
+        inputs=inputs,
+        cost=experiments_cost,
+    )
+    return Point(
+        results={"concepts": experiments},
+        facts={"model": identity.name, "ignored_files": ignored},
+        tags={"model_commit": identity.commit, "data_hash": digest(described)[:KEY_LENGTH]},
+    )
+
+
+def load_concepts(locations: list[str]) -> tuple[list[Concept], list[str]]:
+    """The concepts of all locations, and the files beside them that were not read."""
+    concepts, ignored = [], []
+    for location in locations:
+        found, others = (
+            (builtin_concepts(), []) if location == BUILTIN else read_pair_files(location)
+        )
+        concepts += found
+        ignored += others
+    name, count = Counter(concept.name for concept in concepts).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"study.pairs has {count} concepts named '{name}'. Rename a file.")
+    return concepts, ignored
+
+
+def _text_source(location: str | None) -> dict[str, Any]:
+    if location is None:
+        return {"openings": openings()}
+    text = read_text(Path(location).expanduser())
+    if not text.strip():
+        raise InputError(f"study.text={location} is empty. Give a file of running text.")
+    return {"text": digest(text)}
+
+
+def _costs(n_layers: int, model: ModelSettings, tokens_per_feature: int) -> tuple[Cost, Cost]:
+    width = FEATURES_PER_LAYER * n_layers
+    weights_mb = 12 * n_layers * width**2 * (4 if model.dtype == "float32" else 2) / 1e6
+    # The float32 matrix, twice while it is stored or read, and a dozen d×d arrays in float64.
+    arrays_mb = (8 * LARGE_VOCABULARY * width + 96 * width**2) / 1e6
+    states_mb = 16 * tokens_per_feature * width**2 / 1e6
+    seconds = 60 + width**3 / 1e8
+    return (
+        Cost(weights_mb + arrays_mb + states_mb, seconds, gpus=int(model.device != "cpu")),
+        Cost(arrays_mb, seconds),
+    )

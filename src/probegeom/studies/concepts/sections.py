@@ -1,0 +1,227 @@
+"""The report's sections on the five experiments. Every claim in them is computed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probegeom.pipeline.report import Report, shown, with_interval
+from probegeom.studies.concepts import figures
+from probegeom.studies.concepts.intervention import CASE, GENDER
+from probegeom.studies.concepts.stored import Results
+
+CLEAR_AUROC = 0.8
+QUOTED_ALPHA = 0.4
+# A side effect under this share of the intended one is called little.
+LITTLE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Page:
+    """One point's part of the report. `prefix` keeps its figures' names apart from others'."""
+
+    report: Report
+    results: Results
+    prefix: str
+    level: int
+
+    def heading(self, text: str) -> None:
+        self.report.heading(text, level=self.level)
+
+    def figure(self, name: str, figure: Figure, caption: str) -> None:
+        self.report.figure(f"{self.prefix}{name}", figure, caption)
+
+    def omissions(self, experiment: str) -> None:
+        omitted = self.results.omitted
+        for reason, rows in omitted[omitted["experiment"] == experiment].groupby("reason"):
+            self.report.warning(f"Left out, since {reason}: {', '.join(rows['name'])}.")
+
+
+def metric_row(results: Results, metric: str) -> dict[Any, Any]:
+    return results.metrics.set_index("metric").loc[[metric]].to_dict("records")[0]
+
+
+def describe_pairs(page: Page, ignored_files: list[str]) -> None:
+    report, results, facts = page.report, page.results, page.results.facts
+    concepts, causal = results.concepts, metric_row(results, "causal")
+    page.heading("Concepts")
+    report.paragraph(
+        f"Kept: {causal['n_concepts']} of {len(concepts)} concepts, with {causal['n_pairs']} of "
+        f"{concepts['n_listed'].sum()} listed pairs. Σ is the {causal['covariance']} covariance of "
+        f"{facts['n_tokens']:,} rows of the output matrix, in {facts['n_features']} dimensions. "
+        f"The model ran in {facts['dtype']} on {facts['device']}."
+    )
+    for reason, rows in concepts[concepts["skipped"] != ""].groupby("skipped"):
+        report.warning(f"Skipped ({reason}): {', '.join(rows['concept'])}.")
+    if ignored_files:
+        report.warning(f"Not read, as not .txt, .tsv or .csv files: {', '.join(ignored_files)}.")
+    if len(results.dropped):
+        report.table(
+            {"Lines dropped": len(rows), "Reason": reason, "For example": rows["text"].iloc[0]}
+            for reason, rows in results.dropped.groupby("reason")
+        )
+        report.paragraph("dropped.csv lists each of these lines.")
+    columns = {"concept": "Concept", "provenance": "Source", "n_listed": "Listed"}
+    columns |= {"n_pairs": "Usable", "subspace_auroc": "Subspace AUROC"}
+    report.table(_renamed(concepts, columns), folded="Every concept")
+
+
+def describe_subspace(page: Page) -> None:
+    kept = page.results.concepts.query("skipped == ''")
+    page.heading("Subspace")
+    weak = kept[~(kept["subspace_auroc"] >= CLEAR_AUROC)]
+    listed = ", ".join(
+        f"{row['concept']} ({shown(row['subspace_auroc'], 2)})" for row in weak.to_dict("records")
+    )
+    page.report.paragraph(
+        f"For {len(kept) - len(weak)} of {len(kept)} concepts, held-out pairs project further than "
+        f"random pairs with an AUROC of {CLEAR_AUROC} or more. The mean is "
+        f"{shown(kept['subspace_auroc'].mean(), 2)}, against "
+        f"{shown(kept['shuffled_auroc'].mean(), 2)} with the same words paired at random."
+        + (f" No clear shared direction appears for {listed}." if listed else "")
+    )
+    caption = "Each pair is projected on the mean of the pairs that share no word with it."
+    page.figure("subspace", figures.subspace_figure(page.results.projections), caption)
+
+
+def describe_orthogonality(page: Page) -> None:
+    page.heading("Orthogonality")
+    page.report.paragraph(finding(page.results))
+    if len(page.results.cosines):
+        caption = (
+            "|Cosine| between concepts. C is the covariance of final hidden states on text; the "
+            "random metric is AᵀA for a Gaussian matrix A."
+        )
+        page.figure("orthogonality", figures.cosine_figure(page.results.cosines), caption)
+
+
+def finding(results: Results) -> str:
+    causal, euclidean = metric_row(results, "causal"), metric_row(results, "euclidean")
+    if causal["n_concepts"] == 1:
+        return "Only one concept was kept, so there are no cosines between concepts."
+    closer = causal["mean_abs_cosine"] < euclidean["mean_abs_cosine"]
+    return (
+        f"The {causal['n_concepts']} concepts are {'nearer' if closer else 'no nearer'} to "
+        f"orthogonal under the causal inner product: mean |cosine| "
+        f"{causal['mean_abs_cosine']:.3f}, against {euclidean['mean_abs_cosine']:.3f} under the "
+        f"Euclidean one. Random directions have {causal['random_abs_cosine']:.3f}."
+    )
+
+
+def describe_measurement(page: Page) -> None:
+    measurement = page.results.measurement
+    page.heading("Measurement")
+    page.omissions("measurement")
+    if measurement.empty:
+        return
+    table, n_above_chance, n_specific = [], 0, 0
+    for name, rows in measurement.groupby("contexts", sort=False):
+        own = rows[rows["role"] == "own"].iloc[0]
+        # A direction that ranks the contexts backwards separates them too.
+        others = (rows.loc[rows["role"] == "separable", "auroc"] - 0.5).abs() + 0.5
+        rivals = int((others >= own["auroc"]).sum())
+        n_above_chance += own["auroc_low"] > 0.5
+        n_specific += own["auroc_low"] > 0.5 and len(others) > 0 and not rivals
+        table.append(
+            {
+                "Contexts": f"{name} ({own['n_contexts']})",
+                "Own AUROC [95%]": with_interval(*own[["auroc", "auroc_low", "auroc_high"]], 2),
+                "Separable concepts: median, either sign": shown(float(others.median()), 2),
+                "As good as the own": f"{rivals} of {len(others)}",
+            }
+        )
+    page.report.paragraph(
+        f"A concept's own direction separates its contexts above chance in {n_above_chance} of "
+        f"{len(table)} sets, and in {n_specific} it also beats every separable concept's. The "
+        "contexts are model-written twins; intervals resample the twins. Σ does not affect AUROC."
+    )
+    page.report.table(table)
+    caption = "Left: each context's score. Right: how well every concept's direction ranks them."
+    page.figure(
+        "measurement", figures.measurement_figure(measurement, page.results.scores), caption
+    )
+
+
+def describe_intervention(page: Page) -> None:
+    paths, tops = page.results.intervention, page.results.top_tokens
+    page.heading("Intervention")
+    page.omissions("intervention")
+    if paths.empty:
+        return
+    for name, rows in paths.groupby("concept", sort=False):
+        page.report.paragraph(_effect_sentence(str(name), rows))
+    caption = (
+        f"Each prompt's path from α = 0 (grey) to {paths['alpha'].max()} (blue). No direction was "
+        "built from a pair with king or queen."
+    )
+    page.figure("intervention", figures.intervention_figure(paths), caption)
+    page.report.paragraph(f"The likeliest tokens after “{tops['prompt'].iloc[0]}”:")
+    page.report.table(
+        {"α": shown(alpha, 1)} | dict(zip(rows["concept"], rows["tokens"], strict=True))
+        for alpha, rows in list(tops.groupby("alpha"))[::2]
+    )
+
+
+def _effect_sentence(name: str, paths: pd.DataFrame) -> str:
+    means = paths.groupby("alpha")[["queen_log_odds", "upper_log_odds"]].mean()
+    gender, case = means.loc[[QUOTED_ALPHA]].to_numpy()[0] - means.to_numpy()[0]
+    moved = (
+        f"At α = {QUOTED_ALPHA}, {name} moves log P(queen)/P(king) by {gender:+.2f} and "
+        f"log P(King)/P(king) by {case:+.2f}"
+    )
+    if name not in (GENDER, CASE):
+        return f"{moved}. It is a control, and should move neither."
+    intended, side, word, column = (
+        (gender, case, "queen", "queen_log_odds")
+        if name == GENDER
+        else (case, gender, "King", "upper_log_odds")
+    )
+    if intended <= 0:
+        verdict = "the intended effect does not appear"
+    else:
+        size = "little" if abs(side) < LITTLE * intended else "a large"
+        verdict = f"{size} side effect, {abs(side) / intended:.0%} of the intended one"
+    ahead = (paths[column] > 0).groupby(paths["alpha"]).sum()
+    return (
+        f"{moved}: {verdict}. “{word}” is likelier than “king” after {ahead.iloc[0]} of "
+        f"{paths['prompt'].nunique()} prompts unsteered, {ahead[QUOTED_ALPHA]} at that α, and "
+        f"{ahead.iloc[-1]} at α = {ahead.index[-1]}."
+    )
+
+
+def describe_controls(page: Page) -> None:
+    results = page.results
+    page.heading("Controls")
+    page.omissions("controls")
+    if results.cosines.empty:
+        page.report.paragraph("The controls need two concepts or more.")
+        return
+    causal, euclidean = metric_row(results, "causal"), metric_row(results, "euclidean")
+    related = results.cosines.loc[results.cosines["metric"] == "causal", "related"]
+    if np.isnan(causal["related_auroc"]):
+        verdict = "Without couples of both kinds, the metrics cannot be scored."
+    else:
+        verdict = (
+            f"|Cosine| tells the two kinds apart with an AUROC of {causal['related_auroc']:.3f} "
+            f"under the causal metric and {euclidean['related_auroc']:.3f} under the Euclidean "
+            "one. Related concepts often share words, which helps every metric."
+        )
+    page.report.paragraph(
+        "Small cosines alone prove little, since meaningless directions are nearly orthogonal too. "
+        f"Two concepts count as related if their names share a side ({related.sum()} of "
+        f"{len(related)} couples), and otherwise as separable. {verdict}"
+    )
+    caption = (
+        "Shuffled pairs are the same words, dealt out at random over all concepts. Random "
+        "directions are isotropic in the whitened space."
+    )
+    page.figure("controls", figures.controls_figure(results.metrics), caption)
+    columns = {"metric": "Metric", "covariance": "Estimator", "mean_abs_cosine": "Mean |cosine|"}
+    columns |= figures.CONTROL_NAMES | {"related_auroc": "AUROC"}
+    page.report.table(_renamed(results.metrics, columns))
+
+
+def _renamed(table: pd.DataFrame, columns: dict[str, str]) -> list[dict[Any, Any]]:
+    return table[list(columns)].rename(columns=columns).to_dict("records")

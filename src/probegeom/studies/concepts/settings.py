@@ -1,0 +1,39 @@
+"""The concepts study's settings, and the fixed choices that its plan and its jobs share."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from probegeom.activations.settings import ModelSettings
+from probegeom.settings import OneOrMore, Settings
+from probegeom.studies.transfer.settings import CovarianceSettings, Seed
+
+BUILTIN = "builtin"
+# Each half of the text then has twice as many tokens as dimensions.
+MIN_TOKENS_PER_FEATURE = 4
+# The intervention's word, and its counterparts in gender and in case.
+TESTED_WORDS = ("king", "queen", "King")
+
+Location = Annotated[str, Field(min_length=1)]
+
+
+class StudySettings(Settings):
+    kind: Literal["concepts"]
+    pairs: OneOrMore[Location]
+    min_pairs: Annotated[int, Field(ge=2)]
+    text: Location | None
+    tokens_per_feature: Annotated[int, Field(ge=MIN_TOKENS_PER_FEATURE)]
+
+
+class ConceptsSettings(Settings):
+    study: StudySettings
+    model: ModelSettings
+    covariance: CovarianceSettings
+    seed: Seed
+
+    @field_validator("covariance")
+    @classmethod
+    def _has_no_classes(cls, covariance: CovarianceSettings) -> CovarianceSettings:
+        if covariance.scopes[0] != "total":
+            raise ValueError("a vocabulary has no classes, so leave out covariance.scopes")
+        return covariance

@@ -1,0 +1,57 @@
+"""The side effects of steering along δ, Σ⁻¹δ and Cδ, at an equal effect on the target."""
+
+import numpy as np
+import pandas as pd
+
+from probegeom.data.concepts.concept import are_related
+from probegeom.geometry.causal import concept_direction
+from probegeom.geometry.covariance import Covariance
+from probegeom.studies.concepts.selection import TokenPairs, without_tokens
+from probegeom.studies.concepts.stored import OutputSpace
+
+TARGET_LOG_ODDS = 2.0
+# Each context costs a softmax over the vocabulary for every concept and vector.
+MAX_CONTEXTS = 48
+
+
+def compare_steering(
+    space: OutputSpace, cov: Covariance, concepts: TokenPairs, rng: np.random.Generator
+) -> pd.DataFrame:
+    """A row for each concept and metric. δ comes from half of the pairs, and each vector is scaled
+    to raise the other half's mean log-odds by `TARGET_LOG_ODDS`; NaN where it lowers them."""
+    layer = space.layer
+    states = rng.permutation(np.stack(list(space.states.values())))[:MAX_CONTEXTS]
+    unsteered = layer.products(states)
+    before = layer.log_probabilities(unsteered)
+    chances = np.exp(before)
+    directions = {name: concept_direction(layer.matrix, pairs) for name, pairs in concepts.items()}
+    rows = []
+    for name, pairs in concepts.items():
+        held_out, rest = np.array_split(rng.permutation(pairs), 2)
+        fit = without_tokens(rest, held_out)
+        direction = concept_direction(layer.matrix, fit) if len(fit) else 0 * directions[name]
+        target = concept_direction(layer.matrix, held_out)
+        separable = [one for other, one in directions.items() if not are_related(name, other)]
+        vectors = {
+            "euclidean": direction,
+            "causal": cov.solve(direction),
+            "input": space.statistics.covariance @ direction,
+        }
+        pushes = layer.products(np.stack(list(vectors.values())))
+        for (metric, vector), push in zip(vectors.items(), pushes, strict=True):
+            off_target = divergence = np.nan
+            if (effect := target @ vector) > 0:
+                amount = TARGET_LOG_ODDS / effect
+                after = layer.log_probabilities(unsteered + amount / layer.scale * push)
+                divergence = np.einsum("ij,ij->i", chances, before - after).mean()
+                if separable:
+                    off_target = np.abs(np.stack(separable) @ vector).mean() * amount
+            rows.append(
+                {"concept": name, "metric": metric, "off_target": off_target, "kl": divergence}
+            )
+    return pd.DataFrame(rows)
+
+
+def comparable(steering: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the concepts that every vector could steer."""
+    return steering[~steering["concept"].isin(steering["concept"][steering["kl"].isna()])]

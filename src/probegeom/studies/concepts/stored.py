@@ -1,0 +1,94 @@
+"""The files that the concepts study's stages exchange."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from probegeom.files import read_arrays, read_json, write_arrays, write_json
+from probegeom.geometry.arrays import Floats
+from probegeom.geometry.duality import StateStatistics
+from probegeom.geometry.output_layer import OutputLayer
+from probegeom.geometry.sample import SampleSpectrum
+from probegeom.pipeline.storage import Stored
+
+WORDS_FILE = "words.json"
+TOKENS_FILE = "tokens.json"
+PASSAGES_FILE = "passages.json"
+FACTS_FILE = "facts.json"
+LAYER_FILE = "output_layer.safetensors"
+SPECTRUM_FILE = "spectrum.safetensors"
+STATES_FILE = "states.safetensors"
+STATISTICS_FILE = "statistics.safetensors"
+
+
+def write_fields(path: Path, value: OutputLayer | SampleSpectrum | StateStatistics) -> None:
+    """Arrays go in as tensors, and the other fields as metadata."""
+    arrays = {name: field for name, field in vars(value).items() if getattr(field, "ndim", 0)}
+    write_arrays(path, arrays, {k: v for k, v in vars(value).items() if k not in arrays})
+
+
+def _read_fields(source: Stored, name: str) -> dict[str, Any]:
+    arrays, about = read_arrays(source.file(name))
+    return arrays | about
+
+
+@dataclass(frozen=True, eq=False)
+class OutputSpace:
+    """All that the experiments need of a model. `tokens` spells each row of the matrix, `ids`
+    has the words that are single tokens, and `states` the final state of each context."""
+
+    layer: OutputLayer
+    spectrum: SampleSpectrum
+    tokens: list[str]
+    ids: dict[str, int]
+    states: dict[str, Floats]
+    statistics: StateStatistics
+    facts: dict[str, Any]
+
+    @classmethod
+    def read(cls, inputs: dict[str, Stored]) -> Self:
+        tokens = read_json(inputs["matrix"].file(TOKENS_FILE))
+        ids = read_json(inputs["words"].file(WORDS_FILE))
+        contexts = _read_fields(inputs["contexts"], STATES_FILE)
+        return cls(
+            layer=OutputLayer(**_read_fields(inputs["matrix"], LAYER_FILE)),
+            spectrum=SampleSpectrum(**_read_fields(inputs["matrix"], SPECTRUM_FILE)),
+            tokens=tokens,
+            # A tokeniser may know tokens that the model only reads.
+            ids={word: row for word, row in ids.items() if row < len(tokens)},
+            states=dict(zip(contexts["texts"], contexts["states"], strict=True)),
+            statistics=StateStatistics(**_read_fields(inputs["text"], STATISTICS_FILE)),
+            facts=read_json(inputs["text"].file(FACTS_FILE)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The experiments' tables. One that could not run is empty, and `omitted` says why."""
+
+    concepts: pd.DataFrame
+    dropped: pd.DataFrame
+    projections: pd.DataFrame
+    cosines: pd.DataFrame
+    metrics: pd.DataFrame
+    measurement: pd.DataFrame
+    scores: pd.DataFrame
+    intervention: pd.DataFrame
+    top_tokens: pd.DataFrame
+    steering: pd.DataFrame
+    omitted: pd.DataFrame
+    facts: dict[str, Any]
+
+    def write(self, folder: Path) -> None:
+        tables = asdict(self)
+        write_json(folder / FACTS_FILE, tables.pop("facts"))
+        for name, table in tables.items():
+            table.to_parquet(folder / f"{name}.parquet", index=False)
+
+    @classmethod
+    def read(cls, source: Stored) -> Self:
+        names = [field.name for field in fields(cls) if field.name != "facts"]
+        tables = {name: pd.read_parquet(source.file(f"{name}.parquet")) for name in names}
+        return cls(**tables, facts=read_json(source.file(FACTS_FILE)))
