@@ -17,8 +17,6 @@ from probegeom.errors import InputError
 
 States = NDArray[np.float32]
 CAP_KEYS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
-# Rounding in bfloat16 stays well below this share of a state's norm.
-CAUSALITY_TOLERANCE = 1e-2
 # A variance under this share of the largest is float32's rounding.
 CONSTANT_VARIANCE = 1e-12
 
@@ -54,11 +52,17 @@ def load_with_head(settings: ModelSettings) -> Any:
         raise refusal(f"its checkpoint lacks {missing[0]}, which would be random")
     if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
         raise refusal("its head is not a linear layer")
-    one, other = (head_states(model.eval(), [[2, 3, last]], batch_tokens=3) for last in (4, 5))
-    (_, first), (_, second) = next(one), next(other)
-    if np.linalg.norm(first[1] - second[1]) > CAUSALITY_TOLERANCE * np.linalg.norm(first[1]):
+    if _looks_ahead(model.eval()):
         raise refusal("its states depend on later tokens")
     return model
+
+
+def _looks_ahead(model: Any) -> bool:
+    rows = [[2, 3, *[later] * 6] for later in (4, 5)]
+    first, second = (states[1] for _, states in head_states(model, rows, batch_tokens=1))
+    # A mixture of experts groups tokens, so later ones can change an earlier one's rounding.
+    rounding = min(100 * torch.finfo(model.dtype).eps, 0.02)
+    return bool(np.linalg.norm(first - second) > rounding * np.linalg.norm(first))
 
 
 def head_states(

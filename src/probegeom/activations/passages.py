@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 from probegeom.activations.head import States, as_states, head_states
 
 PASSAGE_TOKENS = 48
-SAMPLED_TOGETHER = 64
+SAMPLED_TOGETHER = 128
 # Far more than any tokeniser puts in a token, on average; it spares tokenising a whole corpus.
 CHARACTERS_PER_TOKEN = 20
 
@@ -65,7 +65,7 @@ def sample_passages(
     head = model.get_output_embeddings()
     real = set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids)
     # A checkpoint's own defaults would narrow the distribution, or end passages early.
-    model.generation_config = GenerationConfig(
+    model.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
         do_sample=True,
         top_k=0,
         max_new_tokens=PASSAGE_TOKENS + 1,
@@ -79,7 +79,7 @@ def sample_passages(
     passages, states = [], []
     torch.manual_seed(seed)
     with head.register_forward_pre_hook(read):
-        for batch in starts.to(model.device).split(SAMPLED_TOGETHER):
+        for batch in torch.split(starts.to(model.device), SAMPLED_TOGETHER):
             steps.clear()
             written = model.generate(batch, attention_mask=torch.ones_like(batch))
             passages += written[:, :-1].tolist()

@@ -45,9 +45,9 @@ def read_pair_file(path: Path) -> Concept:
         elif line.strip(f'{DELIMITERS}" \xa0'):
             content[number] = line
     delimiter = max(
-        DELIMITERS, key=lambda mark: sum(len(_cells(one, mark)) == 2 for one in content.values())
+        DELIMITERS, key=lambda mark: sum(len(_cells(one, mark)) > 1 for one in content.values())
     )
-    pairs = []
+    pairs, is_reversed = [], False
     for number, line in content.items():
         cells = _cells(line, delimiter)
         if len(cells) != 2:
@@ -58,8 +58,9 @@ def read_pair_file(path: Path) -> Concept:
             )
         if number == next(iter(content)) and _is_header(cells, name):
             set_aside.append((number, line.strip(), "header"))
+            is_reversed = _names_target_first(cells, name)
         else:
-            pairs.append(Pair(number, *cells))
+            pairs.append(Pair(number, *(cells[::-1] if is_reversed else cells)))
     if not pairs:
         raise InputError(f"{path} holds no pairs. Write two words a line, or remove the file.")
     return Concept(name, "the user's file", pairs, set_aside)
@@ -93,3 +94,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _is_header(cells: list[str], name: str) -> bool:
     words = [cell.casefold() for cell in cells]
     return all(map(COLUMN_NAME.fullmatch, words)) or bool(sides(name) & set(words))
+
+
+def _names_target_first(header: list[str], name: str) -> bool:
+    first, second = (cell.casefold() for cell in header)
+    return first.startswith("target") or f"{second}{ARROW}{first}" == name.casefold()

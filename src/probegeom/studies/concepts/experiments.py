@@ -29,9 +29,8 @@ def concepts_stage(task: Task) -> None:
 def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
     matrix, seed = space.layer.matrix, settings["seed"]
     # A stream each, so that no experiment's draws depend on another's.
-    for_subspace, for_metric, for_controls, for_steering, for_rotations = np.random.default_rng(
-        seed
-    ).spawn(5)
+    streams = np.random.default_rng(seed).spawn(5)
+    for_subspace, for_metric, for_controls, for_steering, for_rotations = streams
     concepts, described, dropped = select_pairs(
         settings["concepts"], space.ids, settings["min_pairs"]
     )

@@ -141,7 +141,7 @@ def steering_figure(steering: pd.DataFrame) -> Figure:
         axis.plot(values.columns, values.T.to_numpy(), color=GREY, lw=0.7, alpha=0.6, marker=".")
         axis.plot(values.columns, values.median(), color=BLUE, lw=2.2, marker="D")
         axis.set_ylabel(label)
-        if values.min(axis=None) > 0 and values.max(axis=None) > 30 * values.min(axis=None):
+        if 0 < 30 * steering[column].min() < steering[column].max():
             axis.set_yscale("log")
             plain_log_ticks(axis.yaxis)
     return figure

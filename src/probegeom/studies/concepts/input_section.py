@@ -40,10 +40,8 @@ def describe_input_statistics(page: Page) -> None:
 def answer(results: Results) -> str:
     causal = metric_row(results, "causal")
     spread, floor, rotated = causal["spread"], causal["spread_floor"], causal["spread_rotated"]
-    if rotated <= floor:
-        verdict = "The text is too short to tell input from output statistics"
-    elif spread <= floor:
-        verdict = "Input and output statistics agree as well as two halves of the text do"
+    if spread <= floor:
+        verdict = "This much text cannot tell input from output statistics"
     else:
         verdict = "Input and output statistics are not the same correction"
     return (

@@ -39,7 +39,7 @@ def write_report(report: Report, points: list[Point]) -> Findings:
         sentence,
         summary,
         keys=KEYS,
-        metrics=[column for column in found[0].metrics if column not in KEYS],
+        metrics=[column for column in found[0].metrics.columns if column not in KEYS],
         main_rows=summary.index[summary["metric"] == "causal"].tolist(),
         printed=printed,
     )

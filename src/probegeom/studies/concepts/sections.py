@@ -13,6 +13,7 @@ from probegeom.studies.concepts.intervention import CASE, GENDER
 from probegeom.studies.concepts.stored import Results
 
 CLEAR_AUROC = 0.8
+SMALL_GAIN = 0.02
 QUOTED_ALPHA = 0.4
 # A side effect under this share of the intended one is called little.
 LITTLE = 1 / 3
@@ -127,7 +128,9 @@ def describe_measurement(page: Page) -> None:
         table.append(
             {
                 "Contexts": f"{name} ({own['n_contexts']})",
-                "Own AUROC [95%]": with_interval(*own[["auroc", "auroc_low", "auroc_high"]], 2),
+                "Own AUROC [95%]": with_interval(
+                    own["auroc"], own["auroc_low"], own["auroc_high"], 2
+                ),
                 "Separable concepts: median, either sign": shown(float(others.median()), 2),
                 "As good as the own": f"{rivals} of {len(others)}",
             }
@@ -203,10 +206,18 @@ def describe_controls(page: Page) -> None:
     if np.isnan(causal["related_auroc"]):
         verdict = "Without couples of both kinds, the metrics cannot be scored."
     else:
+        gain = causal["related_auroc"] - euclidean["related_auroc"]
+        how = (
+            "about as well as"
+            if abs(gain) < SMALL_GAIN
+            else "better than"
+            if gain > 0
+            else "worse than"
+        )
         verdict = (
-            f"|Cosine| tells the two kinds apart with an AUROC of {causal['related_auroc']:.3f} "
-            f"under the causal metric and {euclidean['related_auroc']:.3f} under the Euclidean "
-            "one. Related concepts often share words, which helps every metric."
+            f"The causal |cosine| tells the two kinds apart {how} the Euclidean one: AUROC "
+            f"{causal['related_auroc']:.3f} against {euclidean['related_auroc']:.3f}. Related "
+            "concepts often share words, which helps every metric."
         )
     page.report.paragraph(
         "Small cosines alone prove little, since meaningless directions are nearly orthogonal too. "

@@ -20,7 +20,8 @@ def select_pairs(
     concepts: Sequence[Mapping[str, Any]], ids: Mapping[str, int], min_pairs: int
 ) -> tuple[TokenPairs, pd.DataFrame, pd.DataFrame]:
     """The concepts that are kept, a row for every concept, and a row for every dropped line."""
-    kept, described, dropped = {}, [], []
+    described: list[dict[str, Any]] = []
+    kept, dropped = {}, []
     for concept in concepts:
         name = concept["name"]
         usable, unusable = _tokenise([Pair(**pair) for pair in concept["pairs"]], ids)
@@ -55,22 +56,23 @@ def without_tokens(pairs: Integers, tokens: Integers) -> Integers:
 def _tokenise(
     pairs: list[Pair], ids: Mapping[str, int]
 ) -> tuple[list[tuple[int, int]], list[tuple[int, str, str]]]:
-    line_of: dict[tuple[int, int], int] = {}
+    usable: dict[tuple[int, int], None] = {}
     unusable = []
     for pair in pairs:
         base, target = (
             next((ids[word] for word in spellings(cell) if word in ids), None)
             for cell in (pair.base, pair.target)
         )
-        if base is None or target is None:
-            which = "target" if base is not None else "base" if target is not None else "each word"
-            reason = f"{which} is not a single token"
+        if base is None and target is None:
+            reason = "neither word is a single token"
+        elif base is None or target is None:
+            reason = f"the {'base' if base is None else 'target'} is not a single token"
         elif base == target:
             reason = "both words are the same token"
-        elif (base, target) in line_of:
+        elif (base, target) in usable:
             reason = "repeats an earlier pair"
         else:
-            line_of[base, target] = pair.line
+            usable[base, target] = None
             continue
         unusable.append((pair.line, f"{pair.base} → {pair.target}", reason))
-    return list(line_of), unusable
+    return list(usable), unusable

@@ -1,0 +1,186 @@
+"""The experiments on a planted output space, the plan's keys, and one run of the whole study."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from running import probegeom
+from scipy.special import softmax
+from scipy.stats import entropy
+from tiny_models import CORPUS, tiny_model, tiny_tokenizer
+
+from probegeom.errors import InputError
+from probegeom.geometry.duality import summarise_states
+from probegeom.geometry.output_layer import OutputLayer
+from probegeom.geometry.sample import decompose
+from probegeom.pipeline.planning import plan_invocation
+from probegeom.pipeline.report import Report
+from probegeom.studies.concepts import sections
+from probegeom.studies.concepts.experiments import run_experiments
+from probegeom.studies.concepts.input_section import describe_input_statistics
+from probegeom.studies.concepts.selection import select_pairs
+from probegeom.studies.concepts.stored import OutputSpace
+from probegeom.studies.registry import find_study
+
+BITS = 8
+GENDER, CASE = "male → female", "lower → upper"
+WORDS = ["king", "queen", "King", *(f"w{token}" for token in range(3, 2**BITS))]
+
+
+def concept(name, pairs):
+    listed = [{"line": n, "base": base, "target": target} for n, (base, target) in enumerate(pairs)]
+    return {"name": name, "provenance": "test", "pairs": listed, "set_aside": []}
+
+
+def flipping(name, bit):
+    return concept(name, [(WORDS[token], WORDS[token + bit]) for token in range(0, 2**BITS, 16)])
+
+
+SETTINGS = {
+    "concepts": [flipping(GENDER, 1), flipping(CASE, 2)],
+    "contexts": {GENDER: [("he", "she")] * 4},
+    "prompts": ["he"],
+    "min_pairs": 2,
+    "covariance": {"methods": ["empirical", "diagonal"], "shrinkage": 0.1, "rank": 2},
+    "seed": 0,
+}
+
+
+@pytest.fixture(scope="module")
+def planted():
+    """A token's bits are independent attributes, in a skewed basis. States have C = Σ⁻¹."""
+    rng = np.random.default_rng(0)
+    mixing = rng.standard_normal((BITS, BITS)) + 3
+    matrix = ((np.arange(2**BITS)[:, None] >> np.arange(BITS)) & 1) @ mixing
+    dual = np.linalg.inv(mixing).T
+    return OutputSpace(
+        layer=OutputLayer(matrix, np.zeros(len(matrix))),
+        spectrum=decompose(matrix),
+        tokens=WORDS,
+        ids={word: token for token, word in enumerate(WORDS)},
+        states={"he": -dual.sum(axis=0), "she": 2 * dual[0] - dual.sum(axis=0)},
+        statistics=summarise_states(rng.standard_normal((4000, BITS)) @ dual, np.empty((BITS, 0))),
+        facts={"is_sampled": True, "n_states": 4000, "n_states_wanted": 4000, "n_constant": 0},
+    )
+
+
+def test_the_experiments_recover_what_was_planted(planted):
+    found = run_experiments(planted, SETTINGS)
+    metrics = found.metrics.set_index("metric")
+    assert metrics.loc["causal", "mean_abs_cosine"] == pytest.approx(0, abs=1e-8)
+    assert metrics.loc["input", "mean_abs_cosine"] < 0.05
+    assert metrics.loc["euclidean", "mean_abs_cosine"] > 0.7
+    assert metrics.loc["causal", "shuffled_abs_cosine"] > 0.1
+    assert metrics.loc["causal", "spread"] < metrics.loc["causal", "spread_floor"]
+    assert metrics.loc["causal_diagonal", "spread"] > 1
+    # An attribute has a standard deviation of 1/2, so flipping it is a whitened step of 2.
+    assert found.projections.query("not random")["projection"].to_numpy() == pytest.approx(2)
+    assert found.measurement.set_index("concept").loc[GENDER, "auroc"] == 1
+
+    ends = found.intervention.query("alpha == 0.8").set_index("concept")
+    moved = ends[["queen_log_odds", "upper_log_odds"]].to_numpy() + 1
+    assert moved == pytest.approx(np.array([[1.6, 0], [0, 1.6]]), abs=1e-8)
+    assert ends["top_token"].tolist() == ["queen", "King"]
+
+    steered = found.steering.query("concept == @GENDER").set_index("metric")
+    assert steered.loc["causal", "off_target"] == pytest.approx(0, abs=1e-8)
+    assert steered.loc["euclidean", "off_target"] > 1
+    divergences = [entropy(softmax([0, odds]), softmax([0, odds + 2])) for odds in (-1, 1)]
+    assert steered.loc["causal", "kl"] == pytest.approx(np.mean(divergences))
+
+
+def test_no_direction_sees_the_pairs_that_test_it(planted):
+    # These pairs share only their first word, which would line them up if it were not held out.
+    star = concept(GENDER, [("king", word) for word in ("queen", "w5", "w9", "w17")])
+    found = run_experiments(planted, SETTINGS | {"concepts": [star]})
+    assert found.projections["random"].all()
+    assert found.steering["kl"].isna().all()
+    assert found.intervention.empty
+    assert "all its pairs hold a tested word" in set(found.omitted["reason"])
+
+
+def test_the_report_says_when_an_effect_is_absent(planted, tmp_path):
+    backwards = concept(GENDER, [(WORDS[token + 1], WORDS[token]) for token in (4, 8, 12)])
+    isotropic = np.random.default_rng(0).standard_normal((4000, BITS))
+    space = replace(planted, statistics=summarise_states(isotropic, np.empty((BITS, 0))))
+    report = Report(tmp_path, "test")
+    page = sections.Page(
+        report, run_experiments(space, SETTINGS | {"concepts": [backwards]}), "", 2
+    )
+    sections.describe_orthogonality(page)
+    sections.describe_measurement(page)
+    sections.describe_intervention(page)
+    sections.describe_controls(page)
+    describe_input_statistics(page)
+    report.save("")
+    text = (tmp_path / "report.html").read_text("utf-8")
+    for claim in "one concept", "chance in 0 of 1", "does not appear", "not the same correction":
+        assert claim in text
+
+
+def test_every_dropped_pair_and_skipped_concept_has_its_reason():
+    ids = {"a": 0, "b": 1, "B": 1, "c": 2}
+    concepts = [
+        concept("kept", [("a", "x/b"), ("a", "b"), ("b", "B"), ("x", "a"), ("x", "y"), ("a", "c")]),
+        concept("few", [("a", "b")]),
+        concept("circle", [("a", "b"), ("b", "a")]),
+    ]
+    kept, described, dropped = select_pairs(concepts, ids, 2)
+    assert {name: pairs.tolist() for name, pairs in kept.items()} == {"kept": [[0, 1], [0, 2]]}
+    assert [reason[:8] for reason in described["skipped"]] == ["", "fewer th", "its pair"]
+    reasons = [reason[:8] for reason in dropped["reason"]]
+    assert reasons == ["repeats ", "both wor", "the base", "neither "]
+    with pytest.raises(InputError, match="'kept', has 2 of 6 pairs"):
+        select_pairs(concepts, ids, 3)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "changed"),
+    [
+        (["model.dtype=float32", "model.device=cpu"], set()),
+        (["covariance=ledoit_wolf", "study.min_pairs=3"], {"concepts"}),
+        (["study.pairs=[builtin,mine.csv]"], {"words", "concepts"}),
+        (["seed=1"], {"text", "concepts"}),
+        (["study.text=mine.csv"], {"text", "concepts"}),
+        (["model.dtype=bfloat16"], {"matrix", "contexts", "text", "concepts"}),
+    ],
+)
+def test_a_setting_reruns_only_what_it_changes(tiny_llama, in_empty_folder, overrides, changed):
+    def tasks(*more):
+        given = ["study=concepts", f"model.name={tiny_llama}", *more]
+        return plan_invocation(given, find_study).tasks
+
+    (in_empty_folder / "mine.csv").write_text("zebra,zebras")
+    before = tasks()
+    new = [task for output, task in tasks(*overrides).items() if output not in before]
+    assert {task.settings.get("part", task.output.stage) for task in new} - {"studies"} == changed
+
+
+def test_a_sweep_through_the_command_matches_a_direct_computation(tiny_llama, tmp_path):
+    listed = {
+        "one - two": [("city", "bird"), ("Paris", "Lima"), ("France", "Peru")],
+        "three - four": [("larger", "smaller"), ("is", "in"), ("robin", "wallet")],
+    }
+    (tmp_path / "pairs").mkdir()
+    for name, pairs in listed.items():
+        lines = [",".join(pair) for pair in [*pairs, ("zebra", "city")]]
+        (tmp_path / "pairs" / f"{name}.csv").write_text("\n".join(lines))
+    words = np.random.default_rng(0).choice(" ".join(CORPUS).split(), 600)
+    (tmp_path / "text.txt").write_text(" ".join(words))
+    own = [f"model.name={tiny_llama}", "study.pairs=pairs", "study.text=text.txt"]
+    options = ["study.min_pairs=3", "covariance=empirical,diagonal", "tracking.enabled=false"]
+    probegeom(tmp_path, "run", "study=concepts", *own, *options)
+
+    tokenizer = tiny_tokenizer()
+    matrix = tiny_model().lm_head.weight.detach().double().numpy()[: len(tokenizer)]
+    ids = np.array([[tokenizer.encode(f" {a} {b}") for a, b in pairs] for pairs in listed.values()])
+    directions, cov = (matrix[ids[..., 1]] - matrix[ids[..., 0]]).mean(axis=1), np.cov(matrix.T)
+    summary = pd.read_csv(tmp_path / "results/latest/summary.csv").query("metric == 'causal'")
+    for found, dense in zip(
+        summary["mean_abs_cosine"], [cov, np.diag(cov.diagonal())], strict=True
+    ):
+        products = directions @ np.linalg.solve(dense, directions.T)
+        assert found == pytest.approx(abs(products[0, 1]) / np.sqrt(products.diagonal().prod()))
+    assert set(pd.read_csv(tmp_path / "results/latest/dropped.csv")["text"]) == {"zebra → city"}
+    assert len(list((tmp_path / "results/output_space").iterdir())) == 4
