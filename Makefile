@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Settings for `make run`, as in: make run ARGS="model=gpt2"
 ARGS ?=
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: .venv/installed
 	$(BIN)/probegeom run $(ARGS)
@@ -19,8 +19,17 @@ lint: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
+bench: .venv/peers-installed
+	$(BIN)/python benchmarks/extraction.py $(ARGS)
+	$(BIN)/python benchmarks/covariance.py
+	$(BIN)/python benchmarks/superposition.py
+
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("probegeom needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/peers-installed: .venv/installed
+	$(BIN)/pip install --constraint constraints.txt --editable '.[bench]'
 	touch $@

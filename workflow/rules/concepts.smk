@@ -1,5 +1,7 @@
 rule output_space:
     """Load a model once, for its output matrix, its tokens and its final states."""
+    input:
+        ancient(schedule.needs("output_space")),
     output:
         temp(schedule.receipt("output_space")),
     log:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 
 from probegeom.activations.batching import sorted_batches
-from probegeom.activations.loading import choose_device, choose_dtype, from_pretrained
+from probegeom.activations.loading import from_pretrained, load_weights
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 
@@ -40,15 +40,8 @@ def load_with_head(settings: ModelSettings) -> Any:
     # With tied embeddings a classifier would load, under a head that its training ignored.
     if any(name.endswith("Classification") for name in config.architectures or []):
         raise refusal("it is a classifier")
-    device = choose_device(settings.device)
-    model, report = from_pretrained(
-        AutoModelForCausalLM,
-        settings,
-        dtype=choose_dtype(settings.dtype, device),
-        device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
-        output_loading_info=True,
-    )
-    if missing := sorted(report["missing_keys"]):
+    model, missing = load_weights(AutoModelForCausalLM, settings)
+    if missing:
         raise refusal(f"its checkpoint lacks {missing[0]}, which would be random")
     if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
         raise refusal("its head is not a linear layer")

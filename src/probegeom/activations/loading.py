@@ -63,9 +63,7 @@ def load_config(settings: ModelSettings) -> Any:
 
 
 def load_model(settings: ModelSettings, *, depth: int | None = None) -> LoadedModel:
-    """The model without its head, and where possible without the blocks past `depth`. It is
-    spread over all GPUs if the device is `auto`."""
-    device = choose_device(settings.device)
+    """The model without its head, and where possible without the blocks past `depth`."""
     config = from_pretrained(AutoConfig, settings)
     n_blocks = config.get_text_config().num_hidden_layers
     own_classes = getattr(config, "auto_map", {}) if settings.trust_remote_code else {}
@@ -75,14 +73,8 @@ def load_model(settings: ModelSettings, *, depth: int | None = None) -> LoadedMo
     elif depth is not None and not own_classes and type(config) in MODEL_MAPPING:
         n_blocks = max(depth, 1)
         loader = _with_fewer_blocks(MODEL_MAPPING[type(config)], n_blocks)
-    model, report = from_pretrained(
-        loader,
-        settings,
-        dtype=choose_dtype(settings.dtype, device),
-        device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
-        output_loading_info=True,
-    )
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+    model, missing = load_weights(loader, settings)
+    if missing := [name for name in missing if "pooler" not in name]:
         raise InputError(
             f"{settings.name} lacks {len(missing)} weights, such as {missing[0]}, which would be "
             "random. Use a complete checkpoint."
@@ -90,6 +82,19 @@ def load_model(settings: ModelSettings, *, depth: int | None = None) -> LoadedMo
     blocks = _find_blocks(model, n_blocks)
     prepack_weights(blocks)
     return LoadedModel(model.eval(), blocks)
+
+
+def load_weights(loader: Any, settings: ModelSettings) -> tuple[Any, list[str]]:
+    """A model, spread over all GPUs if the device is `auto`, and the weights that it lacks."""
+    device = choose_device(settings.device)
+    model, report = from_pretrained(
+        loader,
+        settings,
+        dtype=choose_dtype(settings.dtype, device),
+        device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
+        output_loading_info=True,
+    )
+    return model, sorted(report["missing_keys"])
 
 
 def _with_fewer_blocks(model_class: Any, n_blocks: int) -> type:

@@ -16,6 +16,7 @@ groups:
   compare: analyse
   regress: analyse
   pooled_probe: analyse
+  concepts: analyse
 group-components:
   fit: 64
   analyse: 32

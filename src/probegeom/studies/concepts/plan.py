@@ -1,7 +1,7 @@
 """The concepts study's tasks."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,15 @@ from probegeom.pipeline.points import Point
 from probegeom.pipeline.storage import Stored
 from probegeom.pipeline.tasks import KEY_LENGTH, Cost, Plan
 from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
-from probegeom.studies.upstream.models import pinned_model
+from probegeom.studies.upstream.models import pinned_model, plan_fetch
+from probegeom.studies.upstream.costs import model_cost
+from probegeom.activations.identity import ModelIdentity
 
 SETTINGS = ConceptsSettings
 OUTPUT_SPACE_VERSION = 1
 CONCEPTS_VERSION = 1
 REPORT_VERSION = 1
 
-# Planning knows only a model's depth. Few models are wider than this for their depth.
-FEATURES_PER_LAYER = 128
 LARGE_VOCABULARY = 150_000
 
 
@@ -37,7 +37,8 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
         # Σ⁻¹ magnifies the directions that rounding to bfloat16 disturbs most.
         model = model.model_copy(update={"dtype": "float32"})
     short_name = identity.name.rpartition("/")[2][:40]
-    model_cost, experiments_cost = _costs(identity.n_layers, model, study.tokens_per_feature)
+    fetched = plan_fetch(plan, identity, model)
+    part_cost, experiments_cost = _costs(identity, model, study.tokens_per_feature)
 
     def part(name: str, keyed: dict[str, Any]) -> Stored:
         return plan.add(
@@ -45,9 +46,10 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
             f"{short_name} {name}",
             version=OUTPUT_SPACE_VERSION,
             settings={"part": name, "commit": identity.commit} | keyed,
+            unkeyed_inputs=fetched,
             context={"model": model.model_dump(), "text": study.text},
             batch=f"{short_name}-{digest(model.model_dump())[:KEY_LENGTH]}",
-            cost=model_cost,
+            cost=part_cost,
         )
 
     cells = {cell for one in concepts for pair in one.pairs for cell in (pair.base, pair.target)}
@@ -110,14 +112,12 @@ def _text_source(location: str | None) -> dict[str, Any]:
     return {"text": digest(text)}
 
 
-def _costs(n_layers: int, model: ModelSettings, tokens_per_feature: int) -> tuple[Cost, Cost]:
-    width = FEATURES_PER_LAYER * n_layers
-    weights_mb = 12 * n_layers * width**2 * (4 if model.dtype == "float32" else 2) / 1e6
+def _costs(identity: ModelIdentity, model: ModelSettings, tokens_per_feature: int) -> tuple[Cost, Cost]:
+    width = identity.width
+    running = model_cost(identity, model, tokens_per_feature * width, depth=identity.n_layers)
     # The float32 matrix, twice while it is stored or read, and a dozen d×d arrays in float64.
     arrays_mb = (8 * LARGE_VOCABULARY * width + 96 * width**2) / 1e6
     states_mb = 16 * tokens_per_feature * width**2 / 1e6
     seconds = 60 + width**3 / 1e8
-    return (
-        Cost(weights_mb + arrays_mb + states_mb, seconds, gpus=int(model.device != "cpu")),
-        Cost(arrays_mb, seconds),
-    )
+    memory_mb = running.memory_mb + arrays_mb + states_mb
+    return replace(running, memory_mb=memory_mb, seconds=running.seconds + seconds), Cost(arrays_mb, seconds)
