@@ -8,24 +8,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from probegeom.geometry.covariance import Covariance
-    from probegeom.data.domain import Domain
-    from probegeom.errors import InputError
-    from probegeom.geometry.linear import Probe
-    from probegeom.studies.transfer.in_memory import analyse_transfer
-    from probegeom.geometry.causal import causal_cosine
-    from probegeom.geometry.causal import causal_inner_product
-    from probegeom.geometry.causal import concept_direction
-    from probegeom.geometry.estimators import estimate_covariance
     from probegeom.activations.extraction import extract
-    from probegeom.studies.transfer.in_memory import fit_probe
-    from probegeom.studies.probe_files import load_probes
-    from probegeom.geometry.similarity import mahalanobis_cosine
+    from probegeom.data.domain import Domain
     from probegeom.data.reading.single import read_domain
-    from probegeom.geometry.causal import steering_vector
-    from probegeom.geometry.causal import whiten
+    from probegeom.errors import InputError
+    from probegeom.geometry.causal import (
+        causal_cosine,
+        causal_inner_product,
+        concept_direction,
+        steering_vector,
+        whiten,
+    )
+    from probegeom.geometry.covariance import Covariance
+    from probegeom.geometry.estimators import estimate_covariance
+    from probegeom.geometry.linear import Probe
+    from probegeom.geometry.similarity import mahalanobis_cosine
+    from probegeom.studies.probe_files import load_probes
+    from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 
-__all__ = ["Covariance", "Domain", "InputError", "Probe", "analyse_transfer", "causal_cosine", "causal_inner_product", "concept_direction", "estimate_covariance", "extract", "fit_probe", "load_probes", "mahalanobis_cosine", "read_domain", "steering_vector", "whiten"]
+__all__ = [
+    "Covariance",
+    "Domain",
+    "InputError",
+    "Probe",
+    "analyse_transfer",
+    "causal_cosine",
+    "causal_inner_product",
+    "concept_direction",
+    "estimate_covariance",
+    "extract",
+    "fit_probe",
+    "load_probes",
+    "mahalanobis_cosine",
+    "read_domain",
+    "steering_vector",
+    "whiten",
+]
 
 _HOMES = {
     "Covariance": "geometry.covariance",

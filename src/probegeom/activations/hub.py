@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from probegeom.errors import InputError
 
@@ -26,6 +27,11 @@ def fetch_config(name: str, revision: str) -> Path:
 def fetch_model(name: str, revision: str) -> Path:
     """The folder in the Hub's cache that holds all that is needed to run the model."""
     import huggingface_hub
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class ShownIfSlow(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
 
     for weights in WEIGHT_FILES:
         with _explaining(name, revision):
@@ -34,6 +40,7 @@ def fetch_model(name: str, revision: str) -> Path:
                 revision=revision,
                 allow_patterns=[*SUPPORT_FILES, weights],
                 ignore_patterns=OTHER_FORMATS,
+                tqdm_class=ShownIfSlow,
             )
         if any(Path(folder).glob(weights)):
             return Path(folder)

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.concepts.builtin import builtin_concepts
 from probegeom.data.concepts.concept import Concept, spellings
@@ -16,9 +17,8 @@ from probegeom.pipeline.points import Point
 from probegeom.pipeline.storage import Stored
 from probegeom.pipeline.tasks import KEY_LENGTH, Cost, Plan
 from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
-from probegeom.studies.upstream.models import pinned_model, plan_fetch
 from probegeom.studies.upstream.costs import model_cost
-from probegeom.activations.identity import ModelIdentity
+from probegeom.studies.upstream.models import pinned_model, plan_fetch
 
 SETTINGS = ConceptsSettings
 OUTPUT_SPACE_VERSION = 1
@@ -112,7 +112,9 @@ def _text_source(location: str | None) -> dict[str, Any]:
     return {"text": digest(text)}
 
 
-def _costs(identity: ModelIdentity, model: ModelSettings, tokens_per_feature: int) -> tuple[Cost, Cost]:
+def _costs(
+    identity: ModelIdentity, model: ModelSettings, tokens_per_feature: int
+) -> tuple[Cost, Cost]:
     width = identity.width
     running = model_cost(identity, model, tokens_per_feature * width, depth=identity.n_layers)
     # The float32 matrix, twice while it is stored or read, and a dozen d×d arrays in float64.
@@ -120,4 +122,6 @@ def _costs(identity: ModelIdentity, model: ModelSettings, tokens_per_feature: in
     states_mb = 16 * tokens_per_feature * width**2 / 1e6
     seconds = 60 + width**3 / 1e8
     memory_mb = running.memory_mb + arrays_mb + states_mb
-    return replace(running, memory_mb=memory_mb, seconds=running.seconds + seconds), Cost(arrays_mb, seconds)
+    return replace(running, memory_mb=memory_mb, seconds=running.seconds + seconds), Cost(
+        arrays_mb, seconds
+    )

@@ -19,7 +19,9 @@ WORKING_ROOM = 1.1
 CHARACTERS_PER_TOKEN = 3
 
 
-def model_cost(identity: ModelIdentity, model: ModelSettings, n_tokens: float, *, depth: int) -> Cost:
+def model_cost(
+    identity: ModelIdentity, model: ModelSettings, n_tokens: float, *, depth: int
+) -> Cost:
     """For loading `depth` blocks, and running `n_tokens` tokens through them."""
     on_gpu = model.device != "cpu"
     is_half = model.dtype in ("bfloat16", "float16") or (model.dtype == "auto" and on_gpu)

@@ -1,0 +1,51 @@
+"""The tutorial and the library's examples, from a wheel that is installed in an empty folder."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from running import probegeom
+
+from probegeom.pipeline.config import compose_sweep
+from probegeom.pipeline.locations import WORKFLOW_ROOT
+
+PAGES = [WORKFLOW_ROOT / "README.md", *sorted(WORKFLOW_ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    text = (WORKFLOW_ROOT / "docs" / page).read_text()
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+
+
+def test_the_tutorial_and_the_library_examples_run_from_a_wheel(tmp_path):
+    def python(*arguments):
+        subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True)
+
+    folder, site = tmp_path / "empty", tmp_path / "site"
+    folder.mkdir()
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, WORKFLOW_ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+
+    python("-c", blocks("tutorial.md", "python"))
+    for line in blocks("tutorial.md", "sh").splitlines():
+        done = probegeom(folder, *shlex.split(line)[1:], env=environment)
+    assert str(site / "probegeom" / "bundle") in done.stderr
+    assert (folder / "results/latest/report.html").exists()
+    light = "import sys, probegeom\nassert 'torch' not in sys.modules\n"
+    python("-c", light + blocks("library.md", "python"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_compose_and_links_lead_somewhere(page):
+    text = page.read_text()
+    for command in re.findall(r"(?:^|`)probegeom run ([^`#\n]*)", text, re.MULTILINE):
+        words = shlex.split(command.partition(" -- ")[0].removeprefix("-- "))
+        assert compose_sweep([word for word in words if "=" in word and word[0] != "-"])
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
