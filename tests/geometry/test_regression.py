@@ -31,6 +31,7 @@ def test_statistics_are_averaged_over_splits_and_leave_out_the_diagonal():
 
 def test_intervals_equal_a_naive_resampling_of_domains(monkeypatch):
     monkeypatch.setattr(regression, "N_DRAWS", 60)
+    monkeypatch.setattr(regression, "BLOCK_SIZE", 500)
     values, aurocs = noisy_line(9, n_splits=1)
     r2s, spearmans = [], []
     for counts in resampling_counts(9, 60, seed=4).T:

@@ -49,3 +49,13 @@ def test_a_newer_format_is_refused_and_kept():
     write_json(OUTPUT.record_path, read_json(OUTPUT.record_path) | {"format": 99})
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         OUTPUT.is_whole()
+
+
+def test_an_edited_file_is_set_aside_before_it_is_made_again():
+    store("good")
+    OUTPUT.set_aside_changes()
+    assert OUTPUT.is_whole()
+    (OUTPUT.folder / "data.txt").write_text("edit")
+    OUTPUT.set_aside_changes()
+    store("good")
+    assert sorted(path.read_text() for path in OUTPUT.folder.glob("*.txt")) == ["edit", "good"]

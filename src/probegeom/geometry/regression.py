@@ -15,6 +15,8 @@ from probegeom.geometry.scoring import percentile_interval, resampling_counts, w
 MIN_PAIRS = 3
 MIN_DOMAINS_FOR_INTERVAL = 6
 N_DRAWS = 1000
+# Pairs times draws at once, which bounds the memory.
+BLOCK_SIZE = 500_000
 # A predictor or an AUROC that varies by less than this is constant but for rounding.
 MIN_SPREAD = 1e-12
 
@@ -41,20 +43,18 @@ def regress(values: Floats, aurocs: Floats, families: Integers, *, seed: int) ->
     n_draws = N_DRAWS if values.shape[2] >= MIN_DOMAINS_FOR_INTERVAL else 0
     # Column 0 is the sample itself, and the others are its resamplings.
     counts = np.column_stack([np.ones(n_sources), resampling_counts(n_sources, n_draws, seed)])
-    r2s, spearmans, lines, errors, sizes = [], [], [], [], []
+    correlations, lines, errors, sizes = [], [], [], []
     for split_values, split_aurocs in zip(values, aurocs, strict=True):
         sources, targets = np.nonzero(_usable(split_values))
         x, y = split_values[sources, targets], split_aurocs[sources, targets]
+        blocks = np.array_split(counts, len(x) * counts.shape[1] // BLOCK_SIZE + 1, axis=1)
         # Drawn twice, a domain doubles its pairs with others but makes none with its own copy.
-        weights = counts[sources] * counts[targets]
-        r2s.append(_correlations(x[:, None], y[:, None], weights) ** 2)
-        # The cosine is symmetric, and rounding must not decide which of two equal values leads.
-        ranks = [weight_below(axis, weights, axis)[0] for axis in np.round([x, y], 12)]
-        spearmans.append(_correlations(ranks[0], ranks[1], weights))
+        found = [_r2_and_spearman(x, y, block[sources] * block[targets]) for block in blocks]
+        correlations.append(np.concatenate(found, axis=1))
         lines.append(fit_line(x, y))
         errors.append(_held_out_error(x, y, families[sources], families[targets]))
         sizes.append(len(x))
-    r2, spearman = np.mean(r2s, axis=0), np.mean(spearmans, axis=0)
+    r2, spearman = np.mean(correlations, axis=0)
     slope, intercept = np.mean(lines, axis=0)
     return Regression(
         float(r2[0]),
@@ -88,6 +88,13 @@ def fit_line(x: Floats, y: Floats) -> tuple[float, float]:
 def _usable(values: Floats) -> Flags:
     usable: Flags = ~np.isnan(values) & ~np.eye(values.shape[-2], values.shape[-1], dtype=bool)
     return usable
+
+
+def _r2_and_spearman(x: Floats, y: Floats, weights: Floats) -> Floats:
+    # The cosine is symmetric, and rounding must not decide which of two equal values leads.
+    ranks = [weight_below(axis, weights, axis)[0] for axis in np.round([x, y], 12)]
+    r2 = _correlations(x[:, None], y[:, None], weights) ** 2
+    return np.array([r2, _correlations(ranks[0], ranks[1], weights)])
 
 
 def _correlations(x: Floats, y: Floats, weights: Floats) -> Floats:

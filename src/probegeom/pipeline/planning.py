@@ -70,6 +70,8 @@ def plan_invocation(overrides: Sequence[str], find_study: Callable[[str], Study]
         config = settings.model_dump(exclude=set(point.unused))
         points.append(replace(point, swept=one.swept, config=config))
     name = common.name or kind
+    # A report is passed around, and a tracking URI may hold a password.
+    shown = [text for text in overrides if not text.lstrip("+").startswith("tracking")]
     report = plan.add(
         STUDIES.name,
         name,
@@ -86,7 +88,7 @@ def plan_invocation(overrides: Sequence[str], find_study: Callable[[str], Study]
             for index, point in enumerate(points)
             for label, result in point.results.items()
         },
-        context={"configs": [point.config for point in points], "overrides": list(overrides)},
+        context={"configs": [point.config for point in points], "overrides": shown},
         cost=Cost(
             memory_mb=sum(point.report_cost.memory_mb for point in points),
             seconds=sum(point.report_cost.seconds for point in points),

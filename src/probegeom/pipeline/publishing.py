@@ -20,13 +20,10 @@ def publish(folder: Path, *, enabled: bool, uri: str | None, experiment: str | N
             where = "on the server of tracking.uri" if uri else "open it with `probegeom ui`"
             lines.append(f"MLflow:  {where}")
         except Exception as error:  # Whatever is wrong with the store, the results stand.
-            options = ["--uri", "URI"] * bool(uri) + ["--experiment", str(experiment)] * bool(
-                experiment
-            )
+            options = [f"--experiment={experiment}"] * bool(experiment) + ["--uri=URI"] * bool(uri)
             command = shlex.join(["probegeom", "track", str(folder), *options])
-            cause = str(error).partition("\n")[0][:200]
-            lines.append(f"MLflow:  logging failed ({cause}).")
-            lines.append(f"         The results are kept. Log them later with `{command}`.")
+            lines.append(f"warning: {error}")
+            lines.append(f"The results are kept. Log them later with `{command}`.")
     print("\n".join([*lines, ""]), flush=True)
 
 

@@ -88,8 +88,12 @@ def find_finished(invocation: Invocation) -> set[Stored]:
     """The outputs that are whole. A damaged one loses its record, so that it is made again."""
     finished = set()
     for output in invocation.tasks:
-        # Jobs verify what they read; nothing reads the study's folder but people.
-        if output.is_whole(thorough=output == invocation.study):
+        if not output.record_path.exists():
+            continue
+        # Jobs verify what they read; nothing reads the study's folder but people, who may edit it.
+        if output == invocation.study:
+            output.set_aside_changes()
+        if output.is_whole():
             finished.add(output)
         else:
             output.record_path.unlink(missing_ok=True)

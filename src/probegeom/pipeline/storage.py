@@ -51,13 +51,20 @@ class Stored:
         check_format(self.record_path, found, FORMAT)
         return record
 
-    def is_whole(self, *, thorough: bool = False) -> bool:
-        """Whether every recorded file has its size and, if `thorough`, its checksum."""
+    def is_whole(self) -> bool:
+        """Whether every recorded file has its size. Checksums are verified on reading."""
         record = self.record()
         return record is not None and all(
-            _matches(self.folder / name, entry, thorough=thorough)
+            _matches(self.folder / name, entry, thorough=False)
             for name, entry in record["files"].items()
         )
+
+    def set_aside_changes(self) -> None:
+        """Rename files that are not as they were written, so that making them again loses nothing."""
+        for name, entry in (self.record() or {"files": {}})["files"].items():
+            path = self.folder / name
+            if path.is_file() and not _matches(path, entry, thorough=True):
+                path.rename(path.with_stem(f"{path.stem}.changed-{time.strftime('%Y%m%d-%H%M%S')}"))
 
     def file(self, name: str) -> Path:
         """The path of one file, verified. A damaged output is left to be computed again."""

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from probegeom.pipeline.store import MLFLOW_ENVIRONMENT
@@ -14,13 +16,14 @@ os.environ.update(MLFLOW_ENVIRONMENT | os.environ)
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as LoggedRun
+from mlflow.exceptions import MlflowException
 
 from probegeom.errors import InputError
 from probegeom.hashing import digest
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.manifest import Manifest, Run, read_manifest
 from probegeom.pipeline.points import flatten, spelled
-from probegeom.pipeline.store import ARTIFACTS, local_uri, locked_store
+from probegeom.pipeline.store import ARTIFACTS, DATABASE, local_uri, locked_store
 
 ROW_TAG = "probegeom.row"
 CONTENT_TAG = "probegeom.content"
@@ -38,7 +41,7 @@ def track(folder: Path, *, uri: str | None = None, experiment: str | None = None
     content = digest([run.metrics for run in manifest.runs])
     # The first point's main run goes last: it then heads the UI's table, and marks the end.
     order = sorted(enumerate(manifest.runs), key=lambda pair: (pair[1].main, -pair[0]))
-    with locked_store():
+    with _explaining(uri), locked_store():
         client = MlflowClient(uri or local_uri())
         experiment_id = _experiment(client, experiment or manifest.kind, local=uri is None)
         in_study = f"tags.sweep_id = '{manifest.key}'"
@@ -62,6 +65,16 @@ def track(folder: Path, *, uri: str | None = None, experiment: str | None = None
                 client.set_terminated(found.info.run_id)
                 progress.update()
     return len(due)
+
+
+@contextmanager
+def _explaining(uri: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, sqlite3.Error) as error:
+        cause = str(error).partition("\n")[0][:160]
+        fix = "Check the URI and the server" if uri else f"If {DATABASE} is damaged, move it away"
+        raise InputError(f"MLflow could not be written ({cause}). {fix}.") from error
 
 
 def _experiment(client: MlflowClient, name: str, *, local: bool) -> str:
