@@ -127,11 +127,7 @@ def test_two_runs_in_one_folder_corrupt_nothing(folder, finished):
     pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-6)
 
 
-def test_check_and_inspect_show_what_is_read_and_pooled(folder):
-    shown = probegeom(folder, "check", *STUDY[:3], "data.prompt=Tell me a fact.").stdout
-    assert "⟦.⟧" in shown
-    assert "The prefix tree is used" in shown
-    assert "OK" in shown
+def test_inspect_prints_the_rows_as_its_settings_read_them(folder):
     lines = probegeom(folder, "inspect", "data/uses.csv", "--jsonl", "data.positive_label=0").stdout
     rows = pd.read_csv(folder / "data" / "uses.csv")
     assert [json.loads(line) for line in lines.splitlines()] == rows.assign(

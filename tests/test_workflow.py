@@ -1,9 +1,12 @@
 """The whole DAG on a real model, through the real command."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pandas as pd
@@ -49,6 +52,24 @@ def test_the_summary_follows_from_the_pairs(folder):
         assert summary.loc[key, "r2"] == pytest.approx(np.mean(r2s))
     cv_auroc = table(folder, "domains.csv").groupby("layer")["cv_auroc"].mean()
     assert set(summary[summary["headline"]].index.get_level_values("layer")) == {cv_auroc.idxmax()}
+
+
+def test_a_model_that_was_fetched_once_needs_no_hub(folder):
+    requests = []
+
+    class Hub(BaseHTTPRequestHandler):
+        def parse_request(self):
+            requests.append(self.raw_requestline)
+            return False
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        shown = probegeom(folder, "check", *QUICK, "data.prompt=Tell me a fact.", env=environment)
+        server.shutdown()
+    assert requests == []
+    assert "⟦.⟧|<|im_end|>" in shown.stdout
+    assert "The prefix tree is used" in shown.stdout
 
 
 def test_a_pair_can_be_recomputed_from_the_saved_probes(folder):

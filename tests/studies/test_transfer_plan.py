@@ -4,6 +4,7 @@ from tiny_models import save_tiny, tiny_model
 
 from probegeom.errors import InputError
 from probegeom.pipeline.planning import plan_invocation
+from probegeom.pipeline.schedule import build_schedule
 from probegeom.studies.registry import find_study
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -80,3 +81,22 @@ def test_a_sweep_shares_its_upstream_stages(plan):
 def test_a_bad_study_is_refused_while_planning(plan, overrides, message):
     with pytest.raises(InputError, match=message):
         plan(*overrides)
+
+
+def test_only_extraction_asks_for_a_gpu_and_a_retry_asks_for_more(tiny_llama):
+    def jobs(*overrides):
+        invocation = plan_invocation([f"model.name={tiny_llama}", *overrides], find_study)
+        return build_schedule(invocation, finished=set()).jobs
+
+    def with_gpus(by_stage):
+        return {
+            s for s, jobs in by_stage.items() if any(j.resources(1)["gpu"] for j in jobs.values())
+        }
+
+    sharded = jobs(*SMALL_DATA, "model.shards=2")
+    assert with_gpus(sharded) == {"activations"}
+    assert with_gpus(jobs(*SMALL_DATA, "model.device=cpu")) == set()
+    assert [len(job.tasks) for job in sharded["activations"].values()] == [2, 1]
+    (compare,) = sharded["compare"].values()
+    for kind in ("mem_mb", "runtime"):
+        assert compare.resources(3)[kind] > 3 * compare.resources(1)[kind]

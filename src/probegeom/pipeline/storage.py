@@ -60,7 +60,7 @@ class Stored:
         )
 
     def set_aside_changes(self) -> None:
-        """Rename files that are not as they were written, so that making them again loses nothing."""
+        """Rename files that are not as written, so that making them again loses nothing."""
         for name, entry in (self.record() or {"files": {}})["files"].items():
             path = self.folder / name
             if path.is_file() and not _matches(path, entry, thorough=True):
