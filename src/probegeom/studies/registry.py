@@ -6,7 +6,7 @@ from typing import cast
 from probegeom.errors import InputError, suggest
 from probegeom.pipeline.planning import Study
 
-KINDS = ("transfer",)
+KINDS = ("transfer", "superposition")
 
 
 def find_study(kind: str) -> Study:

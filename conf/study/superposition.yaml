@@ -1,0 +1,71 @@
+kind: superposition
+experiments:
+  [five_features, linear_vs_relu, phase_diagram, uniform, dynamics, adversarial, absolute_value,
+   probes]
+device: auto # cpu, mps, cuda or cuda:N
+
+# A density is the probability that a feature is active. Feature i has importance decay^i.
+five_features:
+  importance_decay: 0.9
+  densities: [1, 0.5, 0.2, 0.1, 0.03]
+  steps: 3000
+  batch_size: 512
+  restarts: 16
+
+linear_vs_relu:
+  n_features: 80
+  n_hidden: 20
+  importance_decay: 0.9
+  densities: [1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001]
+  steps: 3000
+  batch_size: 1024
+  restarts: 1
+
+phase_diagram:
+  grid: 20 # densities from 1 to 0.01, by as many relative importances from 0.1 to 10
+  steps: 1000
+  batch_size: 256
+  restarts: 10
+
+uniform:
+  n_features: 400
+  n_hidden: 30
+  densities:
+    [1, 0.8, 0.65, 0.55, 0.48, 0.42, 0.37, 0.33, 0.29, 0.26, 0.23, 0.2, 0.17, 0.14, 0.11, 0.08,
+     0.05]
+  steps: 3000
+  batch_size: 512
+  restarts: 1
+
+dynamics:
+  n_features: 100
+  n_hidden: 10
+  densities: [0.4, 0.33, 0.28]
+  steps: 20000
+  batch_size: 512
+
+adversarial:
+  n_features: 400
+  n_hidden: 30
+  densities: [1, 0.6, 0.35, 0.2, 0.12, 0.07, 0.04, 0.02]
+  steps: 2000
+  batch_size: 512
+  restarts: 1
+
+absolute_value:
+  n_features: 100
+  n_hidden: 40
+  importance_decay: 0.8
+  densities: [1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001]
+  steps: 4000
+  batch_size: 512
+  restarts: 1
+
+probes:
+  n_features: 80
+  n_hidden: 20
+  importance_decay: 0.95
+  densities: [1, 0.3, 0.15, 0.07, 0.03, 0.01]
+  steps: 3000
+  batch_size: 512
+  restarts: 1

@@ -1,0 +1,1 @@
+"""Toy models of superposition: geometry where the true features are known."""

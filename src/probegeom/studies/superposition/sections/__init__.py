@@ -1,0 +1,1 @@
+"""What the report says and draws of each experiment. Each module offers `describe`."""

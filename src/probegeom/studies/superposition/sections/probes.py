@@ -1,0 +1,126 @@
+"""Probes under superposition: the transfer study, where the true features are known."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probegeom.pipeline.report import shown
+from probegeom.pipeline.style import AMBER, BLUE, GREY, new_figure
+from probegeom.studies.superposition.sections.drawing import sparsity_axis
+from probegeom.studies.superposition.sections.parts import (
+    Claim,
+    Exhibit,
+    Section,
+    model_rows,
+    size_of,
+)
+from probegeom.studies.superposition.stored import Results
+
+METRICS = {"mahalanobis": ("Mahalanobis cosine", BLUE, "o"), "cosine": ("Plain cosine", AMBER, "s")}
+# Under this spread of AUROC, R² mostly describes sampling noise.
+MIN_AUROC_SD = 0.01
+
+
+def describe(results: Results) -> Section:
+    group, transfer = results.groups["relu"], results.tables["probe_transfer"]
+    means = transfer.groupby("density")[["in_domain_auroc", "transfer_auroc", "transfer_auroc_sd"]]
+    r2 = transfer.groupby(["density", "predictor"])["r2"].mean().unstack()[list(METRICS)]
+    rows = model_rows(group).join(results.tables["orthogonality"])
+    rows = rows.join(means.mean(), on="density").join(r2.add_prefix("r2_"), on="density")
+    exhibits = [
+        Exhibit(
+            "probes-transfer",
+            lambda: _transfer_figure(rows, transfer),
+            "Lines are means over the probed features, and dots the features. Every model is "
+            "probed on the same inputs; the axis is the density that it was trained at.",
+            [_transfer_claim(rows)],
+        ),
+        Exhibit(
+            "probes-orthogonality",
+            lambda: _orthogonality_figure(rows),
+            "Probes for different, independent features, on the model's own data. The dashed line "
+            "is the Welch bound: the least that any inner product can give for so many vectors.",
+            [_orthogonality_claim(rows)],
+        ),
+    ]
+    setup = (
+        f"{size_of(group[0])}. For each of the {transfer['feature'].nunique()} most important, "
+        "logistic probes read from the hidden vectors whether it is active, in domains that differ "
+        "in which other features are. The transfer study's code then regresses held-out AUROC on "
+        "the probes' similarity. This experiment is not in the paper."
+    )
+    return Section(
+        "Probes under superposition", setup, rows, exhibits, {"probe_transfer": transfer}
+    )
+
+
+def _transfer_claim(rows: pd.DataFrame) -> Claim:
+    effect = "Does the Mahalanobis cosine predict transfer under superposition?"
+    is_varied = rows["transfer_auroc_sd"] >= MIN_AUROC_SD
+    varied, sentences = rows[is_varied], []
+    if len(varied):
+        spans = {
+            name: " to ".join(dict.fromkeys(shown(float(r2), 2) for r2 in ends))
+            for name in METRICS
+            for ends in [varied[f"r2_{name}"].agg(["min", "max"])]
+        }
+        ahead = (varied["r2_mahalanobis"] > varied["r2_cosine"]).sum()
+        sentences.append(
+            f"The Mahalanobis cosine explains transfer with R² of {spans['mahalanobis']}, against "
+            f"{spans['cosine']} for the plain cosine, and is ahead in {ahead} of {len(varied)} "
+            "models."
+        )
+    if not is_varied.all():
+        flat = ", ".join(f"{density:g}" for density in rows.loc[~is_varied, "density"])
+        sentences.append(
+            f"At density {flat}, AUROC has a standard deviation under {MIN_AUROC_SD:g} across "
+            "pairs, which leaves little to predict; that R² is left out here."
+        )
+    return Claim(effect, " ".join(sentences), None, published=False)
+
+
+def _orthogonality_claim(rows: pd.DataFrame) -> Claim:
+    effect = "Does either metric make independent features orthogonal?"
+    measured = rows.dropna(subset="rms_cosine")
+    if measured.empty:
+        return Claim(effect, "No model represents two features.", None, published=False)
+    states = [
+        f"with {row['features_represented']} features represented it is {row['rms_cosine']:.3f} "
+        f"for the plain cosine and {row['rms_mahalanobis']:.3f} for the Mahalanobis cosine, where "
+        f"no metric could go below {row['rms_bound']:.3f}"
+        for row in (measured.iloc[0], measured.iloc[-1])
+    ]
+    found = f"Root mean square similarity: {'; '.join(dict.fromkeys(states))}."
+    return Claim(effect, found, None, published=False)
+
+
+def _transfer_figure(rows: pd.DataFrame, transfer: pd.DataFrame) -> Figure:
+    figure, (left, right) = new_figure(10, 3.9, columns=2)
+    sparsity = 1 / rows["density"]
+    for name, (label, colour, marker) in METRICS.items():
+        each = transfer[transfer["predictor"] == name]
+        left.scatter(1 / each["density"], each["r2"], color=colour, s=14, alpha=0.45, linewidth=0)
+        left.plot(sparsity, rows[f"r2_{name}"], color=colour, marker=marker, label=label)
+    left.set(ylabel="R² of AUROC across pairs of domains", ylim=(0, 1.02))
+    mean, deviation = rows["transfer_auroc"], rows["transfer_auroc_sd"]
+    right.plot(sparsity, rows["in_domain_auroc"], color="black", marker="o", label="Own domain")
+    label = "Other domains, ± one standard deviation"
+    right.errorbar(sparsity, mean, deviation, color=GREY, marker="^", capsize=3, label=label)
+    right.set_ylabel("Held-out AUROC")
+    for axis in (left, right):
+        sparsity_axis(axis)
+        axis.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=8.5)
+    return figure
+
+
+def _orthogonality_figure(rows: pd.DataFrame) -> Figure:
+    figure, (axis,) = new_figure(6.5, 3.7)
+    sparsity = 1 / rows["density"]
+    for name, (label, colour, marker) in METRICS.items():
+        axis.plot(sparsity, rows[f"rms_{name}"], color=colour, marker=marker, label=label)
+    axis.plot(sparsity, rows["rms_bound"], color="black", linestyle="--", label="Least possible")
+    axis.set(
+        ylabel="Root mean square similarity", xlim=(sparsity.min() / 1.2, sparsity.max() * 1.2)
+    )
+    sparsity_axis(axis)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure

@@ -1,0 +1,152 @@
+"""Uniform superposition: the plateau at 1/2, the sticky fractions and the polytopes."""
+
+from fractions import Fraction
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probegeom.geometry.dimensionality import feature_dimensionality
+from probegeom.geometry.polytopes import IRREGULAR, POLYTOPES, find_polytopes
+from probegeom.pipeline.style import BLUE, GREY, new_figure
+from probegeom.studies.superposition.sections.drawing import sparsity_axis
+from probegeom.studies.superposition.sections.parts import (
+    Claim,
+    Exhibit,
+    Section,
+    counted,
+    model_rows,
+    size_of,
+)
+from probegeom.studies.superposition.stored import Results, Trained
+
+STICKY = {name: Fraction(*vertices.shape) for name, vertices in POLYTOPES.items()}
+PLATEAU_TOLERANCE = 0.025
+# A curve that merely crosses 1/2 stays that close over a narrower ratio of densities.
+PLATEAU_RATIO = 1.3
+
+
+def describe(results: Results) -> Section:
+    group = results.groups["relu"]
+    rows = model_rows(group)
+    polytopes = pd.DataFrame(
+        [
+            (one.density, name, size, count)
+            for one in group
+            for (name, size), count in find_polytopes(one.model.weights).items()
+        ],
+        columns=["density", "polytope", "n_vertices", "count"],
+    )
+    features = pd.concat(
+        pd.DataFrame(
+            {
+                "density": one.density,
+                "feature": range(one.features.n_features),
+                "norm": np.linalg.norm(one.model.weights, axis=0),
+                "dimensionality": feature_dimensionality(one.model.weights),
+            }
+        )
+        for one in group
+    )
+    exhibits = [
+        Exhibit(
+            "uniform-plateau",
+            lambda: _plateau_figure(rows),
+            "Dimensions per feature: the hidden dimensions over the squared Frobenius norm of W.",
+            [_plateau_claim(rows)],
+        ),
+        Exhibit(
+            "uniform-dimensionality",
+            lambda: _dimensionality_figure(features),
+            "Each dot is a feature, spread sideways to be seen. The lines are the dimensionalities "
+            "of exact polytopes. A dense model may keep a subspace that favours no feature, and "
+            "then all its dots lie low.",
+            _polytope_claims(polytopes),
+        ),
+    ]
+    setup = f"{size_of(group[0])}, all equally important and equally sparse."
+    tables = {"polytopes": polytopes, "dimensionality": features}
+    return Section("Uniform superposition", setup, rows, exhibits, tables)
+
+
+def shapes_of(trained: Trained) -> str:
+    shapes = find_polytopes(trained.model.weights)
+    names = [
+        f"{counted(count, 'irregular shape')} of {size}"
+        if name == IRREGULAR
+        else counted(count, name)
+        for (name, size), count in shapes.items()
+    ]
+    return ", ".join(names) or "no shape"
+
+
+def _plateau_claim(rows: pd.DataFrame) -> Claim:
+    is_near = (rows["dimensions_per_feature"] - 0.5).abs() <= PLATEAU_TOLERANCE
+    runs = groupby(zip(is_near, 1 / rows["density"], strict=True), key=lambda pair: pair[0])
+    spans = [[sparsity for _, sparsity in run] for near, run in runs if near]
+    widest = max(spans, key=lambda span: span[-1] / span[0], default=[])
+    is_plateau = bool(widest) and widest[-1] / widest[0] >= PLATEAU_RATIO
+    within = f"within {PLATEAU_TOLERANCE:g} of 1/2"
+    if len(widest) > 1:
+        found = (
+            f"Dimensions per feature stay {within} at {len(widest)} densities in a row, with "
+            f"1/density from {widest[0]:.1f} to {widest[-1]:.1f}."
+        )
+    else:
+        found = f"Dimensions per feature are {within} at no two densities in a row."
+    can_tell = rows["density"].max() / rows["density"].min() >= PLATEAU_RATIO
+    return Claim("A plateau at 1/2 dimension per feature", found, is_plateau if can_tell else None)
+
+
+def _polytope_claims(polytopes: pd.DataFrame) -> list[Claim]:
+    totals = polytopes.groupby("polytope")["count"].sum()
+
+    def claim(effect: str, names: list[str]) -> Claim:
+        counts = ", ".join(f"{name} {totals.get(name, 0)}" for name in names)
+        appears = all(name in totals for name in names)
+        return Claim(effect, f"Found over all densities: {counts}.", appears)
+
+    irregular = polytopes[polytopes["polytope"] == IRREGULAR]
+    rest = (
+        f"The other represented features lie in {counted(totals[IRREGULAR], 'irregular shape')}, "
+        f"the largest of {irregular['n_vertices'].max()} features."
+        if len(irregular)
+        else "No represented feature lies in an irregular shape."
+    )
+    return [
+        claim("Features form antipodal pairs", ["antipodal pair"]),
+        claim(
+            "Features form each of the larger polytopes",
+            ["tetrahedron", "triangle", "pentagon", "square antiprism"],
+        ),
+        Claim("Shapes that are no named polytope", rest, None, published=False),
+    ]
+
+
+def _plateau_figure(rows: pd.DataFrame) -> Figure:
+    figure, (axis,) = new_figure(8, 3.6)
+    for level in (1, 0.5):
+        axis.axhline(level, color=GREY, linewidth=0.8, linestyle=":")
+    axis.plot(1 / rows["density"], rows["dimensions_per_feature"], color=BLUE, marker="o")
+    axis.set(ylabel="Dimensions per feature", ylim=(0, None))
+    sparsity_axis(axis)
+    return figure
+
+
+def _dimensionality_figure(features: pd.DataFrame) -> Figure:
+    figure, (axis,) = new_figure(10, 6)
+    for level in STICKY.values():
+        axis.axhline(float(level), color=BLUE, linewidth=0.8, alpha=0.5)
+    sideways = np.exp(0.08 * (features["feature"] / features["feature"].max() - 0.5))
+    places = sideways / features["density"]
+    axis.scatter(places, features["dimensionality"], s=9, color="0.1", alpha=0.45, linewidth=0)
+    axis.set(ylabel="Feature dimensionality", ylim=(-0.02, 1.03))
+    names = axis.secondary_yaxis("right")
+    names.set_yticks(
+        [*map(float, STICKY.values())], [f"{at} {name}" for name, at in STICKY.items()]
+    )
+    names.tick_params(labelsize=8.5, length=0)
+    names.spines["right"].set_visible(False)
+    sparsity_axis(axis)
+    return figure

@@ -1,0 +1,119 @@
+"""Planning the superposition study, and one tiny run of all its experiments."""
+
+import subprocess
+import sys
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pytest
+from running import probegeom
+from safetensors.numpy import load_file
+
+from probegeom.errors import InputError
+from probegeom.pipeline.gathering import gather
+from probegeom.pipeline.manifest import read_manifest
+from probegeom.pipeline.planning import plan_invocation
+from probegeom.studies.registry import find_study
+from probegeom.studies.superposition.experiments import experiment_stage
+from probegeom.studies.superposition.report import write_report
+from probegeom.studies.superposition.settings import Experiment
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+EXPERIMENTS = set(get_args(Experiment))
+
+
+def plan(*overrides):
+    return plan_invocation(["study=superposition", *overrides], find_study)
+
+
+def trainings(*overrides):
+    tasks = plan(*overrides).tasks
+    return {output: task for output, task in tasks.items() if output.stage == "toy_models"}
+
+
+def tiny(name):
+    own = {"grid": 2} if name == "phase_diagram" else {"densities": 0.5}
+    if name not in ("five_features", "phase_diagram"):
+        own |= {"n_features": 8, "n_hidden": 3}
+    return [f"study.{name}.{key}={value}" for key, value in (own | {"steps": 2}).items()]
+
+
+@pytest.mark.parametrize(
+    ("override", "changed"),
+    [
+        ("study.device=cpu", set()),
+        ("study.experiments=[probes,uniform]", set()),
+        ("study.dynamics.densities=[0.28,0.4,0.33,0.4]", set()),
+        ("study.uniform.n_features=100,400", {"uniform"}),
+        ("study.phase_diagram.grid=5", {"phase_diagram"}),
+        ("seed=1", EXPERIMENTS),
+    ],
+)
+def test_an_experiment_is_keyed_on_its_own_settings(override, changed):
+    base = trainings()
+    new = [task for output, task in trainings(override).items() if output not in base]
+    assert sorted(task.settings["experiment"] for task in new) == sorted(changed)
+
+
+def test_the_full_size_asks_a_cluster_for_more():
+    full = trainings("experiment=superposition_full").values()
+    for small, large in zip(trainings().values(), full, strict=True):
+        assert large.cost.seconds > small.cost.seconds
+        assert large.cost.memory_mb >= small.cost.memory_mb > 0
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("study.experiments=[unifrom]", "it should be 'five_features'"),
+        ("study.experiments=[]", "at least 1 item"),
+        ("study.uniform.densities=[0.5,0]", "greater than 0"),
+        ("study.uniform.densities=2", "less than or equal to 1"),
+        ("study.uniform.densities=1e-9", "0.0001 or more"),
+        ("study.uniform.n_hidden=400", "n_hidden must be below n_features"),
+        ("study.uniform.steps=0", "greater than 0"),
+        ("study.probes.n_features=4", "greater than or equal to 8"),
+        ("study.device=gpu", "study.device=gpu"),
+        ("model=gpt2", "does not use 'model'"),
+    ],
+)
+def test_impossible_settings_are_refused_while_planning(override, message):
+    with pytest.raises(InputError, match=message):
+        plan(override)
+
+
+def test_planning_is_light():
+    code = "import sys, probegeom.studies.superposition.plan; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "sklearn", "matplotlib"} & set(loaded)
+
+
+def test_untrained_models_are_reported_as_showing_nothing():
+    invocation = plan(*(override for name in sorted(EXPERIMENTS) for override in tiny(name)))
+    *experiments, report = invocation.tasks.values()
+    for task in experiments:
+        experiment_stage(task)
+    gather(report, write_report)
+    folder = invocation.study.folder
+    assert set(pd.read_csv(folder / "summary.csv")["experiment"]) == EXPERIMENTS
+    assert "Not seen:" in read_manifest(folder).printed[0]
+    page = (folder / "report.html").read_text()
+    assert "jump between levels as the loss drops: this published effect does not appear" in page
+    assert " nan" not in page
+
+
+def test_a_sweep_through_the_real_command(in_empty_folder):
+    small = ["n_features=6,9", "n_hidden=2", "densities=[1,0.3]", "steps=50"]
+    overrides = ["study.experiments=[uniform]", *(f"study.uniform.{one}" for one in small)]
+    probegeom(in_empty_folder, "run", "study=superposition", "tracking.enabled=false", *overrides)
+    folder = in_empty_folder / "results" / "latest"
+    summary = pd.read_csv(folder / "summary.csv")
+    assert summary["study.uniform.n_features"].tolist() == [6, 6, 9, 9]
+    assert summary["density"].tolist() == [1, 0.3, 1, 0.3]
+    files = sorted(folder.glob("models/*/uniform.safetensors"))
+    weights = [W for path in files for W in load_file(path)["relu.weights"]]
+    expected = [2 / np.linalg.norm(W) ** 2 for W in weights]
+    assert summary["dimensions_per_feature"].tolist() == pytest.approx(expected)
+    runs = read_manifest(folder).runs
+    assert [run.metrics["dimensions_per_feature"] for run in runs] == pytest.approx(expected)
