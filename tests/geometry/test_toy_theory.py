@@ -108,8 +108,9 @@ def test_polytopes_are_told_apart_in_a_rotated_product_with_a_dropped_feature():
     assert sorted(name for name, _ in find_polytopes(weights).elements()) == sorted(SHAPES)
 
 
-def test_a_bent_pentagon_and_an_empty_model_get_no_name():
+def test_a_bent_pentagon_a_shared_axis_and_an_empty_model_get_no_name():
     assert find_polytopes(ring([0, 55, 144, 216, 288])) == {("irregular", 5): 1}
+    assert find_polytopes(np.array([[0.8, 0.4, 0.4]])) == {("irregular", 1): 1}
     assert not find_polytopes(np.zeros((2, 5)))
 
 

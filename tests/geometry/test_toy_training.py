@@ -80,7 +80,7 @@ def test_watching_does_not_change_training():
 
 
 def test_the_linear_model_reaches_its_exact_loss():
-    (model,) = train_toy_models(UNEVEN, n_hidden=2, kind="linear", steps=800)
+    (model,) = train_toy_models(UNEVEN, n_hidden=2, kind="linear")
     least = best_linear_loss(UNEVEN, 2)
     assert least <= linear_loss(model.weights, model.bias, UNEVEN) < 1.01 * least
 

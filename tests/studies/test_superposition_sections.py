@@ -56,7 +56,15 @@ def test_five_features():
     ],
 )
 def test_a_plateau_is_wide_and_unbroken(shapes, densities, expected):
-    assert verdicts(uniform, list(map(trained, shapes, densities)))[:3] == [expected, True, False]
+    assert verdicts(uniform, list(map(trained, shapes, densities)))[0] == expected
+
+
+def test_only_the_polytopes_that_occur_are_claimed():
+    claims = uniform.describe(
+        Results({"relu": [trained(PAIRS, 0.3), trained(PENTAGON, 0.1)]})
+    ).claims
+    found = [claim.found for claim in claims if claim.appears]
+    assert found == ["Antipodal pair: 2, at density 0.3.", "Pentagon: 1, at density 0.1."]
 
 
 def test_a_linear_model_without_its_bias_misses_the_exact_loss():

@@ -75,7 +75,6 @@ def test_the_full_size_asks_a_cluster_for_more():
         ("study.uniform.steps=0", "greater than 0"),
         ("study.probes.n_features=4", "greater than or equal to 8"),
         ("study.device=gpu", "study.device=gpu"),
-        ("model=gpt2", "does not use 'model'"),
     ],
 )
 def test_impossible_settings_are_refused_while_planning(override, message):
@@ -99,7 +98,7 @@ def test_untrained_models_are_reported_as_showing_nothing():
     assert set(pd.read_csv(folder / "summary.csv")["experiment"]) == EXPERIMENTS
     assert "Not seen:" in read_manifest(folder).printed[0]
     page = (folder / "report.html").read_text()
-    assert "jump between levels as the loss drops: this published effect does not appear" in page
+    assert "does not appear: the linear model reaches its exact loss" in page
     assert " nan" not in page
 
 

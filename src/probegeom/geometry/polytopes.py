@@ -6,10 +6,11 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.dimensionality import is_represented, unit_columns
+from probegeom.geometry.dimensionality import feature_dimensionality, is_represented, unit_columns
 
 # Smaller cosines count as right angles, and smaller departures from a polytope's as none.
 COSINE_TOLERANCE = 0.1
+DIMENSIONALITY_TOLERANCE = 0.05
 IRREGULAR = "irregular"
 
 
@@ -40,18 +41,28 @@ def find_polytopes(weights: Floats) -> Counter[tuple[str, int]]:
     """How often each (name, number of features) occurs among the represented features.
 
     A shape is a connected component of the graph that joins overlapping features. It takes a
-    polytope's name only if each of its vertices has that polytope's cosines.
+    polytope's name only if each of its vertices has that polytope's cosines and dimensionality;
+    the second fails where many short features overlap with it.
     """
-    units = unit_columns(weights[:, is_represented(weights)])
+    represented = is_represented(weights)
+    units, shares = (
+        unit_columns(weights[:, represented]),
+        feature_dimensionality(weights)[represented],
+    )
     cosines = units.T @ units
     n_shapes, shape_of = connected_components(np.abs(cosines) > COSINE_TOLERANCE, directed=False)
     members = (np.flatnonzero(shape_of == shape) for shape in range(n_shapes))
-    return Counter((_name(cosines[np.ix_(at, at)]), len(at)) for at in members)
+    return Counter((_name(cosines[np.ix_(at, at)], shares[at]), len(at)) for at in members)
 
 
-def _name(cosines: Floats) -> str:
+def _name(cosines: Floats, shares: Floats) -> str:
     for name, vertices in POLYTOPES.items():
-        exact = np.sort(vertices[:, 0] @ vertices)
-        if len(exact) == len(cosines) and np.abs(np.sort(cosines) - exact).max() < COSINE_TOLERANCE:
+        n_dimensions, n_vertices = vertices.shape
+        if (
+            n_vertices == len(cosines)
+            and np.abs(np.sort(cosines) - np.sort(vertices[:, 0] @ vertices)).max()
+            < COSINE_TOLERANCE
+            and np.abs(shares - n_dimensions / n_vertices).max() < DIMENSIONALITY_TOLERANCE
+        ):
             return name
     return IRREGULAR

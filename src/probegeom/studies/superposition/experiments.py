@@ -21,7 +21,7 @@ from probegeom.studies.superposition.stored import Results, Trained, write_resul
 N_CHECKPOINTS = 100
 DYNAMICS_LEARNING_RATE = 3e-3
 ATTACKED_ROWS = 1024
-# Six neurons are just enough for three features, and most starts waste one.
+# Six neurons are just enough for three features, so a start that wastes one is stuck.
 SMALL_ABSOLUTE_VALUE_RESTARTS = 32
 
 

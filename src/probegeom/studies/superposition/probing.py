@@ -14,7 +14,8 @@ from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 
 N_PROBED = 3
 N_DOMAINS = 10
-ROWS_PER_DOMAIN = 600
+# The AUROCs lie close together, so their sampling noise has to be small.
+ROWS_PER_DOMAIN = 2000
 # A domain uses this share of the other features, each active in this share of its rows.
 DOMAIN_SHARE = 0.25
 DOMAIN_DENSITY = 0.2
@@ -48,11 +49,14 @@ def measure_transfer(trained: Trained, *, seed: int) -> pd.DataFrame:
         options: dict[str, Any] = {"covariance": "empirical", "splits": 1, "seed": seed}
         summary = analyse_transfer(hidden, labels, **options)
         pairs = analyse_transfer(hidden, labels, table="pairs", **options)
-        aurocs = pairs.loc[pairs["predictor"] == "cosine", "auroc"]
+        pairs = pairs[pairs["predictor"] == "cosine"]
+        aurocs, by_target = pairs["auroc"], pairs.groupby("target")["auroc"].transform("mean")
         found = summary.loc[summary["scope"] != "within", "predictor":"n_pairs"].assign(
             in_domain_auroc=summary["in_domain_auroc"],
             transfer_auroc=aurocs.mean(),
             transfer_auroc_sd=aurocs.std(),
+            # One line for all targets assumes that they are about equally hard.
+            between_targets=by_target.var() / aurocs.var() if aurocs.var() else np.nan,
         )
         keys = {"density": trained.density, "feature": feature}
         tables.append(pd.DataFrame(keys | dict(found.items())))

@@ -21,6 +21,7 @@ from probegeom.studies.superposition.stored import MODELS_FILE, read_results
 KEYS = ["experiment", "model", "n_features", "n_hidden", "density"]
 SHARED_METRICS = ["features_represented", "dimensions_per_feature", "loss", "loss_se"]
 MAX_DETAILED_RESULTS = 4
+MAX_NAMED = 3
 VERDICTS = {True: "appears", False: "DOES NOT APPEAR", None: "not tested"}
 
 
@@ -103,9 +104,9 @@ def _finding(claims: list[Claim]) -> str:
     sentence = f"Published effects of superposition appear in {n_found} of {checks}."
     if not missing:
         return sentence
-    names = [effect[0].lower() + effect[1:] for effect in missing]
-    more = f"; and {len(names) - 2} more" * (len(names) > 2)
-    return f"{sentence} Not seen: {'; '.join(names[:2])}{more}."
+    names = list(map(_inline, missing))
+    more = f"; and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+    return f"{sentence} Not seen: {'; '.join(names[:MAX_NAMED])}{more}."
 
 
 def _compare_points(
@@ -156,8 +157,14 @@ def _describe_experiment(
 
 def _state(report: Report, claim: Claim) -> None:
     if claim.appears is False:
-        report.warning(f"{claim.effect}: this published effect does not appear. {claim.found}")
+        report.warning(
+            f"{claim.found} The published effect does not appear: {_inline(claim.effect)}."
+        )
     elif claim.appears is None and claim.published:
-        report.paragraph(f"{claim.effect}: these settings do not test it. {claim.found}")
+        report.paragraph(f"{claim.found} These settings do not test: {_inline(claim.effect)}.")
     else:
         report.paragraph(claim.found)
+
+
+def _inline(effect: str) -> str:
+    return effect[0].lower() + effect[1:]

@@ -58,8 +58,5 @@ def read_results(source: Stored) -> Results:
             density = arrays[f"{name}.density"][at]
             features = SparseFeatures(len(importance), density=density, importance=importance)
             groups.setdefault(name, []).append(Trained(model, features))
-    tables = {
-        name: pd.read_csv(source.file(f"{name}.csv"), float_precision="round_trip")
-        for name in about["tables"]
-    }
+    tables = {name: pd.read_csv(source.file(f"{name}.csv")) for name in about["tables"]}
     return Results(groups, tables)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.toy_models import ToyModel
@@ -122,7 +123,7 @@ def _polysemantic_claim(rows: pd.DataFrame) -> Claim:
         return (
             f"{start} {counted(row['features_represented'], 'feature')} with "
             f"{row['neurons_per_feature']:.1f} neurons each, and {row['monosemantic_share']:.0%} "
-            "of those are monosemantic."
+            "of its neurons are monosemantic."
         )
 
     dense, sparse = rows.iloc[0], rows.iloc[-1]
@@ -161,8 +162,10 @@ def _figure(group: list[Trained]) -> Figure:
         image = _draw_neurons(axis, own, (int(last) + 1, len(one.model.weights)))
         tally = f"{own.is_monosemantic.sum()} of {len(own.weights)} monosemantic"
         axis.set_title(f"Density {one.density:g}\n{tally}", fontsize=9.5)
-        axis.set(xlabel="Neuron", ylabel=f"Feature, {last} to 0", aspect="auto")
+        axis.set(xlabel="Neuron", aspect="auto")
         framed(axis)
+        axis.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    figure.supylabel("Feature", fontsize="medium")
     for unused in axes[len(group) :]:
         unused.set_axis_off()
     figure.colorbar(image, ax=axes, label="Weight", shrink=0.6)

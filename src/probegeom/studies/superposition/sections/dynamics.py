@@ -43,7 +43,9 @@ def describe(results: Results) -> Section:
     else:
         found = f"No feature rests on one level for {MIN_REST_STEPS} steps and then on another."
     appears = len(every) > 0 and bool(every["loss_change"].median() < 0)
-    claim = Claim("Features jump between levels as the loss drops", found, appears)
+    can_tell = history["step"].max() > 2 * MIN_REST_STEPS
+    effect = "Features jump between levels as the loss drops"
+    claim = Claim(effect, found, appears if can_tell else None)
     caption = (
         f"Top: each feature's dimensionality; red ones rest {MIN_REST_STEPS} steps or more on one "
         "level and then on another. Bottom: the loss on fixed rows, cut off above its first fall."

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -38,7 +39,7 @@ def describe(results: Results) -> Section:
         linear_rows, relu_rows = _linear_rows(linear), model_rows(relu)
         size = size_of(relu[0])
         claims = [_exact_claim(linear_rows, size), _relu_claim(relu_rows, linear_rows, size)]
-        draw = partial(_weights_figure, [linear[-1], *spread(relu, 7)])
+        draw = partial(_weights_figure, [linear[-1], *spread(relu, 5)])
         exhibits.append(Exhibit(name, draw, f"{size}. {CAPTION}", claims))
         rows += [linear_rows, relu_rows]
     setup = "The same bottleneck, with and without a ReLU on its output, at two sizes."
@@ -56,8 +57,8 @@ def _exact_claim(linear: pd.DataFrame, size: str) -> Claim:
     worst = linear["excess_loss"].max()
     return Claim(
         f"The linear model reaches its exact loss ({size})",
-        f"The linear model's expected loss is at most {worst:.2%} above the exact minimum, which "
-        "keeps the most important features as PCA would.",
+        "The linear model's expected loss exceeds the exact minimum, that of keeping the most "
+        f"important features, by {worst:.3%} at worst.",
         bool(worst <= LOSS_TOLERANCE),
     )
 
@@ -76,8 +77,9 @@ def _relu_claim(relu: pd.DataFrame, linear: pd.DataFrame, size: str) -> Claim:
 
 def _weights_figure(group: list[Trained]) -> Figure:
     count = len(group)
-    figure, axes = new_figure(1.4 + 1.2 * count, 4.2, 2, count, height_ratios=[1, 1.7])
+    figure, axes = new_figure(1.4 + 1.6 * count, 4.6, 2, count, height_ratios=[1, 1.25])
     longest = max(np.linalg.norm(one.model.weights, axis=0).max() for one in group)
+    shading = ScalarMappable(Normalize(0, 1), "cividis")
     for top, bottom, one in zip(axes[:count], axes[count:], group, strict=True):
         weights, n_features = one.model.weights, one.features.n_features
         width = max(1, n_features // 20)
@@ -88,8 +90,8 @@ def _weights_figure(group: list[Trained]) -> Figure:
         top.set_title(f"{name}\ndensity {one.density:g}", fontsize=9)
         framed(top)
         lengths = np.linalg.norm(weights, axis=0)
-        bars = bottom.hlines(range(n_features), 0, lengths, linewidth=130 / n_features)
-        bars.set(array=interference(weights), cmap="cividis", norm=Normalize(0, 1), color=None)
+        colours = shading.to_rgba(interference(weights))
+        bottom.barh(range(n_features), lengths, height=1, color=colours, linewidth=0)
         bottom.axhline(len(weights) - 0.5, color=GREY, linestyle=":", linewidth=1)
         bottom.set(xlim=(0, 1.05 * max(longest, 1)), ylim=(n_features - 0.5, -0.5), xticks=[0, 1])
         bottom.set_xlabel("Length")
@@ -97,5 +99,5 @@ def _weights_figure(group: list[Trained]) -> Figure:
         bottom.tick_params(labelleft=one is group[0])
     axes[count].set_ylabel("Feature")
     figure.colorbar(image, ax=axes[:count], label="WᵀW and b", aspect=10, pad=0.01)
-    figure.colorbar(bars, ax=axes[count:], label="Interference", aspect=17, pad=0.01)
+    figure.colorbar(shading, ax=axes[count:], label="Interference", aspect=13, pad=0.01)
     return figure

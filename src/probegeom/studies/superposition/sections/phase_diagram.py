@@ -23,10 +23,11 @@ def describe(results: Results) -> Section:
     cells = pd.DataFrame(map(_cell, results.groups["relu"]))
     rows = cells.groupby("density", sort=False)["agrees"].mean().reset_index(name="phase_agreement")
     agreement = cells["agrees"].mean()
+    commonest = cells["exact_phase"].value_counts(normalize=True).max()
     claim = Claim(
         "Trained models follow the exact phase diagram",
         f"Trained and exact phases agree on {cells['agrees'].sum()} of {len(cells)} cells "
-        f"({agreement:.1%}).",
+        f"({agreement:.1%}). Always guessing the commonest phase would match {commonest:.1%}.",
         bool(agreement >= MIN_AGREEMENT),
     )
     caption = (
@@ -76,7 +77,7 @@ def _figure(cells: pd.DataFrame) -> Figure:
         codes = cells[column].map(list(COLOURS).index).to_numpy()
         grids = (values.reshape(side, side) for values in (x, y, codes))
         axis.pcolormesh(*grids, cmap=ListedColormap(list(COLOURS.values())), vmin=-0.5, vmax=3.5)
-        axis.set(title=title, xlabel="Importance of the second feature, relative to the first")
+        axis.set(title=title, xlabel="Relative importance of the second feature")
     differs = ~cells["agrees"].to_numpy()
     axes[0].scatter(x[differs], y[differs], marker="x", color="black", s=(90 / side) ** 2, lw=1)
     axes[0].set_xticks([-1, 0, 1], ["0.1", "1", "10"])

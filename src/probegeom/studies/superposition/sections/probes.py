@@ -4,26 +4,30 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probegeom.pipeline.report import shown
-from probegeom.pipeline.style import AMBER, BLUE, GREY, new_figure
+from probegeom.pipeline.style import AMBER, BLUE, GREEN, GREY, new_figure
 from probegeom.studies.superposition.sections.drawing import sparsity_axis
 from probegeom.studies.superposition.sections.parts import (
     Claim,
     Exhibit,
     Section,
+    counted,
+    listed,
     model_rows,
     size_of,
 )
 from probegeom.studies.superposition.stored import Results
 
 METRICS = {"mahalanobis": ("Mahalanobis cosine", BLUE, "o"), "cosine": ("Plain cosine", AMBER, "s")}
+PREDICTORS = METRICS | {"closed_form": ("Closed form", GREEN, "D")}
+DOMAIN_COLUMNS = ["in_domain_auroc", "transfer_auroc", "transfer_auroc_sd", "between_targets"]
 # Under this spread of AUROC, R² mostly describes sampling noise.
 MIN_AUROC_SD = 0.01
 
 
 def describe(results: Results) -> Section:
     group, transfer = results.groups["relu"], results.tables["probe_transfer"]
-    means = transfer.groupby("density")[["in_domain_auroc", "transfer_auroc", "transfer_auroc_sd"]]
-    r2 = transfer.groupby(["density", "predictor"])["r2"].mean().unstack()[list(METRICS)]
+    means = transfer.groupby("density")[DOMAIN_COLUMNS]
+    r2 = transfer.groupby(["density", "predictor"])["r2"].mean().unstack()[list(PREDICTORS)]
     rows = model_rows(group).join(results.tables["orthogonality"])
     rows = rows.join(means.mean(), on="density").join(r2.add_prefix("r2_"), on="density")
     exhibits = [
@@ -31,7 +35,8 @@ def describe(results: Results) -> Section:
             "probes-transfer",
             lambda: _transfer_figure(rows, transfer),
             "Lines are means over the probed features, and dots the features. Every model is "
-            "probed on the same inputs; the axis is the density that it was trained at.",
+            "probed on the same inputs; the axis is the density that it was trained at. The "
+            "closed form adds to the Mahalanobis cosine how well the target's own probe does.",
             [_transfer_claim(rows)],
         ),
         Exhibit(
@@ -58,19 +63,25 @@ def _transfer_claim(rows: pd.DataFrame) -> Claim:
     is_varied = rows["transfer_auroc_sd"] >= MIN_AUROC_SD
     varied, sentences = rows[is_varied], []
     if len(varied):
-        spans = {
-            name: " to ".join(dict.fromkeys(shown(float(r2), 2) for r2 in ends))
-            for name in METRICS
-            for ends in [varied[f"r2_{name}"].agg(["min", "max"])]
-        }
         ahead = (varied["r2_mahalanobis"] > varied["r2_cosine"]).sum()
         sentences.append(
-            f"The Mahalanobis cosine explains transfer with R² of {spans['mahalanobis']}, against "
-            f"{spans['cosine']} for the plain cosine, and is ahead in {ahead} of {len(varied)} "
-            "models."
+            f"The Mahalanobis cosine predicts transfer better than the plain one in {ahead} of "
+            f"{counted(len(varied), 'model')}."
         )
+        ranked = varied.sort_values("r2_mahalanobis", ascending=False)
+        extremes = {"At best": 0, "At worst": -1} if len(ranked) > 1 else {"There": 0}
+        for start, place in extremes.items():
+            row = ranked.iloc[place]
+            r2 = {name: shown(float(row[f"r2_{name}"]), 2) for name in PREDICTORS}
+            sentences.append(
+                f"{start}, at density {row['density']:g} with "
+                f"{1 / row['dimensions_per_feature']:.1f} features per dimension, "
+                f"its R² is {r2['mahalanobis']} against {r2['cosine']}; "
+                f"{row['between_targets']:.0%} of AUROC's variance lies between targets, and the "
+                f"closed form has {r2['closed_form']}."
+            )
     if not is_varied.all():
-        flat = ", ".join(f"{density:g}" for density in rows.loc[~is_varied, "density"])
+        flat = listed(rows.loc[~is_varied, "density"])
         sentences.append(
             f"At density {flat}, AUROC has a standard deviation under {MIN_AUROC_SD:g} across "
             "pairs, which leaves little to predict; that R² is left out here."
@@ -96,19 +107,19 @@ def _orthogonality_claim(rows: pd.DataFrame) -> Claim:
 def _transfer_figure(rows: pd.DataFrame, transfer: pd.DataFrame) -> Figure:
     figure, (left, right) = new_figure(10, 3.9, columns=2)
     sparsity = 1 / rows["density"]
-    for name, (label, colour, marker) in METRICS.items():
+    for name, (label, colour, marker) in PREDICTORS.items():
         each = transfer[transfer["predictor"] == name]
         left.scatter(1 / each["density"], each["r2"], color=colour, s=14, alpha=0.45, linewidth=0)
         left.plot(sparsity, rows[f"r2_{name}"], color=colour, marker=marker, label=label)
     left.set(ylabel="R² of AUROC across pairs of domains", ylim=(0, 1.02))
     mean, deviation = rows["transfer_auroc"], rows["transfer_auroc_sd"]
     right.plot(sparsity, rows["in_domain_auroc"], color="black", marker="o", label="Own domain")
-    label = "Other domains, ± one standard deviation"
+    label = "Others, ± one standard deviation"
     right.errorbar(sparsity, mean, deviation, color=GREY, marker="^", capsize=3, label=label)
     right.set_ylabel("Held-out AUROC")
     for axis in (left, right):
         sparsity_axis(axis)
-        axis.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=8.5)
+        axis.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8.5)
     return figure
 
 

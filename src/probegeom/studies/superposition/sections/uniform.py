@@ -16,6 +16,7 @@ from probegeom.studies.superposition.sections.parts import (
     Exhibit,
     Section,
     counted,
+    listed,
     model_rows,
     size_of,
 )
@@ -100,28 +101,18 @@ def _plateau_claim(rows: pd.DataFrame) -> Claim:
 
 
 def _polytope_claims(polytopes: pd.DataFrame) -> list[Claim]:
-    totals = polytopes.groupby("polytope")["count"].sum()
-
-    def claim(effect: str, names: list[str]) -> Claim:
-        counts = ", ".join(f"{name} {totals.get(name, 0)}" for name in names)
-        appears = all(name in totals for name in names)
-        return Claim(effect, f"Found over all densities: {counts}.", appears)
-
-    irregular = polytopes[polytopes["polytope"] == IRREGULAR]
-    rest = (
-        f"The other represented features lie in {counted(totals[IRREGULAR], 'irregular shape')}, "
-        f"the largest of {irregular['n_vertices'].max()} features."
-        if len(irregular)
-        else "No represented feature lies in an irregular shape."
-    )
-    return [
-        claim("Features form antipodal pairs", ["antipodal pair"]),
-        claim(
-            "Features form each of the larger polytopes",
-            ["tetrahedron", "triangle", "pentagon", "square antiprism"],
-        ),
-        Claim("Shapes that are no named polytope", rest, None, published=False),
-    ]
+    claims = []
+    for name in [*POLYTOPES, IRREGULAR]:
+        own = polytopes[polytopes["polytope"] == name]
+        count, densities = own["count"].sum(), listed(own["density"].unique())
+        found = f"{count}, at density {densities}" if count else "none at these densities"
+        if name != IRREGULAR:
+            effect = f"{name.capitalize()} in uniform superposition"
+            claims.append(Claim(effect, f"{name.capitalize()}: {found}.", bool(count)))
+        elif count:
+            found = f"Irregular shapes, of up to {own['n_vertices'].max()} features: {found}."
+            claims.append(Claim("Irregular shapes", found, None, published=False))
+    return claims
 
 
 def _plateau_figure(rows: pd.DataFrame) -> Figure:
