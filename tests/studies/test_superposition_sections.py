@@ -124,6 +124,15 @@ def test_neurons_are_counted_whatever_their_scale():
     )
 
 
+def test_an_output_that_is_always_on_computes_nothing_and_a_poor_loss_is_flagged():
+    weights = np.array([[1.0, 0], [-1, 0]])
+    model = ToyModel("absolute_value", weights, np.abs(weights.T), np.array([0, 0.51]), 0.2, 0.01)
+    stuck = [Trained(model, SparseFeatures(2, density=1))]
+    section = absolute_value.describe(Results({"small": stuck, "absolute_value": stuck}))
+    assert section.rows["features_represented"].tolist() == [1, 1]
+    assert section.claims[-1].found.endswith("would lose 0.083.")
+
+
 def test_domains_differ_only_in_which_other_features_are_active():
     inputs, labels = make_domains(41, 2, seed=0)
     used = {tuple(np.flatnonzero(rows.any(axis=0))) for rows in inputs.values()}

@@ -56,6 +56,11 @@ def test_an_experiment_is_keyed_on_its_own_settings(override, changed):
     assert sorted(task.settings["experiment"] for task in new) == sorted(changed)
 
 
+def test_only_a_device_that_can_be_a_gpu_asks_for_one():
+    for device, gpus in [("cpu", 0), ("auto", 1), ("cuda", 1)]:
+        assert {task.cost.gpus for task in trainings(f"study.device={device}").values()} == {gpus}
+
+
 def test_the_full_size_asks_a_cluster_for_more():
     full = trainings("experiment=superposition_full").values()
     for small, large in zip(trainings().values(), full, strict=True):

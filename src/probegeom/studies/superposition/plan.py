@@ -31,12 +31,12 @@ def plan_point(plan: Plan, settings: SuperpositionSettings) -> Point:
                 version=TRAINING_VERSION,
                 settings={"experiment": name, "seed": settings.seed} | own,
                 context={"device": settings.study.device},
-                cost=_cost(name, own),
+                cost=_cost(name, own, settings.study.device),
             )
     return Point(results=results)
 
 
-def _cost(name: Experiment, own: dict[str, Any]) -> Cost:
+def _cost(name: Experiment, own: dict[str, Any], device: str) -> Cost:
     n_settings = own["grid"] ** 2 if name == "phase_diagram" else len(own["densities"])
     # The two experiments without a size are no larger than five features in two dimensions.
     n_features, n_hidden = own.get("n_features", 5), own.get("n_hidden", 2)
@@ -46,5 +46,5 @@ def _cost(name: Experiment, own: dict[str, Any]) -> Cost:
     return Cost(
         memory_mb=units * (1 + n_hidden / n_features) * BYTES_PER_UNIT / 1e6,
         seconds=n_kinds * own["steps"] * step + SECONDS_AFTER_TRAINING,
-        gpus=1,
+        gpus=int(device not in ("cpu", "mps")),
     )

@@ -40,10 +40,10 @@ class Neurons:
 
     @classmethod
     def of(cls, model: ToyModel) -> "Neurons":
-        """A feature is computed if both +1 and −1, alone, bring its output within 1/2 of 1."""
+        """A feature is computed if both +1 and −1, alone, raise its output by 1, to within 1/2."""
         alone = np.eye(len(model.bias))
         outputs = np.array([model.predict(sign * alone).diagonal() for sign in (1, -1)])
-        computed = np.abs(outputs - 1).max(axis=0) < 0.5
+        computed = np.abs(outputs - np.maximum(model.bias, 0) - 1).max(axis=0) < 0.5
         weights = model.weights * computed
         effects = np.abs(weights).max(axis=1) * np.abs(model.readout * computed[:, None]).max(
             axis=0
@@ -94,7 +94,7 @@ def describe(results: Results) -> Section:
             f"{size_of(group[0])}: the input weights of the neurons in use, on the features that "
             "are computed. Each neuron is scaled to length 1, and placed by its strongest feature. "
             f"A monosemantic one has {MONOSEMANTIC_SHARE:.0%} of its squared weights there.",
-            [_polysemantic_claim(rows)],
+            [_polysemantic_claim(rows), *_shortfall(group[0])],
         ),
     ]
     setup = "A hidden layer of ReLU neurons computes the absolute value of each feature."
@@ -134,6 +134,20 @@ def _polysemantic_claim(rows: pd.DataFrame) -> Claim:
         " ".join(dict.fromkeys([state(dense), state(sparse)])),
         turns if can_tell else None,
     )
+
+
+def _shortfall(trained: Trained) -> list[Claim]:
+    """A caveat if the model loses more than the plain solution, which drops what does not fit."""
+    n_kept, features = len(trained.model.weights) // 2, trained.features
+    plain = (features.importance * features.variance)[n_kept:].sum()
+    if plain == 0 or trained.model.loss <= plain + 3 * trained.model.loss_se:
+        return []
+    found = (
+        f"At density {trained.density:g} training falls short: the loss is "
+        f"{trained.model.loss:.2g}, and two neurons for each of the first {n_kept} features would "
+        f"lose {plain:.2g}."
+    )
+    return [Claim("Training falls short", found, None, published=False)]
 
 
 def _draw_neurons(axis: Any, neurons: Neurons, shape: tuple[int, int]) -> Any:
