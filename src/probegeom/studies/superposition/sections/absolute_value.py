@@ -75,7 +75,7 @@ def describe(results: Results) -> Section:
     rows = _rows(group)
     paired, n_features = Neurons.of(small.model).n_paired(), small.features.n_features
     pairs = Claim(
-        "Absolute value takes two neurons a feature",
+        f"Absolute value takes two neurons a feature ({size_of(small)})",
         f"With {size_of(small)}, {paired} of the features have exactly two neurons of their own, "
         "one for each sign.",
         paired == n_features,
