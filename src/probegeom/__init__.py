@@ -20,9 +20,12 @@ if TYPE_CHECKING:
         whiten,
     )
     from probegeom.geometry.covariance import Covariance
+    from probegeom.geometry.dimensionality import feature_dimensionality
     from probegeom.geometry.estimators import estimate_covariance
     from probegeom.geometry.linear import Probe
     from probegeom.geometry.similarity import mahalanobis_cosine
+    from probegeom.geometry.sparse_features import SparseFeatures
+    from probegeom.geometry.toy_training import train_toy_models
     from probegeom.studies.probe_files import load_probes
     from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 
@@ -31,17 +34,20 @@ __all__ = [
     "Domain",
     "InputError",
     "Probe",
+    "SparseFeatures",
     "analyse_transfer",
     "causal_cosine",
     "causal_inner_product",
     "concept_direction",
     "estimate_covariance",
     "extract",
+    "feature_dimensionality",
     "fit_probe",
     "load_probes",
     "mahalanobis_cosine",
     "read_domain",
     "steering_vector",
+    "train_toy_models",
     "whiten",
 ]
 
@@ -50,17 +56,20 @@ _HOMES = {
     "Domain": "data.domain",
     "InputError": "errors",
     "Probe": "geometry.linear",
+    "SparseFeatures": "geometry.sparse_features",
     "analyse_transfer": "studies.transfer.in_memory",
     "causal_cosine": "geometry.causal",
     "causal_inner_product": "geometry.causal",
     "concept_direction": "geometry.causal",
     "estimate_covariance": "geometry.estimators",
     "extract": "activations.extraction",
+    "feature_dimensionality": "geometry.dimensionality",
     "fit_probe": "studies.transfer.in_memory",
     "load_probes": "studies.probe_files",
     "mahalanobis_cosine": "geometry.similarity",
     "read_domain": "data.reading.single",
     "steering_vector": "geometry.causal",
+    "train_toy_models": "geometry.toy_training",
     "whiten": "geometry.causal",
 }
 
