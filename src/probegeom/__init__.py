@@ -12,10 +12,20 @@ if TYPE_CHECKING:
     from probegeom.data.domain import Domain
     from probegeom.data.reading.single import read_domain
     from probegeom.errors import InputError
+    from probegeom.geometry.causal import (
+        causal_cosine,
+        causal_inner_product,
+        concept_direction,
+        steering_vector,
+        whiten,
+    )
     from probegeom.geometry.covariance import Covariance
+    from probegeom.geometry.dimensionality import feature_dimensionality
     from probegeom.geometry.estimators import estimate_covariance
     from probegeom.geometry.linear import Probe
     from probegeom.geometry.similarity import mahalanobis_cosine
+    from probegeom.geometry.sparse_features import SparseFeatures
+    from probegeom.geometry.toy_training import train_toy_models
     from probegeom.studies.prediction.predicting import predict
     from probegeom.studies.probe_files import load_probes
     from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
@@ -25,14 +35,22 @@ __all__ = [
     "Domain",
     "InputError",
     "Probe",
+    "SparseFeatures",
     "analyse_transfer",
+    "causal_cosine",
+    "causal_inner_product",
+    "concept_direction",
     "estimate_covariance",
     "extract",
+    "feature_dimensionality",
     "fit_probe",
     "load_probes",
     "mahalanobis_cosine",
     "predict",
     "read_domain",
+    "steering_vector",
+    "train_toy_models",
+    "whiten",
 ]
 
 _HOMES = {
@@ -40,14 +58,22 @@ _HOMES = {
     "Domain": "data.domain",
     "InputError": "errors",
     "Probe": "geometry.linear",
+    "SparseFeatures": "geometry.sparse_features",
     "analyse_transfer": "studies.transfer.in_memory",
+    "causal_cosine": "geometry.causal",
+    "causal_inner_product": "geometry.causal",
+    "concept_direction": "geometry.causal",
     "estimate_covariance": "geometry.estimators",
     "extract": "activations.extraction",
+    "feature_dimensionality": "geometry.dimensionality",
     "fit_probe": "studies.transfer.in_memory",
     "load_probes": "studies.probe_files",
     "mahalanobis_cosine": "geometry.similarity",
     "predict": "studies.prediction.predicting",
     "read_domain": "data.reading.single",
+    "steering_vector": "geometry.causal",
+    "train_toy_models": "geometry.toy_training",
+    "whiten": "geometry.causal",
 }
 
 

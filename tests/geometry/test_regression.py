@@ -31,6 +31,7 @@ def test_statistics_are_averaged_over_splits_and_leave_out_the_diagonal():
 
 def test_intervals_equal_a_naive_resampling_of_domains(monkeypatch):
     monkeypatch.setattr(regression, "N_DRAWS", 60)
+    monkeypatch.setattr(regression, "BLOCK_SIZE", 500)
     values, aurocs = noisy_line(9, n_splits=1)
     r2s, spearmans = [], []
     for counts in resampling_counts(9, 60, seed=4).T:
@@ -78,3 +79,10 @@ def test_a_constant_predictor_has_no_r2(constant):
     values, aurocs = noisy_line(6)
     found = regress(np.full_like(values, constant), aurocs, np.arange(6), seed=0)
     assert np.isnan([found.r2, found.spearman, found.slope, found.mae_held_out]).all()
+
+
+def test_rounding_error_breaks_no_tie():
+    values, aurocs = noisy_line(6)
+    jitter = np.random.default_rng(0).normal(0, 1e-16, values.shape)
+    exact, rounded = (regress(x, aurocs, np.arange(6), seed=0) for x in (values, values + jitter))
+    assert rounded.spearman == exact.spearman

@@ -6,7 +6,7 @@ from typing import cast
 from probegeom.errors import InputError, suggest
 from probegeom.pipeline.planning import Study
 
-KINDS = ("transfer", "budget", "simulation", "prediction")
+KINDS = ("transfer", "budget", "simulation", "concepts", "superposition", "prediction")
 
 
 def find_study(kind: str) -> Study:
