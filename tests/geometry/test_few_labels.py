@@ -54,7 +54,10 @@ def test_a_rare_class_is_not_taken_for_half_of_the_rows():
     pool, positive = Pool.of(DOMAINS["d0"][kept], WEIGHTS), POSITIVE[kept]
     picked = drawn(64, kept.sum())
     best = estimate_aurocs(pool, picked, positive[picked]).value[:, 0].mean()
-    assert best == pytest.approx(aurocs(pool.scores, positive)[0], abs=0.1)
+    # A ninth of the rows are positive. Were half called so, with the rest drawn from the
+    # negatives at random, the best probe would score this.
+    diluted = aurocs(pool.scores, positive | (np.cumsum(~positive) % 16 < 7))[0]
+    assert best - diluted > aurocs(pool.scores, positive)[0] - best > 0
 
 
 def test_a_left_out_score_does_not_see_its_own_label():

@@ -33,15 +33,22 @@ class Calibration:
 
     @classmethod
     def fit(
-        cls, estimate: Estimate, measured: Floats, sources: Integers, targets: Integers
+        cls,
+        estimate: Estimate,
+        measured: Floats,
+        sources: Integers,
+        targets: Integers,
+        *,
+        min_slope: float = 0,
     ) -> "Calibration":
         """All arrays are flat, and `sources` and `targets` are families. A target's errors are
         those of a line that was fitted without its family, where enough others remain."""
-        line = _line(estimate.value, measured)
+        line = _line(estimate.value, measured, min_slope)
         predicted = np.empty(len(measured))
         for family in np.unique(targets):
             held, rest = targets == family, (targets != family) & (sources != family)
-            slope, intercept = _line(estimate.value[rest], measured[rest]) if rest.any() else line
+            others = estimate.value[rest], measured[rest]
+            slope, intercept = _line(*others, min_slope) if rest.any() else line
             predicted[held] = np.clip(slope * estimate.value[held] + intercept, 0, 1)
         errors = np.abs(predicted - measured) / _scale(predicted, estimate.doubt)
         return cls(*line, reach=float(np.quantile(errors, LEVEL, method="higher")))
@@ -73,10 +80,10 @@ def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
     return Predicted(auroc, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
 
 
-def _line(values: Floats, measured: Floats) -> tuple[float, float]:
-    """Flat where the values say nothing. A falling line would rank the probes backwards."""
-    slope, intercept = fit_line(values, measured)
-    return (slope, intercept) if slope > 0 else (0.0, float(measured.mean()))
+def _line(values: Floats, measured: Floats, min_slope: float) -> tuple[float, float]:
+    """Least squares, but no flatter than `min_slope`: a falling line would rank backwards."""
+    slope = float(np.fmax(fit_line(values, measured)[0], min_slope))
+    return slope, float(measured.mean() - slope * values.mean())
 
 
 def _scale(predicted: Floats, doubt: Floats) -> Floats:

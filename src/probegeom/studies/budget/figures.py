@@ -31,12 +31,12 @@ LOOKS = {
 
 def error_and_regret(found: Budgets) -> Figure:
     figure, (left, right) = new_figure(10, 4.2, columns=2)
-    _draw(left, found, "mae_held_out", list(LOOKS), "Mean absolute error in AUROC")
     low, high = found.by_budget("mae_low"), found.by_budget("mae_high")
     for method in (SHIPPED, DIRECT):
         band = low[method], high[method]
         left.fill_between(range(len(low)), *band, color=LOOKS[method][0], alpha=0.13, linewidth=0)
-    _draw(right, found, "regret", list(LOOKS), "AUROC lost by taking the top-ranked probe")
+    _draw(left, found, "mae_held_out", list(LOOKS), "Mean absolute error in AUROC")
+    _draw(right, found, "regret", list(LOOKS), "AUROC lost with the top-ranked probe")
     _legend(figure, left)
     return figure
 
@@ -62,6 +62,7 @@ def r2_by_rows(found: Budgets) -> Figure:
     sns.lineplot(found.few_rows, x="rows", y="r2", **series, ax=axis)
     axis.set(xscale="log", xlabel="Rows for the covariance", ylabel="R²")
     axis.set_xticks(found.few_rows["rows"].unique())
+    axis.minorticks_off()
     plain_log_ticks(axis.xaxis)
     legend_above(figure, axis)
     return figure

@@ -106,7 +106,11 @@ def calibrate(
                 columns = np.broadcast_arrays(estimate.value, estimate.doubt, *known)
                 records[estimator, budget].append(np.reshape(columns, (len(columns), -1)))
     calibrations = {}
-    for key, parts in records.items():
-        value, doubt, measured, sources, of_targets = np.concatenate(parts, axis=1)
-        calibrations[key] = Calibration.fit(Estimate(value, doubt), measured, sources, of_targets)
+    for (estimator, budget), parts in records.items():
+        value, doubt, *answers = np.concatenate(parts, axis=1)
+        # Our estimate is shrunk by its prior already. A study whose AUROCs hardly vary would
+        # flatten it, and so overrule the labels of a target that is unlike its domains.
+        min_slope = 1 if estimator is from_few_labels and budget else 0
+        fitted = Calibration.fit(Estimate(value, doubt), *answers, min_slope=min_slope)
+        calibrations[estimator, budget] = fitted
     return calibrations
