@@ -6,6 +6,7 @@ from synthetic import related_domains
 
 from probegeom.geometry.calibration import Calibration, measure
 from probegeom.geometry.few_labels import Estimate, estimate_aurocs, left_out_scores
+from probegeom.geometry.general_probe import GeneralProbe
 from probegeom.geometry.pool import Pool
 from probegeom.geometry.probes import fit_ridge
 from probegeom.geometry.scores import aurocs
@@ -35,7 +36,7 @@ def test_with_every_label_the_estimate_is_the_measured_auroc():
 
 def test_doubt_falls_with_labels_and_rises_for_labels_that_make_no_sense():
     pool = Pool.of(DOMAINS["d0"], WEIGHTS)
-    doubts = [estimate_aurocs(pool, drawn(k), POSITIVE[drawn(k)]).doubt.mean() for k in (0, 8, 64)]
+    doubts = [estimate_aurocs(pool, drawn(k), POSITIVE[drawn(k)]).doubt.mean() for k in (2, 8, 64)]
     assert doubts[0] > doubts[1] > doubts[2]
     shuffled = np.random.default_rng(0).permutation(POSITIVE)
     assert estimate_aurocs(pool, drawn(64), shuffled[drawn(64)]).doubt.mean() > 1.2 * doubts[2]
@@ -101,3 +102,10 @@ def test_measured_intervals_cover_and_keep_a_width_at_a_perfect_score():
     found, true = measure(scores, positive, groups), ndtr(1.5 / np.sqrt(2))
     assert 0.87 < ((found.low <= true) & (true <= found.high)).mean() < 0.98
     assert 0.9 < measure(1.0 * positive[None], positive, groups).low[0] < 0.99
+
+
+def test_leaving_domains_out_of_the_general_probe_equals_fitting_without_them():
+    rows = [array[:40].astype(np.float64) for array in DOMAINS.values()]
+    left_out = GeneralProbe.fit(rows, [POSITIVE[:40]] * 6).weights(np.arange(6) >= 4)
+    refitted = GeneralProbe.fit(rows[:4], [POSITIVE[:40]] * 4).weights(np.zeros(4, dtype=bool))
+    assert left_out == pytest.approx(refitted)

@@ -31,7 +31,9 @@ def predictions_for_first(positive):
         fit_ridge(x[FIT], y.positive[FIT], alpha=1) for x, y in zip(ARRAYS, labels, strict=True)
     ]
     weights = np.array([[probe.weights for probe in probes]])
-    targets = rehearsals(labels, ARRAYS.__getitem__, weights, seed=0)
+    targets = rehearsals(
+        labels, ARRAYS.__getitem__, weights, FAMILIES, seed=0, unlabelled=[None, *range(5)]
+    )
     found = trials(targets, FAMILIES, weights, [0, 8], n_draws=1, seed=0)
     return targets[0], {
         (budget, method): np.array([*vars(predicted).values()])

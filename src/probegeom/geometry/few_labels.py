@@ -29,7 +29,7 @@ class Estimate:
 
 
 def estimate_aurocs(pool: Pool, picked: Integers, positive: Flags) -> Estimate:
-    """From the labels `positive` of the rows `picked`, both (draws, k). k may be 0."""
+    """From the labels `positive` of the rows `picked`, both (draws, k)."""
     prior = CONSENSUS_WEIGHT * pool.consensus
     offset, inverse, surprise = _condition(pool, picked, positive)
     cross = pool.kernel[picked] + offset
@@ -38,9 +38,7 @@ def estimate_aurocs(pool: Pool, picked: Integers, positive: Flags) -> Estimate:
     variance = 1 + offset[:, 0] - np.einsum("dkn,dkn->dn", influence, cross)
     chances = ndtr(SHARPNESS * mean / np.sqrt(variance + NOISE))
     np.put_along_axis(chances, picked, positive, axis=1)
-    share = chances.mean(axis=1, keepdims=True)
-    balance = np.maximum(share * (1 - share), 1e-9)
-    value = 0.5 + chances @ pool.ranks.T / pool.n_rows / balance
+    value = _aurocs_under(chances, pool)
 
     # The posterior variance of each probe's covariance with the labels, scaled by how badly the
     # prior explains the labels that were seen.
@@ -52,6 +50,12 @@ def estimate_aurocs(pool: Pool, picked: Integers, positive: Flags) -> Estimate:
     return Estimate(value, np.sqrt(unknown * misfit[:, None] + DOUBT_PER_ROW / pool.n_rows))
 
 
+def estimate_without_labels(pool: Pool, general: Floats) -> Estimate:
+    """From the scores (n,) of a probe that was trained on all the sources' domains."""
+    value = _aurocs_under(ndtr(pool.consensus_with(general))[None], pool)
+    return Estimate(value, np.ones_like(value))
+
+
 def left_out_scores(pool: Pool, picked: Integers, positive: Flags) -> Floats:
     """The reference's score of each labelled row (k,), had its own label been unknown."""
     _, inverse, surprise = _condition(pool, picked[None], positive[None])
@@ -59,9 +63,17 @@ def left_out_scores(pool: Pool, picked: Integers, positive: Flags) -> Floats:
     return scores
 
 
+def _aurocs_under(chances: Floats, pool: Pool) -> Floats:
+    """Each probe's AUROC (draws, m) when rows are positive by these `chances` (draws, n)."""
+    share = chances.mean(axis=1, keepdims=True)
+    balance = np.maximum(share * (1 - share), 1e-9)
+    aurocs: Floats = 0.5 + chances @ pool.ranks.T / pool.n_rows / balance
+    return aurocs
+
+
 def _condition(pool: Pool, picked: Integers, positive: Flags) -> tuple[Floats, Floats, Floats]:
     """The intercept's variance, the labelled rows' inverse kernel, and labels less their prior."""
-    signs, count = 2.0 * positive - 1, max(picked.shape[1], 1)
+    signs, count = 2.0 * positive - 1, picked.shape[1]
     # Classes count as even until the labels lean by two standard errors. Labels of one class
     # were more likely picked as examples than drawn, so they say nothing of the balance.
     lean = np.square(signs.sum(axis=1) / count)

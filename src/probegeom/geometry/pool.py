@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.scores import centred_ranks, standardised
+from probegeom.geometry.scores import centred_ranks, correlations, standardised
 from probegeom.geometry.scoring import linear_scores
 
 # Kernels are n×n, so callers sample a larger target down to this.
@@ -14,6 +14,7 @@ MAX_POOL_ROWS = 1000
 # These were chosen on the built-in domains; docs/prediction.md has the alternatives.
 GAIN_POWER = 2
 SCORE_SHARE = 0.4
+AGREEMENT_SLOPE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,13 @@ class Pool:
     @cached_property
     def consensus(self) -> Floats:
         return standardised(self.votes @ standardised(self.scores))
+
+    def consensus_with(self, general: Floats) -> Floats:
+        """Halfway between a general probe's scores (n,) and the vote, in which probes that
+        contradict it are turned round: a flipped probe has as high a gain as a sound one."""
+        agreement = np.tanh(AGREEMENT_SLOPE * correlations(self.scores, general[None])[:, 0])
+        vote = standardised((self.votes * agreement) @ standardised(self.scores))
+        return (vote + standardised(general)) / 2
 
     @cached_property
     def ranks(self) -> Floats:

@@ -50,7 +50,7 @@ def trials(
             targets, families, [*estimators.values()], budgets, seed=seed, held_out=family
         )
         for whole in (one for one in targets if families[one.domain] == family):
-            target = whole.without(np.zeros(len(families), dtype=bool))
+            target = whole.without(families)
             rng = target.generator(seed, TESTING)
             order = target.draw(target.pool.n_rows, n_draws, rng)
             chosen = _chosen_rows(target, order, max(budgets))

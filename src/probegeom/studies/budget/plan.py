@@ -14,7 +14,7 @@ from probegeom.studies.transfer.protocol import Protocol
 from probegeom.studies.transfer.settings import Analysis
 from probegeom.studies.upstream.plan import UpstreamSettings, plan_upstream
 
-FEW_LABELS_VERSION = 1
+FEW_LABELS_VERSION = 2
 FEW_ROWS_VERSION = 1
 REPORT_VERSION = 1
 MIN_FAMILIES = 3
@@ -86,6 +86,7 @@ def _few_labels_cost(size: Size, settings: BudgetSettings, n_families: int) -> C
     reading = size.compare()
     return Cost(
         reading.memory_mb
+        + size.pooled(2 * MAX_LABELS).memory_mb
         + entries * 8 / 1e6
         + settings.study.draws * max(settings.study.labels) / 20,
         reading.seconds + entries * per_entry * len(settings.study.labels) / FLOPS,

@@ -9,12 +9,14 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.calibration import Calibration
-from probegeom.geometry.few_labels import Estimate, estimate_aurocs
+from probegeom.geometry.few_labels import Estimate, estimate_aurocs, estimate_without_labels
+from probegeom.geometry.general_probe import GeneralProbe
 from probegeom.geometry.pool import MAX_POOL_ROWS, Pool
-from probegeom.geometry.scores import aurocs
+from probegeom.geometry.scores import aurocs, standardised
 from probegeom.geometry.scoring import linear_scores
 from probegeom.studies.transfer.protocol import Labels
 
+GENERAL_ROWS = 1500
 MAX_DRAWS = 8
 # Draws of many labels are costly and differ little, so there are fewer of them.
 LABELS_PER_TARGET = 512
@@ -24,7 +26,8 @@ CALIBRATING, TESTING = 0, 1
 @dataclass(frozen=True)
 class Rehearsal:
     """One domain in one split. The `pool` and its labels are fit rows; `measured` is on the
-    evaluation rows. The probes are those of the domains numbered in `sources`."""
+    evaluation rows. The probes are those of the domains numbered in `sources`. `general` has
+    the pool's scores under a probe on the other domains, by the family that it lacks too."""
 
     domain: int
     split: int
@@ -32,12 +35,18 @@ class Rehearsal:
     pool: Pool
     positive: Flags
     measured: Floats
+    general: dict[int | None, Floats]
 
-    def without(self, domains: Flags) -> Self:
-        """Without the probes of these domains, nor its own."""
-        kept = ~domains[self.sources] & (self.sources != self.domain)
-        pool = self.pool.among(kept)
-        return replace(self, sources=self.sources[kept], pool=pool, measured=self.measured[kept])
+    def without(self, families: Integers, held_out: int | None = None) -> Self:
+        """Without its own probe, and without all that was trained on the family `held_out`."""
+        kept = (families[self.sources] != held_out) & (self.sources != self.domain)
+        return replace(
+            self,
+            sources=self.sources[kept],
+            pool=self.pool.among(kept),
+            measured=self.measured[kept],
+            general={None: self.general[held_out]} if self.general else {},
+        )
 
     def generator(self, seed: int, purpose: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.domain, self.split, purpose])
@@ -56,29 +65,57 @@ Estimator = Callable[[Rehearsal, Integers], Estimate]
 
 
 def from_few_labels(target: Rehearsal, picked: Integers) -> Estimate:
+    if not picked.size:
+        return estimate_without_labels(target.pool, target.general[None])
     return estimate_aurocs(target.pool, picked, target.positive[picked])
+
+
+def general_probe(
+    labels: Sequence[Labels], activations: Callable[[int], Floats], split: int, seed: int
+) -> GeneralProbe:
+    """On equal shares of every domain's fit rows."""
+    rows, positive = [], []
+    for domain, own in enumerate(labels):
+        fit = own.splits[split].fit
+        share = np.random.default_rng(seed).permutation(fit.sum())[
+            : GENERAL_ROWS // len(labels) + 1
+        ]
+        rows.append(standardised(activations(domain)[fit].T).T[share])
+        positive.append(own.positive[fit][share])
+    return GeneralProbe.fit(rows, positive)
 
 
 def rehearsals(
     labels: Sequence[Labels],
     activations: Callable[[int], Floats],
     weights: Floats,
+    families: Integers,
     *,
     seed: int,
+    unlabelled: Sequence[int | None] = (),
     max_rows: int = MAX_POOL_ROWS,
 ) -> list[Rehearsal]:
-    """`weights` (split, domain, feature) are the probes of the fit halves."""
+    """`weights` (split, domain, feature) are the probes of the fit halves. Predicting without
+    labels takes more work, which is done for each held-out family, or None, in `unlabelled`."""
     found = []
     every = np.arange(len(labels))
-    for domain, own in enumerate(labels):
-        rows = activations(domain)
-        for k, (split, probes) in enumerate(zip(own.splits, weights, strict=False)):
+    for k, probes in enumerate(weights):
+        shared = general_probe(labels, activations, k, seed) if unlabelled else None
+        for domain, own in enumerate(labels):
+            rows, split = activations(domain), own.splits[k]
             rng = np.random.default_rng([seed, domain, k])
             pooled = rng.permutation(np.flatnonzero(split.fit))[:max_rows]
             scores = linear_scores(rows[split.evaluation], probes, np.zeros(len(probes)))
             measured = aurocs(scores, own.positive[split.evaluation])
+            general = {}
+            if shared:
+                features = standardised(rows[pooled].T)
+                for family in unlabelled:
+                    general[family] = (
+                        shared.weights((families == family) | (every == domain)) @ features
+                    )
             pool = Pool.of(rows[pooled], probes)
-            found.append(Rehearsal(domain, k, every, pool, own.positive[pooled], measured))
+            found.append(Rehearsal(domain, k, every, pool, own.positive[pooled], measured, general))
     return found
 
 
@@ -94,9 +131,10 @@ def calibrate(
 ) -> dict[tuple[Estimator, int], Calibration]:
     """For each estimator and number of labels. The family `held_out` plays no part: not as a
     target, not as a source, and not through its probes' votes on other targets."""
-    gone = families == held_out
     records: dict[tuple[Estimator, int], list[Floats]] = defaultdict(list)
-    for target in (one.without(gone) for one in targets if not gone[one.domain]):
+    for target in (
+        one.without(families, held_out) for one in targets if families[one.domain] != held_out
+    ):
         for budget in budgets:
             n_draws = int(np.clip(LABELS_PER_TARGET // max(budget, 1), 1, MAX_DRAWS))
             picked = target.draw(budget, n_draws, target.generator(seed, CALIBRATING), only)

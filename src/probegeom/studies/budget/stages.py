@@ -48,7 +48,15 @@ def few_labels_stage(task: Task) -> None:
     n_families = len(set(families))
     with task.writing() as folder, progress_bar("Holding out", n_families, "family") as progress:
         probed = _read(task)
-        targets = rehearsals(probed.labels, probed.activations, probed.weights, seed=seed)
+        unlabelled = [None, *set(families)] if 0 in settings["labels"] else []
+        targets = rehearsals(
+            probed.labels,
+            probed.activations,
+            probed.weights,
+            families,
+            seed=seed,
+            unlabelled=unlabelled,
+        )
         found = trials(
             targets,
             families,

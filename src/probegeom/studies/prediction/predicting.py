@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats, Integers
+from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.calibration import LEVEL, Predicted, measure
-from probegeom.geometry.few_labels import estimate_aurocs
+from probegeom.geometry.few_labels import estimate_aurocs, estimate_without_labels
 from probegeom.geometry.pool import MAX_POOL_ROWS, Pool
+from probegeom.geometry.scores import standardised
 from probegeom.geometry.scoring import linear_scores
-from probegeom.studies.budget.rehearsal import Rehearsal, calibrate, from_few_labels, rehearsals
+from probegeom.studies.budget.rehearsal import calibrate, from_few_labels, general_probe, rehearsals
 from probegeom.studies.budget.stages import ProbedDomains
 from probegeom.studies.prediction import cautions
 from probegeom.studies.prediction.new_domain import NewDomain, from_array, from_file
@@ -94,22 +95,13 @@ def _predict(study: SourceStudy, new: NewDomain, n_next: int) -> Prediction:
         regime, predicted = "full", _measured(new, weights)
         basis = f"Measured directly on {n_labels:,} labelled rows."
     elif known.all():
-        predicted = _track_record(_rehearsals(study, MIN_ROWS))
+        predicted = _track_record(study)
         basis = (
             f"All {n_rows:,} rows have one label, so they say nothing of AUROC. These are the "
             "probes' mean AUROCs on the study's other domains; add rows of the other class."
         )
     else:
-        only = bool(positive[0]) if regime == "one_class" else None
-        (calibration,) = calibrate(
-            _rehearsals(study, pool.n_rows),
-            family_numbers(study.families, 0),
-            [from_few_labels],
-            [len(picked)],
-            seed=study.config["seed"],
-            only=only,
-        ).values()
-        predicted = calibration.apply(estimate_aurocs(pool, picked[None], positive[None]))
+        predicted = _calibrated(study, new.activations[pooled], pool, picked, positive)
         seen = {"none": "no labels", "one_class": f"{n_labels:,} labels of one class"}
         basis = (
             f"Predicted from {n_rows:,} rows with {seen.get(regime, f'{n_labels:,} labels')}, and "
@@ -163,17 +155,43 @@ def _measured(new: NewDomain, weights: Floats) -> Predicted:
     return measure(scores, new.labels[known] == 1, groups[known])
 
 
-def _rehearsals(study: SourceStudy, n_rows: int) -> list[Rehearsal]:
-    """With no more rows than the new domain has, so that intervals widen for a small one."""
-    seed = study.config["seed"]
-    protocol = Protocol.of("held_out", study.config["splits"], seed)
-    probed = ProbedDomains.read(study.domains, protocol, [study.layer])
-    weights = probed.weights[:MAX_SPLITS]
-    return rehearsals(probed.labels, probed.activations, weights, seed=seed, max_rows=n_rows)
+def _calibrated(
+    study: SourceStudy, rows: Floats, pool: Pool, picked: Integers, positive: Flags
+) -> Predicted:
+    """Rehearsed with no more rows than the new domain has, so a small one gets wider intervals."""
+    probed, seed = _probed(study), study.config["seed"]
+    families = family_numbers(study.families, 0)
+    if len(picked):
+        estimate = estimate_aurocs(pool, picked[None], positive[None])
+    else:
+        general = general_probe(probed.labels, probed.activations, 0, seed)
+        weights = general.weights(without=np.zeros(len(families), dtype=bool))
+        estimate = estimate_without_labels(pool, weights @ standardised(rows.T))
+    targets = rehearsals(
+        probed.labels,
+        probed.activations,
+        probed.weights[:MAX_SPLITS],
+        families,
+        seed=seed,
+        unlabelled=[] if len(picked) else [None],
+        max_rows=pool.n_rows,
+    )
+    only = bool(positive[0]) if len(set(positive)) == 1 else None
+    fitted = calibrate(targets, families, [from_few_labels], [len(picked)], seed=seed, only=only)
+    return fitted[from_few_labels, len(picked)].apply(estimate)
 
 
-def _track_record(targets: list[Rehearsal]) -> Predicted:
+def _probed(study: SourceStudy) -> ProbedDomains:
+    protocol = Protocol.of("held_out", study.config["splits"], study.config["seed"])
+    return ProbedDomains.read(study.domains, protocol, [study.layer])
+
+
+def _track_record(study: SourceStudy) -> Predicted:
     """Each probe's mean AUROC elsewhere, within the range that holds LEVEL of all such AUROCs."""
+    probed, families = _probed(study), family_numbers(study.families, 0)
+    targets = rehearsals(
+        probed.labels, probed.activations, probed.weights, families, seed=0, max_rows=MIN_ROWS
+    )
     measured = np.array([target.measured for target in targets])
     elsewhere = np.array([target.sources != target.domain for target in targets])
     means = measured.mean(axis=0, where=elsewhere)
