@@ -20,7 +20,7 @@ FEW_ROWS = 32
 EFFECTS = {
     WEAK: "The labels are hard to read from these activations, or still too few to learn from, "
     "so strong probes may be underrated.",
-    IMBALANCED: "The intervals assume the balance of the study's domains, and may not hold.",
+    IMBALANCED: "Predictions shrink towards 0.5, and the intervals may not hold.",
     NOT_GAUSSIAN: "A few unusual rows may sway the prediction.",
 }
 
