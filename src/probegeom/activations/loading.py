@@ -16,7 +16,7 @@ from transformers.utils import logging as transformers_logging
 from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import is_folder, supported_config
 from probegeom.activations.settings import Dtype, ModelSettings
-from probegeom.activations.shortcuts import prepack_weights
+from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
 from probegeom.errors import InputError
 
 
@@ -81,6 +81,7 @@ def load_model(settings: ModelSettings, *, depth: int | None = None) -> LoadedMo
         )
     blocks = _find_blocks(model, n_blocks)
     prepack_weights(blocks)
+    keep_memory_between_operations()
     return LoadedModel(model.eval(), blocks)
 
 

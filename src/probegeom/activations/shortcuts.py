@@ -12,6 +12,12 @@ MAX_PREPACKED_BYTES = 2e9
 TYPICAL_BATCH = 1024
 
 
+def keep_memory_between_operations() -> None:
+    """glibc hands large freed blocks back to the system, so every operation faults its pages in
+    anew. It raises that threshold to the largest block freed so far, up to 32 MB."""
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 def prepack_weights(blocks: torch.nn.Module) -> None:
     """Lay out bfloat16 weights once for the CPU's matrix kernels, which otherwise do so in every
     product. These are the operators that torch.compile uses to the same end."""
