@@ -9,7 +9,7 @@ run: .venv/installed
 	$(BIN)/probegeom run $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -73,11 +73,11 @@ def test_an_added_domain_is_the_only_one_extracted_and_pruning_keeps_what_is_nee
     assert jobs_of(probegeom(folder, "run", *STUDY)) == ONE_NEW_DOMAIN
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 
-    shutil.rmtree((folder / "results/latest").resolve())
-    (folder / "results/notes/mine").mkdir(parents=True)
+    (folder / "results/notes").mkdir()
+    (folder / "results/latest").resolve().rename(folder / "results/notes/mine")
     assert "Freed" in probegeom(folder, "cache", "--prune").stdout
     assert set(folder.glob("results/activations/*/*")) == set(kept)
-    assert (folder / "results/notes/mine").exists()
+    assert (folder / "results/notes/mine/report.html").exists()
     assert (first / "report.html").exists()
     (folder / "data" / "ethics.csv").unlink()
     assert planned_jobs(folder, *STUDY, "covariance=oas") == {

@@ -29,8 +29,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         os.environ[CONFIG_DIR_VARIABLE] = str(arguments.config_dir.resolve())
     try:
         arguments.action(arguments)
-    except InputError as error:
+    except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def _parser() -> argparse.ArgumentParser:

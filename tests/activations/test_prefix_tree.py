@@ -145,3 +145,13 @@ def test_out_of_memory_is_retried_with_smaller_batches(tmp_path, monkeypatch):
     room = 5
     with pytest.raises(ValueError, match="Out of memory with one row at a time"):
         extractor.pool(rows, SITES)
+
+
+def test_a_nan_in_a_pack_is_traced_to_its_own_row(tmp_path):
+    model, rows = tiny_model(), branching_rows(n_rows=200)
+    model.model.embed_tokens.weight.data[350] = torch.nan
+    extractor = extractor_of(tmp_path, model)
+    extractor.pool(rows, SITES)
+    rows[41].ids[-2] = 350
+    with pytest.raises(ValueError, match="Row 42 has NaN"):
+        extractor.pool(rows, [(3, "last")])

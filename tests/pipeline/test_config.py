@@ -49,6 +49,14 @@ def test_commas_ranges_and_globs_multiply():
     assert swept("seed=1,1") == [{}]
 
 
+def test_a_key_of_one_preset_sweeps_only_that_preset():
+    assert swept("probe=logistic,lda", "probe.C=1,10") == [
+        {"probe": "logistic", "probe.C": 1},
+        {"probe": "logistic", "probe.C": 10},
+        {"probe": "lda"},
+    ]
+
+
 def test_a_float_range_does_not_drift():
     amounts = [
         one["covariance.shrinkage"] for one in swept("covariance.shrinkage=range(0,0.35,0.1)")

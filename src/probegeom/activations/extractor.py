@@ -75,6 +75,10 @@ class Extractor:
             try:
                 for batch in self._batches(left, sites):
                     arrays = pool_batch(loaded, batch, left, sites)
+                    if batch.is_packed and not all(np.isfinite(a).all() for a in arrays.values()):
+                        # A NaN spreads through a mask, so only plain batches can name its row.
+                        self._tree_fault = "a pack gave NaN or infinite values"
+                        break
                     indices = [numbers[row] for row in batch.slots]
                     _check_finite(arrays, indices)
                     self.account.computed_tokens += batch.inputs["input_ids"].numel()

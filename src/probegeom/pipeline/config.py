@@ -64,32 +64,38 @@ def _compose_points(overrides: Sequence[str], presets: dict[str, list[str]]) -> 
         choices = read_overrides(with_presets(*base)[1], presets) | given
         if len(points) + math.prod(map(len, choices.values())) > MAX_POINTS:
             raise InputError(f"The sweep has more than {MAX_POINTS} points. Run it in parts.")
+        own: dict[str, Composed] = {}
+        assigned = set(presets)
         for values in product(*choices.values()):
             chosen = dict(zip(choices, values, strict=True))
             selection = [f"{key}={value}" for key, value in chosen.items() if key in presets]
             config = copy.deepcopy(with_presets(*base, *selection)[0])
-            for key, value in chosen.items():
-                if key not in presets:
-                    _assign(config, key, value)
-            swept = {key: value for key, value in chosen.items() if len(choices[key]) > 1}
+            # In `probe=logistic,lda probe.C=1,10`, only one preset has C: that is three points.
+            keys = [key for key in chosen if key in presets or _assign(config, key, chosen[key])]
+            assigned.update(keys)
+            swept = {key: chosen[key] for key in keys if len(choices[key]) > 1}
             if len(experiments) > 1:
                 swept = {"experiment": experiment} | swept
             elif experiment and config["name"] is None:
                 config["name"] = experiment
-            points.append(Composed(_interpolated(config), list(chosen), swept))
+            own[repr(swept)] = Composed(_interpolated(config), keys, swept)
+        # Hydra's `+` would add a mistyped key, which nothing reads.
+        for key in sorted(set(choices) - assigned):
+            nearby = [name for name in flatten(config) if name.startswith(f"{key.split('.')[0]}.")]
+            raise InputError(f"Unknown setting '{key}'. {suggest(key, nearby or config)}")
+        points += own.values()
     return points
 
 
-def _assign(config: dict[str, Any], key: str, value: Any) -> None:
-    """Set a key that exists. Hydra's `+` would add a mistyped one, which nothing reads."""
+def _assign(config: dict[str, Any], key: str, value: Any) -> bool:
+    """Set a key if it exists, and say whether it does."""
     *parents, last = key.split(".")
     section: Any = config
     for part in parents:
         section = section.get(part) if isinstance(section, Mapping) else None
-    if not isinstance(section, dict) or last not in section:
-        nearby = [name for name in flatten(config) if name.startswith(f"{key.split('.')[0]}.")]
-        raise InputError(f"Unknown setting '{key}'. {suggest(key, nearby or config)}")
-    section[last] = value
+    if exists := isinstance(section, dict) and last in section:
+        section[last] = value
+    return exists
 
 
 def _interpolated(config: dict[str, Any]) -> dict[str, Any]:

@@ -46,19 +46,18 @@ def prune() -> None:
 
 
 def _outputs() -> list[Path]:
-    """Only folders that a stage wrote: users may keep their own files under `results`."""
-    recorded = {path.parent for path in RESULTS.glob(f"*/*/{RECORD}")}
-    ours = {folder for folder in recorded if Stored(folder.parent.name, folder.name).record()}
-    found = ours | set(RESULTS.glob(f"*/{PARTIAL_PREFIX}*"))
+    """Only folders that a stage wrote: users may keep files, or copies of studies, here too."""
+    found = (Stored(*path.parts[1:3]) for path in RESULTS.glob(f"*/*/{RECORD}"))
+    ours = [one.folder for one in found if (one.record() or {}).get("stage") == one.stage]
     return sorted(
-        folder for folder in found if not (folder.is_symlink() or folder.parent.name == "latest")
+        one for one in [*ours, *RESULTS.glob(f"*/{PARTIAL_PREFIX}*")] if not one.is_symlink()
     )
 
 
 def _unneeded() -> list[Path]:
     studies = [Stored(STUDIES.name, path.name) for path in STUDIES.glob("[!.]*/")]
     for study in studies:
-        if study.record() is None:
+        if study.record() is None and any(study.folder.iterdir()):
             raise InputError(
                 f"{study.folder} has no {RECORD}, so what it needs is unknown. Run that study "
                 "again, or remove the folder."

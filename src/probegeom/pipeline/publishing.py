@@ -1,13 +1,11 @@
 """The last step of every run, whether or not anything was computed."""
 
 import shlex
-import sys
 import uuid
 from pathlib import Path
 
 from probegeom.pipeline.locations import LATEST, RESULTS
 from probegeom.pipeline.manifest import read_manifest
-from probegeom.pipeline.tracking import track
 
 
 def publish(folder: Path, *, enabled: bool, uri: str | None, experiment: str | None) -> None:
@@ -15,6 +13,8 @@ def publish(folder: Path, *, enabled: bool, uri: str | None, experiment: str | N
     _point_latest_at(folder)
     lines = ["", *read_manifest(folder).printed, "", f"Report:  {folder / 'report.html'}"]
     if enabled:
+        from probegeom.pipeline.tracking import track  # MLflow takes seconds to import.
+
         try:
             track(folder, uri=uri, experiment=experiment)
             where = "on the server of tracking.uri" if uri else "open it with `probegeom ui`"
@@ -28,11 +28,9 @@ def publish(folder: Path, *, enabled: bool, uri: str | None, experiment: str | N
 
 
 def _point_latest_at(folder: Path) -> None:
+    if LATEST.is_dir() and not LATEST.is_symlink():
+        # A copy that followed links left a real folder, which is not ours to delete.
+        LATEST.rename(RESULTS / f"latest.copied-{uuid.uuid4().hex[:6]}")
     link = RESULTS / f".latest-{uuid.uuid4().hex}"
-    try:
-        link.symlink_to(folder.relative_to(RESULTS), target_is_directory=True)
-        link.replace(LATEST)
-    except OSError as error:
-        # A copy that followed links leaves a real folder here, which is not ours to delete.
-        link.unlink(missing_ok=True)
-        print(f"warning: {LATEST} was not moved ({error.strerror}); remove it.", file=sys.stderr)
+    link.symlink_to(folder.relative_to(RESULTS), target_is_directory=True)
+    link.replace(LATEST)

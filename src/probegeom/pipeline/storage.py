@@ -92,7 +92,7 @@ class Stored:
                 for path in sorted(partial.rglob("*"))
                 if path.is_file()
             }
-            stamp = {"format": FORMAT, "finished": time.time()}
+            stamp = {"format": FORMAT, "stage": self.stage, "finished": time.time()}
             write_json(partial / RECORD, stamp | record | {"files": files})
             self._take_over(partial, [*files, RECORD])
         finally:

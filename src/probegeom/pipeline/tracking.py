@@ -111,7 +111,11 @@ def _log_values(
     client: MlflowClient, found: LoggedRun, run: Run, manifest: Manifest, content: str
 ) -> None:
     point = manifest.points[run.point]
-    params = {key: spelled(value) for key, value in flatten(point["config"]).items()} | run.params
+    # The UI plots a param only if it reads as a number, so `probe.C=[0.1]` loses its brackets.
+    params = {
+        key: spelled(value[0] if isinstance(value, list) and len(value) == 1 else value)
+        for key, value in flatten(point["config"]).items()
+    } | run.params
     tags = point["tags"] | {
         "sweep": manifest.name,
         "code_version": manifest.code_version,
