@@ -11,6 +11,7 @@ from probegeom.activations.extractor import Extractor
 from probegeom.activations.prefix_tree import PrefixTree, packs_as_batch
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.tokens import TokenRow
+from probegeom.activations.tree_mask import TreeMask
 from probegeom.activations.trial import error_against_singles
 
 SITES = [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]
@@ -18,13 +19,13 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=20)
 
 
-def branching_rows(stem=12, n_rows=60):
+def branching_rows(stem=12, n_rows=120):
     """Rows with two stems, short tails and an end that is not pooled, as chats have."""
     rng = np.random.default_rng(0)
     stems = rng.integers(2, 300, size=(2, stem)).tolist()
     rows = []
     for index in range(n_rows):
-        ids = stems[index % 2] + rng.integers(2, 6, size=rng.integers(1, 4)).tolist()
+        ids = stems[index % 2] + rng.integers(2, 9, size=rng.integers(1, 4)).tolist()
         pooled = list(range(stem, len(ids)))
         rows.append(TokenRow([*ids, 1], {"last": pooled[-1:], "mean": pooled}))
     return rows
@@ -45,7 +46,7 @@ def test_each_token_sees_exactly_its_own_prefix(sequences, pack_tokens):
     packs = tree.packs(pack_tokens)
     assert list(map(len, packs)) == tree.pack_lengths(pack_tokens)
     assert max(map(len, packs)) <= max(pack_tokens, *map(len, sequences))
-    batch = packs_as_batch(packs, torch.float32)
+    batch = packs_as_batch(packs, torch.float32, torch.device("cpu"))
     ids, positions = batch.inputs["input_ids"], batch.inputs["position_ids"]
     assert sorted(batch.slots) == list(range(len(sequences)))
     for row, slots in batch.slots.items():
@@ -60,6 +61,24 @@ def test_each_token_sees_exactly_its_own_prefix(sequences, pack_tokens):
 def test_one_pack_has_a_node_for_each_distinct_prefix(sequences):
     prefixes = {tuple(one[: end + 1]) for one in sequences for end in range(len(one))}
     assert PrefixTree(sequences).pack_lengths(1000) == [len(prefixes)]
+
+
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_attention_by_blocks_equals_attention_with_the_dense_mask(key_heads):
+    sequences = np.random.default_rng(0).integers(0, 3, size=(150, 9)).tolist()
+    batch = packs_as_batch(PrefixTree(sequences).packs(250), torch.float32, torch.device("cpu"))
+    mask = batch.inputs["attention_mask"]
+    assert isinstance(mask, TreeMask)
+    assert len(mask) > 1
+    torch.manual_seed(0)
+    states = [torch.randn(len(mask), heads, 256, 8) for heads in (4, key_heads, key_heads)]
+    by_blocks, dense = (
+        torch.nn.functional.scaled_dot_product_attention(
+            *states, attn_mask=one, scale=0.7, enable_gqa=True
+        )
+        for one in (mask, mask.as_subclass(torch.Tensor))
+    )
+    torch.testing.assert_close(by_blocks, dense)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -120,7 +139,7 @@ def test_a_later_longer_row_is_tried_again(tmp_path, monkeypatch):
     assert error_of(extractor, branching_rows(stem=5)) < 1e-4
     assert extractor.account.fallback is None
     assert error_of(extractor, branching_rows(stem=20)) < 1e-4
-    assert "differed" in extractor.account.fallback
+    assert "trial pack was off" in extractor.account.fallback
 
 
 def test_unrelated_rows_are_not_packed(tmp_path):

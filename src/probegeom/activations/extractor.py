@@ -11,12 +11,14 @@ from probegeom.activations.batching import Batch, sorted_batches
 from probegeom.activations.hidden import Activations, Site, pool_batch
 from probegeom.activations.layouts import Layout, choose_layout
 from probegeom.activations.loading import LoadedModel, load_config, load_model, load_tokenizer
-from probegeom.activations.prefix_tree import tree_batches
+from probegeom.activations.prefix_tree import Pack, group_packs, packs_as_batch
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.tokens import TokenRow, tokenize
-from probegeom.activations.trial import tolerance, tree_error
+from probegeom.activations.trial import error_against_singles, tolerance, with_trial_first
 from probegeom.errors import InputError
+
+Pooled = tuple[list[int], dict[Site, Activations]]
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Extractor:
         self.account = Account()
         self._batch_tokens = settings.batch_tokens
         self._tree_fault = None if settings.prefix_tree else "model.prefix_tree is off"
-        self._tried: list[tuple[int, int, int]] = []
+        self._passed: list[tuple[int, int, int]] = []
 
     @cached_property
     def loaded(self) -> LoadedModel:
@@ -63,25 +65,17 @@ class Extractor:
                 pooled[site][indices] = array
         return pooled
 
-    def stream(
-        self, rows: Sequence[TokenRow], sites: Collection[Site]
-    ) -> Iterator[tuple[list[int], dict[Site, Activations]]]:
+    def stream(self, rows: Sequence[TokenRow], sites: Collection[Site]) -> Iterator[Pooled]:
         """Each batch's row numbers and arrays. Afterwards `account` describes these rows."""
         self.account = Account(tokens=sum(len(row.ids) for row in rows))
-        loaded = self.loaded
+        _ = self.loaded  # A model too large to load is not helped by smaller batches.
         waiting = dict(enumerate(rows))
         while waiting:
-            numbers, left = list(waiting), list(waiting.values())
+            numbers = list(waiting)
             try:
-                for batch in self._batches(left, sites):
-                    arrays = pool_batch(loaded, batch, left, sites)
-                    if batch.is_packed and not all(np.isfinite(a).all() for a in arrays.values()):
-                        # A NaN spreads through a mask, so only plain batches can name its row.
-                        self._tree_fault = "a pack gave NaN or infinite values"
-                        break
-                    indices = [numbers[row] for row in batch.slots]
+                for done, arrays in self._passes(list(waiting.values()), sites):
+                    indices = [numbers[row] for row in done]
                     _check_finite(arrays, indices)
-                    self.account.computed_tokens += batch.inputs["input_ids"].numel()
                     for index in indices:
                         del waiting[index]
                     yield indices, arrays
@@ -95,45 +89,73 @@ class Extractor:
                     ) from None
                 self._batch_tokens //= 2
 
-    def _batches(self, rows: Sequence[TokenRow], sites: Collection[Site]) -> Iterator[Batch]:
-        layout = self._layout(rows, sites)
-        self.account.fallback = layout.reason or self.account.fallback
-        if layout.packs:
-            dtype = self.loaded.model.dtype
-            return tree_batches(layout.packs, dtype, batch_tokens=self._batch_tokens)
-        return sorted_batches([row.ids for row in rows], batch_tokens=self._batch_tokens)
-
-    def _layout(self, rows: Sequence[TokenRow], sites: Collection[Site]) -> Layout:
-        if self._tree_fault:
-            return Layout(reason=self._tree_fault)
+    def _passes(self, rows: list[TokenRow], sites: Collection[Site]) -> Iterator[Pooled]:
         # What follows the last pooled token, such as the end of a turn, cannot affect it.
         needed = [row.ids[: row.pooled["last"][0] + 1] for row in rows]
-        whole = [row.ids for row in rows]
-        layout = choose_layout(self.loaded.model, whole, needed, batch_tokens=self._batch_tokens)
-        if not layout.packs:
-            return layout
-        reach = max(map(len, layout.packs)), max(map(len, needed)), max(sites)[0]
-        if not any(np.less_equal(reach, tried).all() for tried in self._tried):
-            self._tree_fault = self._find_fault(layout, rows, needed, sites)
-            self._tried.append(reach)
-        return Layout(reason=self._tree_fault) if self._tree_fault else layout
+        whole, budget = [row.ids for row in rows], self._batch_tokens
+        layout = (
+            Layout(reason=self._tree_fault)
+            if self._tree_fault
+            else choose_layout(self.loaded.model, whole, needed, batch_tokens=budget)
+        )
+        if layout.packs:
+            yield from self._tree_passes(layout.packs, rows, needed, sites)
+            return
+        self.account.fallback = layout.reason
+        for batch in sorted_batches(whole, batch_tokens=budget):
+            yield list(batch.slots), self._run(batch, rows, sites)
 
-    def _find_fault(
+    def _tree_passes(
         self,
-        layout: Layout,
-        rows: Sequence[TokenRow],
+        packs: Sequence[Pack],
+        rows: list[TokenRow],
         needed: list[list[int]],
         sites: Collection[Site],
-    ) -> str | None:
-        try:
-            error = tree_error(self.loaded, layout.packs, rows, needed, sites)
-        except Exception as failure:  # A model may fail on a custom mask in any way.
-            if _is_out_of_memory(failure):
-                raise
-            return f"a trial pack raised {type(failure).__name__}"
-        if error <= tolerance(self.loaded.model.dtype):
-            return None
-        return f"a trial pack differed from single rows by {error:.2g} of their norm"
+    ) -> Iterator[Pooled]:
+        """Stops at the first sign of a fault, which leaves the other rows to sorted batches."""
+        longest = max(range(len(rows)), key=lambda row: len(needed[row]))
+        extra, rows = len(rows), [*rows, rows[longest]]
+        # The extra row goes in even if it is not compared, so that no domain's passes, and with
+        # them its rounding, depend on the domains before it.
+        groups = group_packs(packs, batch_tokens=self._batch_tokens)
+        groups, tried = with_trial_first(groups, extra, needed[longest])
+        reach = max(map(len, packs)), len(needed[longest]), max(sites)[0]
+        model = self.loaded.model
+        for group in groups:
+            batch = packs_as_batch(group, model.dtype, model.device)
+            order = list(batch.slots)
+            try:
+                arrays = self._run(batch, rows, sites)
+            except Exception as failure:  # A model may fail on a custom mask in any way.
+                if _is_out_of_memory(failure):
+                    raise
+                self._tree_fault = f"a trial pack raised {type(failure).__name__}"
+                return
+            if not all(np.isfinite(array).all() for array in arrays.values()):
+                # A NaN spreads through a mask, so only plain batches can name its row.
+                self._tree_fault = "a pack gave NaN or infinite values"
+                return
+            if not any(np.less_equal(reach, passed).all() for passed in self._passed):
+                found = {
+                    site: one[[order.index(row) for row in tried]] for site, one in arrays.items()
+                }
+                error = error_against_singles(self.loaded, found, [rows[row] for row in tried])
+                if not error <= tolerance(model.dtype):
+                    self._tree_fault = f"a trial pack was off by {error:.2g} of a row's norm"
+                    return
+                self._passed.append(reach)
+            real = np.not_equal(order, extra)
+            yield (
+                [row for row in order if row != extra],
+                {site: one[real] for site, one in arrays.items()},
+            )
+
+    def _run(
+        self, batch: Batch, rows: Sequence[TokenRow], sites: Collection[Site]
+    ) -> dict[Site, Activations]:
+        arrays = pool_batch(self.loaded, batch, rows, sites)
+        self.account.computed_tokens += batch.inputs["input_ids"].numel()
+        return arrays
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -1,6 +1,7 @@
 """Choosing between the prefix tree and sorted batches."""
 
 import inspect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,14 @@ from typing import Any
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from probegeom.activations.prefix_tree import Pack, PrefixTree
+from probegeom.activations.tree_mask import BLOCK
 
 # A custom mask replaces these windows, so they must not bind.
 WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")
 # These follow a token's place in the pack, whatever its position id.
 PACK_LIMIT_KEYS = ("window_size", "max_position_embeddings")
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-PACK_SIZES = (48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
+PACK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
 # Attending to `width / ATTENTION_COST` keys takes as long as the rest of a token's block. This was
 # measured on a CPU, and the best pack size is not sensitive to it.
 ATTENTION_COST = 1.2
@@ -38,11 +40,16 @@ def choose_layout(
     if reason := _obstacle(model, config, longest):
         return Layout(reason=reason)
 
-    def cost(lengths: Sequence[int]) -> float:
-        return sum(n * (1 + ATTENTION_COST * n / config.hidden_size) for n in lengths)
+    # Only PyTorch's own attention lets the mask skip the keys that a block of tokens cannot see.
+    most_keys = longest + BLOCK if config._attn_implementation == "sdpa" else math.inf
 
-    # The trial that precedes the first use adds the longest row to a full pack.
-    limits = [limit - longest for limit in _settings(config, PACK_LIMIT_KEYS)]
+    def cost(lengths: Sequence[int]) -> float:
+        keys = (most_keys if 2 * most_keys <= n else n for n in lengths)
+        shares = (1 + ATTENTION_COST * count / config.hidden_size for count in keys)
+        return sum(n * share for n, share in zip(lengths, shares, strict=True))
+
+    # One pack also takes the longest row, for the trial, and is filled up to a whole block.
+    limits = [limit - longest - BLOCK for limit in _settings(config, PACK_LIMIT_KEYS)]
     if min(limits, default=PACK_SIZES[0]) < PACK_SIZES[0]:
         return Layout(reason="the model's attention window leaves no room for a pack")
     sizes = [size for size in PACK_SIZES if size <= min([batch_tokens, *limits])]

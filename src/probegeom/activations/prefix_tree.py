@@ -13,6 +13,7 @@ from itertools import pairwise
 import torch
 
 from probegeom.activations.batching import Batch
+from probegeom.activations.tree_mask import BLOCK, tree_mask
 
 
 @dataclass
@@ -76,32 +77,26 @@ def _common_length(first: list[int], second: list[int]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
-def tree_batches(
-    packs: Sequence[Pack], dtype: torch.dtype, *, batch_tokens: int
-) -> Iterator[Batch]:
+def group_packs(packs: Sequence[Pack], *, batch_tokens: int) -> list[list[Pack]]:
     """As many packs of like size a pass as `batch_tokens` allows."""
-    ordered = sorted(packs, key=len, reverse=True)
-    while ordered:
-        count = max(batch_tokens // len(ordered[0]), 1)
-        yield packs_as_batch(ordered[:count], dtype)
-        del ordered[:count]
+    waiting, groups = sorted(packs, key=len, reverse=True), []
+    while waiting:
+        groups.append(waiting[: max(batch_tokens // len(waiting[0]), 1)])
+        del waiting[: len(groups[-1])]
+    return groups
 
 
-def packs_as_batch(packs: Sequence[Pack], dtype: torch.dtype) -> Batch:
-    width = max(map(len, packs))
+def packs_as_batch(packs: Sequence[Pack], dtype: torch.dtype, device: torch.device) -> Batch:
+    width = -(-max(map(len, packs)) // BLOCK) * BLOCK
 
     def padded(column: str, fill: range | list[int]) -> torch.Tensor:
         return torch.tensor([getattr(pack, column) + list(fill[len(pack) :]) for pack in packs])
 
-    nodes = torch.arange(width)[:, None]
-    # The few nodes that even out a batch are roots without children.
-    visible = (nodes >= nodes.T) & (nodes < padded("ends", range(1, width + 1))[:, None, :])
-    # Additive, and in the model's dtype: eager attention would add a boolean mask as 0 and 1.
-    mask = torch.zeros(visible.shape, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
     inputs = {
         "input_ids": padded("ids", [0] * width),
         "position_ids": padded("depths", [0] * width),
-        "attention_mask": mask[:, None],
+        # The few nodes that fill the last block are roots without children.
+        "attention_mask": tree_mask(padded("ends", range(1, width + 1)), dtype, device),
     }
     slots: dict[int, Sequence[int]] = {
         row: [line * width + node for node in path]

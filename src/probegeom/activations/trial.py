@@ -1,7 +1,6 @@
 """Trying batches against each row alone, before they are trusted."""
 
-import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ import torch
 from probegeom.activations.batching import sorted_batches
 from probegeom.activations.hidden import Activations, Site, pool_batch
 from probegeom.activations.loading import LoadedModel
-from probegeom.activations.prefix_tree import Pack, packs_as_batch
+from probegeom.activations.prefix_tree import Pack
 from probegeom.activations.tokens import TokenRow
 
 N_TRIED_ROWS = 3
@@ -20,30 +19,19 @@ def tolerance(dtype: torch.dtype) -> float:
     return 1e-4 if dtype == torch.float32 else 0.05
 
 
-def tree_error(
-    loaded: LoadedModel,
-    packs: Sequence[Pack],
-    rows: Sequence[TokenRow],
-    needed: Sequence[list[int]],
-    sites: Collection[Site],
-) -> float:
-    """The worst relative error among the last rows of a full pack, the longest row among them.
-
-    Faults of windows and positions show only far into a pack, and only in long rows.
-    """
-    longest = max(range(len(needed)), key=lambda row: len(needed[row]))
-    trial = copy.deepcopy(max(packs, key=lambda pack: (len(pack.paths) > 1, len(pack))))
-    trial.add(longest, needed[longest], shared=[])
-    # A short pack goes first, so that the trial also covers a batch's later lines and padding.
-    lead = Pack()
-    lead.add(longest, needed[longest][:1], shared=[])
-    batch = packs_as_batch([lead, trial], loaded.model.dtype)
-    order = list(batch.slots)
-    tried = list(dict.fromkeys([*list(trial.paths)[-N_TRIED_ROWS:], longest]))
-    pooled = pool_batch(loaded, batch, rows, sites)
-    picks = [order.index(row) for row in tried]
-    found = {site: array[picks] for site, array in pooled.items()}
-    return error_against_singles(loaded, found, [rows[row] for row in tried])
+def with_trial_first(
+    groups: list[list[Pack]], extra_row: int, longest: list[int]
+) -> tuple[list[list[Pack]], list[int]]:
+    """Move the fullest branching pack to the end of the first pass, and add the longest row to it
+    as `extra_row`. Also gives that pack's last rows: faults of windows and positions show only far
+    into a pack, and only in long rows."""
+    trial = max(
+        (pack for group in groups for pack in group), key=lambda p: (len(p.paths) > 1, len(p))
+    )
+    trial.add(extra_row, longest, shared=[])
+    ordered = sorted(groups, key=lambda group: not any(pack is trial for pack in group))
+    ordered[0].sort(key=lambda pack: pack is trial)
+    return ordered, list(trial.paths)[-N_TRIED_ROWS:]
 
 
 def error_against_singles(

@@ -1,6 +1,7 @@
 """One factored type for every covariance estimate."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,10 +19,17 @@ class Covariance:
     `shrinkage` is the weight on the identity, for the estimators that have one.
     """
 
-    basis: Floats
+    # The basis itself or, where rows `span` (n, d) it, its coordinates (n, k) in those rows.
+    coordinates: Floats
     eigenvalues: Floats
     remainder: Floats
     shrinkage: float | None = None
+    span: Floats | None = None
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Formed only on demand: it costs more than the estimate, and products do not need it."""
+        return self.coordinates if self.span is None else self.span.T @ self.coordinates
 
     @property
     def n_features(self) -> int:
@@ -52,7 +60,18 @@ class Covariance:
 
     def __matmul__(self, vectors: ArrayLike) -> Floats:
         """Σv, for one vector (d,) or for columns (d, m)."""
-        return self._apply(vectors, self.eigenvalues, self.remainder)
+        rows = np.asarray(vectors, dtype=np.float64).T
+        if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_features:
+            raise InputError(
+                f"Expected shape ({self.n_features},) or ({self.n_features}, m), "
+                f"not {rows.T.shape}."
+            )
+        inward = rows if self.span is None else rows @ self.span.T
+        loadings = self.eigenvalues - self.remainder[0]
+        outward = (inward @ self.coordinates * loadings) @ self.coordinates.T
+        along_basis = outward if self.span is None else outward @ self.span
+        product: Floats = (along_basis + rows * self.remainder).T
+        return product
 
     def solve(self, vectors: ArrayLike) -> Floats:
         """Σ⁻¹v, for one vector (d,) or for columns (d, m). A singular estimate is refused."""
@@ -69,15 +88,4 @@ class Covariance:
             )
         basis_is_complete = len(self.eigenvalues) == self.n_features
         remainder = np.zeros(self.n_features) if basis_is_complete else self.remainder**exponent
-        return Covariance(self.basis, self.eigenvalues**exponent, remainder)
-
-    def _apply(self, vectors: ArrayLike, eigenvalues: Floats, remainder: Floats) -> Floats:
-        rows = np.asarray(vectors, dtype=np.float64).T
-        if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_features:
-            raise InputError(
-                f"Expected shape ({self.n_features},) or ({self.n_features}, m), "
-                f"not {rows.T.shape}."
-            )
-        along_basis = (rows @ self.basis * (eigenvalues - remainder[0])) @ self.basis.T
-        product: Floats = (along_basis + rows * remainder).T
-        return product
+        return Covariance(self.coordinates, self.eigenvalues**exponent, remainder, span=self.span)

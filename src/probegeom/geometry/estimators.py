@@ -1,5 +1,6 @@
 """Covariance estimators. All but `diagonal` keep the sample's eigenvectors."""
 
+from dataclasses import replace
 from typing import assert_never, get_args
 
 import numpy as np
@@ -10,7 +11,7 @@ from probegeom.geometry.arrays import Floats, binary_labels, finite_array
 from probegeom.geometry.covariance import Covariance
 from probegeom.geometry.names import Estimator
 from probegeom.geometry.nonlinear import shrink_nonlinearly
-from probegeom.geometry.sample import SampleSpectrum, decompose
+from probegeom.geometry.sample import SampleSpectrum, centre, decompose
 
 
 def estimate_covariance(
@@ -35,9 +36,11 @@ def estimate_covariance(
         raise InputError(f"rank must be 1 or more, not {rank}.")
     rows = finite_array(X, "X", ndim=2)
     classes = None if labels is None else binary_labels(labels, len(rows))
-    sample = decompose(rows, classes)
-    directions = sample.directions(rows, classes)
-    return estimate_from_spectrum(sample, directions, method, shrinkage=shrinkage, rank=rank)
+    span = centre(rows, classes) if len(rows) < rows.shape[1] else None
+    sample = decompose(rows, classes, centred=span)
+    directions = sample.vectors if span is None else sample.in_rows
+    estimate = estimate_from_spectrum(sample, directions, method, shrinkage=shrinkage, rank=rank)
+    return replace(estimate, span=span)
 
 
 def estimate_from_spectrum(

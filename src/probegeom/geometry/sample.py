@@ -35,16 +35,24 @@ class SampleSpectrum:
         """The covariance's eigenvectors (d, r), given the arguments that `decompose` had."""
         if self.n_rows >= self.n_features:
             return self.vectors
-        centred = np.concatenate(list(_centred_chunks(rows, classes)))
-        directions: Floats = centred.T @ (self.vectors / np.sqrt(self.n_rows * self.eigenvalues))
+        directions: Floats = centre(rows, classes).T @ self.in_rows
         return directions
 
+    @property
+    def in_rows(self) -> Floats:
+        """With fewer rows than features, each eigenvector as a mix (n, r) of the centred rows."""
+        coordinates: Floats = self.vectors / np.sqrt(self.n_rows * self.eigenvalues)
+        return coordinates
 
-def decompose(rows: Floats, classes: Flags | None = None) -> SampleSpectrum:
-    """The spectrum of `rows` (n, d) about their mean, or about their class's mean, in float64."""
+
+def decompose(
+    rows: Floats, classes: Flags | None = None, *, centred: Floats | None = None
+) -> SampleSpectrum:
+    """The spectrum of `rows` (n, d) about their mean, or about their class's mean, in float64.
+    `centred` is the result of `centre`, if the caller has it."""
     n_rows, n_features = rows.shape
     if n_rows < n_features:
-        centred = np.concatenate(list(_centred_chunks(rows, classes)))
+        centred = centre(rows, classes) if centred is None else centred
         scatter = centred @ centred.T
         squared_norms = scatter.diagonal()
         squares = np.einsum("ij,ij->j", centred, centred)
@@ -60,27 +68,43 @@ def decompose(rows: Floats, classes: Flags | None = None) -> SampleSpectrum:
     eigenvalues, vectors = np.linalg.eigh(scatter)
     # Centring and duplicate rows leave eigenvalues that are only rounding error.
     rank = int((eigenvalues > eigenvalues[-1] * max(n_rows, n_features) * EPSILON).sum())
-    n_distinct = len({blake2b(row.tobytes(), digest_size=16).digest() for row in rows})
     return SampleSpectrum(
         eigenvalues=eigenvalues[::-1][:rank] / n_rows,
         vectors=np.ascontiguousarray(vectors[:, ::-1][:, :rank]),
         variances=squares / n_rows,
         fourth_moment=float(np.mean(squared_norms**2)),
         n_rows=n_rows,
-        degrees=n_distinct - (1 if classes is None else 2),
+        degrees=_count_distinct(rows) - (1 if classes is None else 2),
     )
 
 
+def centre(rows: Floats, classes: Flags | None = None) -> Floats:
+    """`rows` less their mean or their class's mean, in float64."""
+    if classes is None:
+        # Measured from one of the rows, a constant feature centres to exactly zero.
+        centred: Floats = np.subtract(rows, rows[0], dtype=np.float64)
+        centred -= centred.mean(axis=0)
+        return centred
+    centred = np.empty(rows.shape)
+    for members in (classes, ~classes):
+        centred[members] = centre(rows[members])
+    return centred
+
+
 def _centred_chunks(rows: Floats, classes: Flags | None) -> Iterator[Floats]:
-    of_row = np.zeros(len(rows), dtype=int) if classes is None else classes.astype(int)
-    spans = [slice(start, start + CHUNK_ROWS) for start in range(0, len(rows), CHUNK_ROWS)]
-    _, first, counts = np.unique(of_row, return_index=True, return_counts=True)
-    # Measured from one of the rows, a constant feature centres to exactly zero.
-    origins = rows[first].astype(np.float64)
-    totals = np.zeros_like(origins)
-    for span in spans:
-        membership = np.eye(len(origins))[of_row[span]]
-        totals += membership.T @ (rows[span] - origins[of_row[span]])
-    means = origins + totals / counts[:, None]
-    for span in spans:
-        yield rows[span] - means[of_row[span]]
+    """What `centre` gives, a few rows at a time and class by class."""
+    for members in [np.ones(len(rows), dtype=bool)] if classes is None else [classes, ~classes]:
+        indices = np.flatnonzero(members)
+        chunks = np.array_split(indices, len(indices) // CHUNK_ROWS + 1)
+        origin = rows[indices[0]].astype(np.float64)
+        mean = origin + sum((rows[chunk] - origin).sum(axis=0) for chunk in chunks) / len(indices)
+        yield from (rows[chunk] - mean for chunk in chunks)
+
+
+def _count_distinct(rows: Floats) -> int:
+    # A few features usually tell all rows apart, which spares reading the others.
+    for part in (rows[:, :: rows.shape[1] // 16 + 1], rows):
+        count = len({blake2b(row.tobytes(), digest_size=16).digest() for row in part})
+        if count == len(rows):
+            break
+    return count

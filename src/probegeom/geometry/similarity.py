@@ -18,7 +18,7 @@ def mahalanobis_cosine(a: ArrayLike, b: ArrayLike, cov: Covariance | ArrayLike) 
     first, second = finite_array(a, "a", ndim=1), finite_array(b, "b", ndim=1)
     if not isinstance(cov, Covariance):
         cov = _symmetric_matrix(cov)
-    n_features = len(cov.diagonal())
+    n_features = cov.n_features if isinstance(cov, Covariance) else len(cov)
     if not len(first) == len(second) == n_features:
         raise InputError(
             f"a, b and cov must have the same number of features, not {len(first)}, "
@@ -41,11 +41,7 @@ def cosines_to(weights: Floats, reference: int, cov: Covariance | Floats | None 
     columns = weights.astype(np.float64).T
     mapped = columns if cov is None else cov @ columns
     variances = np.einsum("ij,ij->j", columns, mapped)
-    if cov is None:
-        rounding = np.zeros_like(variances)
-    else:
-        rounding = 8 * EPSILON * (np.sqrt(np.abs(cov.diagonal())) @ np.abs(columns)) ** 2
-    scales = np.sqrt(np.where(variances > rounding, variances, np.nan))
+    scales = np.sqrt(np.where(variances > _rounding(columns, cov), variances, np.nan))
     cosines: Floats = columns[:, reference] @ mapped / (scales * scales[reference])
     return np.clip(cosines, -1, 1)
 
@@ -60,6 +56,17 @@ def contributions_to(weights: Floats, reference: int, eigenvalues: Floats, basis
     units: Floats = coordinates / np.where(lengths > 0, lengths, np.nan)
     contributions: Floats = units * units[reference]
     return contributions
+
+
+def _rounding(columns: Floats, cov: Covariance | Floats | None) -> Floats:
+    """The variance that rounding alone can give each score. In factored form errors are squared."""
+    if cov is None:
+        return np.zeros(columns.shape[1])
+    if isinstance(cov, Covariance):
+        bound: Floats = (1000 * EPSILON) ** 2 * cov.spectrum().sum() * (columns**2).sum(axis=0)
+    else:
+        bound = 8 * EPSILON * (np.sqrt(np.abs(cov.diagonal())) @ np.abs(columns)) ** 2
+    return bound
 
 
 def _symmetric_matrix(cov: ArrayLike) -> Floats:
