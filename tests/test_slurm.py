@@ -8,7 +8,7 @@ import pytest
 from running import probegeom, save_text_domain
 
 SWEEP = ["data.path=data", "model.name=model", "model.dtype=float32", "model.device=cpu"]
-SWEEP += ["model.shards=2", "probe=logistic,lda", "covariance=oas", "name='a \"b\" c'"]
+SWEEP += ["model.shards=2", "probe=logistic,lda", "covariance=oas", "name='a \"b\" $(false)'"]
 # For a cluster of two cores and no accounting.
 FLAGS = ["--cores", "2", "--retries", "0", "--slurm-status-command", "squeue"]
 FLAGS += ["--slurm-init-seconds-before-status-checks", "3", "--seconds-between-status-checks", "2"]

@@ -69,6 +69,8 @@ def _overrides(workflow: Any, config: Mapping[str, Any]) -> list[str]:
     # Snakemake strips quotes from the value's ends and retypes it, so take it as it was typed.
     typed = [text for text in workflow.config_settings.config_args if text.startswith("hydra=")]
     text = " ".join(entry.removeprefix("hydra=") for entry in typed) or config.get("hydra") or ""
+    # Snakemake would paste it into cluster jobs' shell commands, badly quoted and to no purpose.
+    workflow.config_settings.config_args = []
     try:
         return shlex.split(str(text))
     except ValueError as error:
