@@ -107,7 +107,7 @@ def rehearsals(
             pooled = rng.permutation(np.flatnonzero(split.fit))[:max_rows]
             scores = linear_scores(rows[split.evaluation], probes, np.zeros(len(probes)))
             measured = aurocs(scores, own.positive[split.evaluation])
-            general = {}
+            general: dict[int | None, Floats] = {}
             if shared:
                 features = standardised(rows[pooled].T)
                 for family in unlabelled:

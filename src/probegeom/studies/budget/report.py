@@ -84,11 +84,12 @@ def _describe(report: Report, found: Budgets) -> None:
     )
     report.table(_error_rows(found))
     report.paragraph(
-        "Every method is calibrated in the same way, without the target's family. The sources are "
-        "all other domains, a twin included. Direct AUROC has the same rows as probegeom, and "
-        "counts as 0.5 if they hold one class. Chosen rows are those that `predict --next` would "
-        "list, among a random half. The cosine is to the target's own probe, so it has all the "
-        "fit half's labels at every budget."
+        "Every method is calibrated in the same way, without the target's family, except that "
+        "probegeom's slope may not fall below 1 where it has labels. The sources are all other "
+        "domains, a twin included. Direct AUROC has the same rows as probegeom, and counts as 0.5 "
+        "if they hold one class. Chosen rows are those that predict --next would list, among a "
+        "random half. The cosine is to the target's own probe, so it has all the fit half's "
+        "labels at every budget."
     )
 
     report.heading("Intervals")
