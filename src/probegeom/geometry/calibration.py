@@ -14,6 +14,8 @@ from probegeom.geometry.scoring import group_resampling_weights, weighted_aurocs
 LEVEL = 0.9
 # An AUROC near 0 or 1 has less room to be wrong, but never none.
 EDGE_ROOM = 0.01
+# A falling line would rank the probes backwards.
+ANY_SLOPE = (0, np.inf)
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,16 @@ class Calibration:
         sources: Integers,
         targets: Integers,
         *,
-        min_slope: float = 0,
+        slopes: tuple[float, float] = ANY_SLOPE,
     ) -> "Calibration":
         """All arrays are flat, and `sources` and `targets` are families. A target's errors are
         those of a line that was fitted without its family, where enough others remain."""
-        line = _line(estimate.value, measured, min_slope)
+        line = _line(estimate.value, measured, slopes)
         predicted = np.empty(len(measured))
         for family in np.unique(targets):
             held, rest = targets == family, (targets != family) & (sources != family)
             others = estimate.value[rest], measured[rest]
-            slope, intercept = _line(*others, min_slope) if rest.any() else line
+            slope, intercept = _line(*others, slopes) if rest.any() else line
             predicted[held] = np.clip(slope * estimate.value[held] + intercept, 0, 1)
         errors = np.abs(predicted - measured) / _scale(predicted, estimate.doubt)
         return cls(*line, reach=float(np.quantile(errors, LEVEL, method="higher")))
@@ -80,9 +82,9 @@ def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
     return Predicted(auroc, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
 
 
-def _line(values: Floats, measured: Floats, min_slope: float) -> tuple[float, float]:
-    """Least squares, but no flatter than `min_slope`: a falling line would rank backwards."""
-    slope = float(np.fmax(fit_line(values, measured)[0], min_slope))
+def _line(values: Floats, measured: Floats, slopes: tuple[float, float]) -> tuple[float, float]:
+    """Least squares, with the slope kept within `slopes`."""
+    slope = float(np.clip(np.nan_to_num(fit_line(values, measured)[0]), *slopes))
     return slope, float(measured.mean() - slope * values.mean())
 
 

@@ -14,7 +14,7 @@ from probegeom.studies.transfer.protocol import Protocol
 from probegeom.studies.transfer.settings import Analysis
 from probegeom.studies.upstream.plan import UpstreamSettings, plan_upstream
 
-FEW_LABELS_VERSION = 2
+FEW_LABELS_VERSION = 3
 FEW_ROWS_VERSION = 1
 REPORT_VERSION = 1
 MIN_FAMILIES = 3

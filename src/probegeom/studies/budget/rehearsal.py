@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.calibration import Calibration
+from probegeom.geometry.calibration import ANY_SLOPE, Calibration
 from probegeom.geometry.few_labels import Estimate, estimate_aurocs, estimate_without_labels
 from probegeom.geometry.general_probe import GeneralProbe
 from probegeom.geometry.pool import MAX_POOL_ROWS, Pool
@@ -20,6 +20,9 @@ GENERAL_ROWS = 1500
 MAX_DRAWS = 8
 # Draws of many labels are costly and differ little, so there are fewer of them.
 LABELS_PER_TARGET = 512
+# With labels our estimate is an AUROC already, somewhat shrunk. A study whose AUROCs hardly vary
+# could fit any slope, and so overrule the labels of a target that is unlike its domains.
+SLOPES_WITH_LABELS = (1, 2)
 CALIBRATING, TESTING = 0, 1
 
 
@@ -146,9 +149,7 @@ def calibrate(
     calibrations = {}
     for (estimator, budget), parts in records.items():
         value, doubt, *answers = np.concatenate(parts, axis=1)
-        # Our estimate is shrunk by its prior already. A study whose AUROCs hardly vary would
-        # flatten it, and so overrule the labels of a target that is unlike its domains.
-        min_slope = 1 if estimator is from_few_labels and budget else 0
-        fitted = Calibration.fit(Estimate(value, doubt), *answers, min_slope=min_slope)
+        slopes = SLOPES_WITH_LABELS if estimator is from_few_labels and budget else ANY_SLOPE
+        fitted = Calibration.fit(Estimate(value, doubt), *answers, slopes=slopes)
         calibrations[estimator, budget] = fitted
     return calibrations

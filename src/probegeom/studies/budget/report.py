@@ -6,6 +6,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from probegeom.geometry.calibration import LEVEL
+from probegeom.geometry.regression import MIN_DOMAINS_FOR_INTERVAL
 from probegeom.pipeline.gathering import Findings, point_columns
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.report import Report, shown, with_interval
@@ -85,7 +86,7 @@ def _describe(report: Report, found: Budgets) -> None:
     report.table(_error_rows(found))
     report.paragraph(
         "Every method is calibrated in the same way, without the target's family, except that "
-        "probegeom's slope may not fall below 1 where it has labels. The sources are all other "
+        "probegeom's slope stays from 1 to 2 where it has labels. The sources are all other "
         "domains, a twin included. Direct AUROC has the same rows as probegeom, and counts as 0.5 "
         "if they hold one class. Chosen rows are those that predict --next would list, among a "
         "random half. The cosine is to the target's own probe, so it has all the fit half's "
@@ -116,6 +117,11 @@ def _describe(report: Report, found: Budgets) -> None:
 def _warnings(found: Budgets) -> list[str]:
     errors, coverage = found.by_budget("mae_held_out"), found.by_budget("coverage")[SHIPPED]
     warnings = []
+    if (n_families := found.targets["family"].nunique()) < MIN_DOMAINS_FOR_INTERVAL:
+        warnings.append(
+            f"With {n_families} families, each line is fitted on a few pairs. That can ruin the "
+            "baselines more than probegeom, so do not quote this comparison."
+        )
     if lost := errors.index[errors[DIRECT] < errors[SHIPPED]].tolist():
         warnings.append(f"Direct measurement does better with {', '.join(map(str, lost))} labels.")
     if len(short := coverage[coverage < LEVEL - COVERAGE_SLACK]):

@@ -28,14 +28,13 @@ EFFECTS = {
 def of_probes(table: pd.DataFrame, names: list[str], pool: Pool) -> list[str]:
     """`names` follow the pool's probes."""
     warnings = []
-    if len(
-        flipped := table["probe"][(table["auroc"] < FLIPPED_BELOW) | (table["auroc_high"] < 0.5)]
-    ):
+    flipped = table["probe"][(table["auroc"] < FLIPPED_BELOW) | (table["auroc_high"] < 0.5)]
+    if table["auroc"].nunique() == 1:
+        warnings.append("Nothing here tells the probes apart, so their order means nothing.")
+    elif len(flipped):
         warnings.append(
             f"Likely flipped, ranking negative rows above positive ones: {', '.join(flipped)}."
         )
-    if table["auroc"].nunique() == 1:
-        warnings.append("Nothing here tells the probes apart, so their order means nothing.")
     if table["auroc_low"].max() <= 0.5:
         warnings.append("No probe is clearly better than chance.")
     if constant := [names[index] for index in np.flatnonzero(np.ptp(pool.scores, axis=1) == 0)]:
