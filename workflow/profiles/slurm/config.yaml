@@ -16,7 +16,11 @@ groups:
   compare: analyse
   regress: analyse
   pooled_probe: analyse
+  controls: analyse
   concepts: analyse
+  few_labels: analyse
+  few_rows: analyse
+  simulate: analyse
 group-components:
   fit: 64
   analyse: 32
