@@ -73,6 +73,35 @@ def test_text_is_extracted_as_the_study_would_from_any_folder(folder, study, tmp
         assert table["text"][int(row)] == text
 
 
+def test_the_studys_positive_label_carries_over_and_a_moved_model_is_found(folder, tmp_path):
+    shutil.copytree(folder / "results", tmp_path / "results", symlinks=True)
+    study = tmp_path / "results/latest"
+    save_text_domain(tmp_path, "fiction")
+    with pytest.raises(pg.InputError, match="Name its folder with --model"):
+        pg.predict(study, tmp_path / "fiction.csv")
+
+    def aurocs():
+        found = pg.predict(study, tmp_path / "fiction.csv", model=folder / "model")
+        return found.probes.set_index("probe")["auroc"].sort_index().to_numpy()
+
+    before = aurocs()
+    manifest = json.loads((study / "study.json").read_text())
+    manifest["points"][0]["config"]["data"]["positive_label"] = 0
+    (study / "study.json").write_text(json.dumps(manifest))
+    assert aurocs() == pytest.approx(1 - before)
+    pd.read_csv(tmp_path / "fiction.csv")[["text"]].to_csv(tmp_path / "bare.csv", index=False)
+    assert pg.predict(study, tmp_path / "bare.csv", model=folder / "model").regime == "none"
+
+
+def test_very_many_labels_of_one_class_do_not_crowd_out_the_other_rows(study, target):
+    rows, labels = target
+    noise = np.random.default_rng(0).normal(0, 0.1, size=(1200, rows.shape[1]))
+    known = np.tile(rows[labels == 1], (12, 1)) + noise
+    found = pg.predict(study, np.vstack([known, rows]), [1] * 1200 + [None] * 200)
+    assert found.probes["probe"].tolist() == ["cities", "neg_cities", "larger_than"]
+    assert np.ptp(found.probes["auroc"]) > 0.5
+
+
 def test_few_labels_rank_the_probes_and_expose_a_flipped_one(study, target):
     rows, labels = target
     found = pg.predict(study, rows, first(labels, 40), label_next=5)

@@ -45,6 +45,13 @@ def test_a_new_estimator_or_probe(folder):
     assert planned_jobs(folder, *STUDY, "probe=lda") == {"probe": 3} | AFTER_PROBES
 
 
+def test_a_dry_run_changes_no_result(folder):
+    (folder / "results/latest/summary.csv").write_text("edited")
+    before = sorted((folder / "results/latest").iterdir())
+    assert "studies 0/1" in probegeom(folder, "run", *STUDY, "--", "--dry-run").stdout
+    assert sorted((folder / "results/latest").iterdir()) == before
+
+
 def test_a_touch_or_a_move(folder):
     for path in [*(folder / "data").iterdir(), *folder.glob("results/domains/*/*")]:
         path.touch()

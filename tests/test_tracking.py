@@ -12,7 +12,7 @@ from synthetic import save_domains
 from probegeom.pipeline.tracking import MlflowClient, track
 
 SWEEP = ["data.path=arrays", "name=demo", "covariance=oas", "covariance.scopes=total"]
-SWEEP += ["probe=logistic,lda", "protocol=held_out,in_sample"]
+SWEEP += ["data.families={d0$:twins}", "probe=logistic,lda", "protocol=held_out,in_sample"]
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +20,7 @@ def swept(tmp_path_factory):
     """A sweep whose tracking failed, as its store is not a database."""
     folder = tmp_path_factory.mktemp("swept")
     save_domains(folder / "arrays", n_domains=3)
+    (folder / "arrays/d0.npz").rename(folder / "arrays/d0$.npz")  # No key for MLflow as it is.
     (folder / "results").mkdir()
     (folder / "results/mlflow.db").write_text("damaged " * 20)
     printed = probegeom(folder, "run", *SWEEP).stdout

@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
     predict.add_argument("--next", type=int, default=0, metavar="N", help="list N rows to label")
     predict.add_argument("--domain", metavar="NAME", help="one of several domains in FILE")
+    predict.add_argument("--model", metavar="DIR", help="the study's model folder, if it has moved")
     predict.add_argument("--json", action="store_true", help="print JSON instead of a table")
     predict.add_argument("--slurm", action="store_true", help="extract on a SLURM cluster")
     predict.set_defaults(action=_predict)
@@ -114,6 +115,7 @@ def _predict(arguments: argparse.Namespace) -> None:
         arguments.path,
         label_next=arguments.next,
         domain=arguments.domain,
+        model=arguments.model,
         slurm=arguments.slurm,
         **read_options(arguments.overrides).model_dump(),
     )

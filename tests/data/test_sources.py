@@ -40,3 +40,9 @@ def test_rows_that_are_left_out_are_counted(tmp_path):
 def test_a_setting_that_would_do_nothing_is_refused(overrides, message):
     with pytest.raises(pg.InputError, match=message):
         load(*overrides)
+
+
+def test_a_declared_family_takes_twins_along_and_notes_unshared_groups():
+    domains = load("data.domains=[cities,neg_cities,fiction]", "data.families={cities:a,fiction:a}")
+    assert [domain.family for domain in domains] == ["a"] * 3
+    assert ["No group is shared" in "".join(one.notes) for one in domains] == [False, False, True]

@@ -42,6 +42,7 @@ def plan(tiny_llama):
         ("layers=1", AFTER_MODEL),
         ("model.dtype=float32", AFTER_MODEL),
         ("model.max_tokens=100", AFTER_MODEL),
+        ("model.batch_tokens=1", AFTER_MODEL),
         ("model.shards=2", set()),
         ("data.prompt=Say something.", AFTER_MODEL | {"domains"}),
         ("data.max_rows=100", AFTER_MODEL | {"domains"}),

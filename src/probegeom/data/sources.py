@@ -1,6 +1,6 @@
 """From the data settings to the domains of a study."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -66,15 +66,31 @@ def load_domains(
         for name in named:
             if name not in loaders:
                 raise InputError(f"No domain '{name}' for data.{key}. {suggest(name, loaders)}")
-    domains = []
-    for name in names:
-        domain = _usable_rows(loaders[name](), settings.max_rows)
-        domains += as_replies(
-            replace(domain, family=families.get(name, domain.family)), settings.prompt
-        )
+    usable = [_usable_rows(loaders[name](), settings.max_rows) for name in names]
+    domains = [
+        twin for one in _in_families(usable, families) for twin in as_replies(one, settings.prompt)
+    ]
     if len({domain.name for domain in domains}) < len(domains):
         raise InputError("Two domains get one name from data.prompt's keys. Rename a prompt.")
     return join_copies(domains)
+
+
+def _in_families(domains: list[Domain], families: dict[str, str]) -> Iterator[Domain]:
+    """A domain that joins a family takes along the twins that its name revealed."""
+    joined = {one.family: families[one.name] for one in domains if one.name in families}
+    placed = {one.name: joined.get(one.family, one.family) for one in domains} | families
+    for domain in domains:
+        twins = [
+            one for one in domains if one is not domain and placed[one.name] == placed[domain.name]
+        ]
+        keys = {group for twin in twins for group in twin.groups}
+        notes = domain.notes
+        if domain.name in families and twins and keys.isdisjoint(domain.groups):
+            notes += (
+                "No group is shared with its twins, so a statement and its negation may fall on "
+                "different sides of a split. The same group keys in both prevent that.",
+            )
+        yield replace(domain, family=placed[domain.name], notes=notes)
 
 
 def _loaders(

@@ -20,7 +20,16 @@ from probegeom.pipeline.schedule import Schedule, build_schedule, describe, find
 from probegeom.pipeline.terminal import shorten_output
 
 SCHEDULE_VARIABLE = "PROBEGEOM_SCHEDULE"
-GRAPH_FLAGS = ("--rulegraph", "--filegraph", "--dag", "--d3dag")
+DESCRIBING_FLAGS = (
+    "--rulegraph",
+    "--filegraph",
+    "--dag",
+    "--d3dag",
+    "--lint",
+    "--list",
+    "--summary",
+    "--unlock",
+)
 SCHEDULE_JSON = TypeAdapter(Schedule)
 
 
@@ -34,8 +43,10 @@ def launch(
     try:
         announce_run()
         invocation = plan_invocation(_overrides(workflow, config), find_study)
-        finished = find_finished(invocation)
-        drawing = any(argument.startswith(GRAPH_FLAGS) for argument in sys.argv)
+        drawing = any(argument.startswith(DESCRIBING_FLAGS) for argument in sys.argv)
+        finished = find_finished(
+            invocation, repair=not (drawing or workflow.output_settings.dryrun)
+        )
         # A finished batch has no job, and would be missing from the picture.
         schedule = build_schedule(invocation, set() if drawing else finished)
         os.environ[SCHEDULE_VARIABLE] = str(schedule.scratch / "schedule.json")

@@ -84,18 +84,19 @@ class Work:
         return f"{len(self.tasks)} task(s)"
 
 
-def find_finished(invocation: Invocation) -> set[Stored]:
-    """The outputs that are whole. A damaged one loses its record, so that it is made again."""
+def find_finished(invocation: Invocation, *, repair: bool) -> set[Stored]:
+    """The outputs that are whole. To `repair` a damaged one, its record goes, so that it is made
+    again."""
     finished = set()
     for output in invocation.tasks:
         if not output.record_path.exists():
             continue
         # Jobs verify what they read; nothing reads the study's folder but people, who may edit it.
-        if output == invocation.study:
+        if repair and output == invocation.study:
             output.set_aside_changes()
         if output.is_whole():
             finished.add(output)
-        else:
+        elif repair:
             output.record_path.unlink(missing_ok=True)
     return finished
 

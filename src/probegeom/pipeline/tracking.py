@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from probegeom.pipeline.store import ARTIFACTS, DATABASE, local_uri, locked_stor
 
 ROW_TAG = "probegeom.row"
 CONTENT_TAG = "probegeom.content"
+MAX_KEY_LENGTH = 250
 MAX_VALUE_LENGTH = 6000
 
 
@@ -116,6 +118,8 @@ def _log_values(
         key: spelled(value[0] if isinstance(value, list) and len(value) == 1 else value)
         for key, value in flatten(point["config"]).items()
     } | run.params
+    # Keys can hold users' names, and MLflow allows few characters in them.
+    params = {re.sub(r"[^\w .-]", "_", key)[:MAX_KEY_LENGTH]: params[key] for key in params}
     tags = point["tags"] | {
         "sweep": manifest.name,
         "code_version": manifest.code_version,

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from probegeom.activations.identity import is_folder
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.domain import Domain
 from probegeom.errors import InputError
@@ -26,9 +25,12 @@ TARGET_RULE = "new_domain"
 
 def extract_like(study: SourceStudy, domain: Domain, *, slurm: bool) -> Floats:
     """With the study's model at its commit, and its pooling, at its headline layer."""
-    model = ModelSettings(**study.config["model"])
-    if not is_folder(model.name):
+    # The study may have run on another machine.
+    model = ModelSettings(**study.config["model"] | {"device": "auto"})
+    if not study.facts["commit"].startswith("sha256:"):
         model = model.model_copy(update={"revision": study.facts["commit"]})
+    elif not Path(model.name).expanduser().is_dir():
+        raise InputError(f"The study's model is not at {model.name}. Name its folder with --model.")
     # Without labels, so that labelling more rows stores nothing new.
     unlabelled = replace(domain, rows=tuple(replace(row, label=None) for row in domain.rows))
     request = Request(

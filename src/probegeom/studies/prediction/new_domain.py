@@ -22,12 +22,13 @@ from probegeom.studies.upstream.plan import UNKNOWN
 
 @dataclass(frozen=True)
 class NewDomain:
-    """`labels` are 0, 1 or NaN. `rows` is empty unless the domain came as text."""
+    """`labels` are 0, 1 or NaN. `rows` and `notes` are empty unless the domain came as text."""
 
     activations: Floats
     labels: Floats
     groups: list[str] | None = None
     rows: tuple[Row, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def relabelled(self, labels: ArrayLike | None) -> "NewDomain":
         if labels is None:
@@ -63,6 +64,12 @@ def from_file(
             raise InputError(f"{path} holds activations. Drop the settings for reading text.")
         by_name = {file.stem: file for file in files}
         return _from_array_file(study, by_name[_chosen(list(by_name), name, path)])
+    notes = []
+    positive_label = study.config["data"]["positive_label"]
+    if positive_label is not None and options.positive_label is None:
+        # Read by default, the same labels could come out inverted, and every AUROC with them.
+        options = options.model_copy(update={"positive_label": positive_label})
+        notes.append(f"Labels are read as in the study, with data.positive_label={positive_label}.")
     found = read_domains(path, options, need_labels=False)
     if study.facts["commit"] == UNKNOWN:
         raise InputError(
@@ -73,7 +80,9 @@ def from_file(
     domains = {twin.name: twin for domain in found for twin in as_replies(domain, prompt)}
     domain = domains[_chosen(list(domains), name, path)]
     activations = extract_like(study, domain, slurm=slurm)
-    return NewDomain(activations, _labels(domain), domain.groups, domain.rows)
+    return NewDomain(
+        activations, _labels(domain), domain.groups, domain.rows, (*notes, *domain.notes)
+    )
 
 
 def _from_array_file(study: SourceStudy, path: Path) -> NewDomain:

@@ -28,6 +28,7 @@ from probegeom.studies.transfer.protocol import Protocol
 from probegeom.studies.transfer.results import family_numbers
 
 MIN_ROWS = 4
+MAX_LABELS_OF_ONE_CLASS = 64
 # More splits would make every prediction slower, and its calibration hardly better.
 MAX_SPLITS = 3
 Regime = Literal["full", "few", "one_class", "none"]
@@ -56,6 +57,7 @@ def predict(
     *,
     label_next: int = 0,
     domain: str | None = None,
+    model: str | PathLike[str] | None = None,
     slurm: bool = False,
     **options: object,
 ) -> Prediction:
@@ -63,8 +65,9 @@ def predict(
 
     `study` is the study's folder. `target` is a file of text or activations, an array (n_rows,
     n_features) at the study's headline layer, or arrays by layer. `labels` has 0, 1, or None for
-    each row, and replaces a file's own. For a file, `domain` picks one of several, `slurm`
-    extracts on a cluster, and `options` are the `data.` settings for reading files.
+    each row, and replaces a file's own. For a file, `domain` picks one of several, `model` is
+    where the study's model folder has moved to, `slurm` extracts on a cluster, and `options` are
+    the `data.` settings for reading files.
 
     While it runs, the working folder is the one that holds the study's `results`.
     """
@@ -73,7 +76,9 @@ def predict(
         raise InputError(f"The number of rows to label next must be 0 or more, not {label_next}.")
     if isinstance(target, str | PathLike):
         target = Path(target).expanduser().absolute()
+    moved = {"name": str(Path(model).expanduser().absolute())} if model else {}
     with opened_study(Path(study).expanduser()) as source:
+        source.config.get("model", {}).update(moved)
         if isinstance(target, Path):
             new = from_file(source, target, domain, reading, slurm=slurm)
         else:
@@ -102,7 +107,7 @@ def _predict(study: SourceStudy, new: NewDomain, n_next: int) -> Prediction:
         )
     else:
         predicted = _calibrated(study, new.activations[pooled], pool, picked, positive)
-        seen = {"none": "no labels", "one_class": f"{n_labels:,} labels of one class"}
+        seen = {"none": "no labels", "one_class": f"{len(picked):,} labels of one class"}
         basis = (
             f"Predicted from {n_rows:,} rows with {seen.get(regime, f'{n_labels:,} labels')}, and "
             f"calibrated on the study's {len(study.domains)} domains."
@@ -114,6 +119,7 @@ def _predict(study: SourceStudy, new: NewDomain, n_next: int) -> Prediction:
     )
     table = table.sort_values("auroc", ascending=False, kind="stable", ignore_index=True)
     warnings = [
+        *new.notes,
         *cautions.of_probes(table, list(study.domains), pool),
         *cautions.of_overlap(study, new),
         *cautions.of_labels(pool, picked, positive, is_measured=regime == "full"),
@@ -145,6 +151,10 @@ def _pooled_rows(new: NewDomain) -> Integers:
     """The rows that the reference sees: the labelled ones first, and then a sample of the rest."""
     shuffled = np.random.default_rng(0).permutation(len(new.labels))
     labelled_first = shuffled[np.argsort(np.isnan(new.labels[shuffled]), kind="stable")]
+    known = new.labels[~np.isnan(new.labels)]
+    if len(set(known)) == 1 and len(known) < len(new.labels):
+        # Only the other rows hold the other class, and must not be crowded out.
+        labelled_first = np.delete(labelled_first, np.s_[MAX_LABELS_OF_ONE_CLASS : len(known)])
     return np.sort(labelled_first[:MAX_POOL_ROWS])
 
 

@@ -65,7 +65,8 @@ def opened_study(path: Path) -> Iterator[SourceStudy]:
     raise InputError(
         f"The probes, rows or activations behind {path} are missing. Intervals are calibrated on "
         "them, so keep results/probe, results/domains and results/activations (or "
-        "results/imported) beside results/studies, or run the study again."
+        "results/imported) beside results/studies, or run the study again with "
+        "`-- --forceall`."
     )
 
 

@@ -71,6 +71,8 @@ def plan_extraction(
     short_name = identity.name.rpartition("/")[2]
     context = {"model": model.model_dump()}
     numerics = model.model_dump(include={"dtype", "max_tokens", "prefix_tree", "trust_remote_code"})
+    # Batch sizes differ only by rounding, but single rows are the remedy for inexact batching.
+    numerics |= {"unbatched": True} if model.batch_tokens == 1 else {}
     numerics |= {"commit": identity.commit, "pooling": pooling}
     inputs = {}
     for index, planned in enumerate(domains):
