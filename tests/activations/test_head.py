@@ -10,7 +10,7 @@ from probegeom.activations.words import single_tokens
 from probegeom.errors import InputError
 from probegeom.geometry.output_layer import OutputLayer
 
-WITH_LAYER_NORM = ("gpt2", "gpt_neox", "bloom")
+WITH_LAYER_NORM = ("mpt", "gpt_neo", "gpt2", "gpt_neox", "bloom")
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 """Fetching from the Hugging Face Hub. A commit whose files are cached needs no network."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,23 @@ def fetch_config(name: str, revision: str) -> Path:
 
 def fetch_model(name: str, revision: str) -> Path:
     """The folder in the Hub's cache that holds all that is needed to run the model."""
+    with _explaining(name, revision):
+        if folder := _snapshot(name, revision, local_files_only=False):
+            return folder
+    raise InputError(f"{name} has no safetensors or PyTorch weights. Choose another model.")
+
+
+def cached_or_fetched(name: str, revision: str) -> Path:
+    """As `fetch_model`, but without a single request for a commit that it has fetched."""
+    if re.fullmatch("[0-9a-f]{40}", revision):
+        with suppress(OSError):
+            folder = _snapshot(name, revision, local_files_only=True)
+            if folder and any(folder.glob("*token*")):
+                return folder
+    return fetch_model(name, revision)
+
+
+def _snapshot(name: str, revision: str, *, local_files_only: bool) -> Path | None:
     import huggingface_hub
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -34,17 +52,17 @@ def fetch_model(name: str, revision: str) -> Path:
             super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
 
     for weights in WEIGHT_FILES:
-        with _explaining(name, revision):
-            folder = huggingface_hub.snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=[*SUPPORT_FILES, weights],
-                ignore_patterns=OTHER_FORMATS,
-                tqdm_class=ShownIfSlow,
-            )
+        folder = huggingface_hub.snapshot_download(
+            name,
+            revision=revision,
+            allow_patterns=[*SUPPORT_FILES, weights],
+            ignore_patterns=OTHER_FORMATS,
+            local_files_only=local_files_only,
+            tqdm_class=ShownIfSlow,
+        )
         if any(Path(folder).glob(weights)):
             return Path(folder)
-    raise InputError(f"{name} has no safetensors or PyTorch weights. Choose another model.")
+    return None
 
 
 @contextmanager

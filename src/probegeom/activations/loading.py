@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from probegeom.activations.hub import fetch_model
+from probegeom.activations.hub import cached_or_fetched
 from probegeom.activations.identity import is_folder, supported_config
 from probegeom.activations.settings import Dtype, ModelSettings
 from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
@@ -143,7 +143,7 @@ def _model_folder(name: str, revision: str) -> Path:
     return Path(name).expanduser() if is_folder(name) else _fetch_once(name, revision)
 
 
-_fetch_once = cache(fetch_model)
+_fetch_once = cache(cached_or_fetched)
 
 
 @contextmanager
