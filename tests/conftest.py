@@ -22,3 +22,7 @@ def tiny_llama(tmp_path_factory):
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+def pytest_addoption(parser):
+    parser.addoption("--pin", action="store_true", help="add what is new to tests/released/*.json")

@@ -1,0 +1,170 @@
+"""What users rely on, recorded in the JSON files beside this one.
+
+`pytest tests/released --pin` adds what is new to them, and never changes or removes an entry.
+"""
+
+import inspect
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from fixed_inputs import ARRAYS, TEXT, TOYS, save_inputs
+from running import probegeom
+from safetensors.numpy import load_file
+
+import probegeom as pg
+
+ROOT = Path(__file__).parents[2]
+ONE_ESTIMATOR = ["covariance=oas", "covariance.scopes=total", "splits=1"]
+STUDIES = {
+    "text": [*TEXT, *ONE_ESTIMATOR, "pooling=last,mean", "data.prompt=null,Speak.", "probe=ridge"],
+    "arrays": [
+        *ARRAYS,
+        "study.probes=own_probe.npy",
+        "probe=glob(*)",
+        "protocol=held_out,in_sample",
+    ],
+    "budget": [*ARRAYS, "study=budget", "study.labels=[0,8]", "study.draws=4"],
+    "simulation": ["study=simulation", "study.rows=500"],
+    "concepts": [
+        "study=concepts",
+        "model.name=./model",
+        "study.pairs=pairs",
+        "study.text=prose.txt",
+    ],
+    "superposition": ["study=superposition", "study.device=cpu", *TOYS],
+}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pinned")
+    save_inputs(folder)
+    for name, overrides in STUDIES.items():
+        probegeom(folder, "run", f"name={name}", "tracking.enabled=false", *overrides)
+    return folder / "results"
+
+
+@pytest.fixture
+def pinned(request):
+    def read(name, found):
+        path = Path(__file__).with_name(f"{name}.json")
+        recorded = json.loads(path.read_text()) if path.exists() else {}
+        if request.config.getoption("--pin"):
+            recorded = found | recorded
+            lines = [f" {json.dumps(key)}: {json.dumps(recorded[key])}" for key in sorted(recorded)]
+            path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        assert set(found) <= set(recorded), "Record these with `pytest tests/released --pin`."
+        return recorded
+
+    return read
+
+
+def outputs(results, stage="*"):
+    """Each output's folder, by its stage and key."""
+    folders = (path.parent for path in results.glob(f"{stage}/*-*/stage.json"))
+    return {f"{one.parent.name}/{one.name.rpartition('-')[2]}": one for one in folders}
+
+
+def numbers_in(path):
+    if path.suffix == ".safetensors":
+        return np.concatenate([array.ravel() for _, array in sorted(load_file(path).items())])
+    if path.suffix == ".json":
+        return np.array(re.findall(r"(?<= )-?\d[\d.e+-]*", path.read_text()), dtype=float)
+    table = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
+    return table.select_dtypes("number").to_numpy(dtype=float).ravel()
+
+
+def fingerprint(folder):
+    """For each file, two sums that depend on the size and place of every number. They ignore
+    signs, which are arbitrary in eigenvectors, and large numbers do not drown small ones."""
+    found = []
+    for path in sorted(folder.glob("*.*")):
+        if path.name not in ("stage.json", "study.json", "report.html", "passages.json"):
+            sizes = np.log1p(np.abs(np.nan_to_num(numbers_in(path), nan=-7, posinf=9, neginf=9)))
+            found += [sizes.sum(), sizes @ np.cos(np.arange(len(sizes))) ** 2]
+    return [float(f"{value:.8g}") for value in found]
+
+
+def test_an_output_keeps_its_numbers_as_long_as_it_keeps_its_key(results, pinned):
+    """A key holds the stage's version, so other numbers need a new version."""
+    found = {name: fingerprint(folder) for name, folder in outputs(results).items()}
+    golden = pinned("numbers", found)
+    for name, numbers in found.items():
+        assert numbers == pytest.approx(golden[name], rel=1e-4, abs=1e-6), name
+
+
+def test_extraction_keeps_its_keys(results, pinned):
+    found = {
+        name: json.loads((folder / "stage.json").read_text())["settings"]
+        for stage in ("domains", "activations", "output_space")
+        for name, folder in outputs(results, stage).items()
+    }
+    found = {
+        name: {k: v for k, v in one.items() if k in ("layer", "pooling", "part")}
+        for name, one in found.items()
+    }
+    assert pinned("extraction_keys", found) == found
+
+
+def test_tables_keep_their_columns(results, pinned):
+    found = {
+        f"{path.parent.name.partition('-')[0]} {path.name} {column}": True
+        for path in results.glob("studies/*/*.csv")
+        for column in pd.read_csv(path, nrows=0)
+    }
+    assert pinned("columns", found) == found
+
+
+def test_settings_keep_their_keys_and_presets_their_values(pinned):
+    def flat(prefix, value):
+        if isinstance(value, dict):
+            return {k: v for key in value for k, v in flat(f"{prefix} {key}", value[key]).items()}
+        return {prefix: value}
+
+    found = {}
+    for path in ROOT.glob("conf/**/*.yaml"):
+        found |= flat(path.relative_to(ROOT / "conf").as_posix(), yaml.safe_load(path.read_text()))
+    assert pinned("settings", found) == found
+
+
+def test_commands_keep_their_flags_and_the_workflow_its_rules(results, pinned):
+    commands = re.findall(r"^    (\w+)  ", probegeom(".", "--help").stdout, re.MULTILINE)
+    found = {
+        f"{command} {flag}": True
+        for command in commands
+        for flag in re.findall(
+            r"^  (--[\w-]+|[A-Z_]+\b)", probegeom(".", command, "-h").stdout, re.M
+        )
+    }
+    listed = probegeom(results.parent, "run", *ARRAYS, "--", "--list-rules").stdout
+    # The rule that `predict` asks for is its own affair.
+    rules = set(re.findall(r"^[a-z_]+\b", listed, re.MULTILINE)) - {"new_domain"}
+    found |= {f"rule {name}": True for name in rules}
+    assert pinned("commands", found) == found
+
+
+def test_the_library_keeps_its_names_arguments_and_fields(results, pinned):
+    (study,) = results.glob("studies/arrays-*")
+    point = min(study.glob("probes/*logistic*held_out"))
+    rows = np.load(results.parent / "arrays/a.npz")["layer_5"]
+    (toy,) = pg.train_toy_models(pg.SparseFeatures(2, density=1), n_hidden=1, steps=1)
+    returned = [pg.predict(point, rows), pg.load_probes(point)["a"], toy]
+    returned.append(pg.read_domain(results.parent / "texts/a.csv").rows[0])
+    things = {name: getattr(pg, name) for name in pg.__all__}
+    things |= {type(one).__name__: type(one) for one in returned}
+    for owner, kind in list(things.items()):
+        members = vars(kind) if inspect.isclass(kind) else {}
+        things |= {f"{owner}.{name}": members[name] for name in members if name[0] != "_"}
+    found = dict.fromkeys(things, True)
+    for name, thing in things.items():
+        if callable(thing) and thing is not pg.InputError:
+            for place, one in enumerate(inspect.signature(thing).parameters.values()):
+                default = "required" if one.default is one.empty else repr(one.default)
+                position = place if one.kind is one.POSITIONAL_OR_KEYWORD else one.kind.description
+                found[f"{name}({one.name})"] = [position, default]
+    assert pinned("library", found) == found

@@ -1,0 +1,81 @@
+"""A folder of results that the first release writes, from the git history, opens in this one."""
+
+import io
+import os
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from fixed_inputs import ARRAYS, TEXT, save_inputs
+from running import probegeom
+
+import probegeom as pg
+from probegeom.pipeline.tracking import MlflowClient
+
+RELEASE = "150dc90"
+ROOT = Path(__file__).parents[2]
+SMALL = ["covariance=oas", "covariance.scopes=total"]
+
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs the git history")
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        for member in files:
+            if member.isfile():
+                (code / member.name).parent.mkdir(parents=True, exist_ok=True)
+                (code / member.name).write_bytes(files.extractfile(member).read())
+    save_inputs(folder)
+    environment = os.environ | {"PYTHONPATH": str(code / "src")}
+    for overrides in (["name=arrays", *ARRAYS], ["name=text", *TEXT]):
+        done = probegeom(folder, "run", *overrides, *SMALL, env=environment)
+        assert str(code) in done.stderr
+    predicted = probegeom(folder, "predict", "results/latest", "texts/a.csv", env=environment)
+    return folder, predicted.stdout
+
+
+@pytest.fixture
+def folder(written, tmp_path):
+    return shutil.copytree(written[0], tmp_path / "copy", symlinks=True)
+
+
+def written_at(folder, stage):
+    return {path: path.stat().st_mtime_ns for path in folder.glob(f"results/{stage}/*/*")}
+
+
+@pytest.mark.parametrize(("name", "overrides"), [("text", TEXT), ("arrays", ARRAYS)])
+def test_the_same_command_extracts_nothing_and_gives_the_same_tables(folder, name, overrides):
+    (old,) = folder.glob(f"results/studies/{name}-*")
+    tables = {path.name: pd.read_csv(path) for path in old.glob("*.csv")}
+    extracted = written_at(folder, "activations")
+    probegeom(folder, "run", f"name={name}", *overrides, *SMALL, "tracking.enabled=false")
+    assert len(extracted) >= 12
+    assert written_at(folder, "activations") == extracted
+    for title, before in tables.items():
+        after = pd.read_csv(folder / "results/latest" / title)
+        pd.testing.assert_frame_equal(after[before.columns], before, atol=1e-9)
+
+
+def test_its_probes_load_and_predict_as_they_did(folder, written):
+    assert list(pg.load_probes(folder / "results/latest")) == ["a", "b", "c"]
+    assert probegeom(folder, "predict", "results/latest", "texts/a.csv").stdout == written[1]
+    (arrays,) = folder.glob("results/studies/arrays-*")
+    assert pg.predict(arrays, folder / "arrays/a.npz").probes["probe"][0] in "ab"
+
+
+def test_pruning_keeps_it_and_its_runs_open_with_their_artifacts(folder):
+    kept = written_at(folder, "activations") | written_at(folder, "imported")
+    probegeom(folder, "cache", "--prune")
+    assert all(path.exists() for path in kept)
+    assert probegeom(folder, "track").stdout.count("already logged") == 2
+    client = MlflowClient(f"sqlite:///{folder}/results/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("transfer").experiment_id])
+    assert len(runs) == 4 + 2 * 4
+    assert all(run.info.artifact_uri.startswith(folder.as_uri()) for run in runs)
+    assert any(client.list_artifacts(run.info.run_id) for run in runs)
