@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from probegeom.geometry.sparse_features import SparseFeatures
-from probegeom.geometry.toy_training import train_toy_models
+from probegeom.geometry.toy_models.model import SparseFeatures
+from probegeom.geometry.toy_models.training import train_toy_models
 
 # Features, dimensions, models, batch size and steps: three of the study's shapes, trained briefly.
 CASES = [(2, 1, 64, 256, 300), (80, 20, 7, 1024, 300), (400, 30, 8, 512, 150)]

@@ -12,20 +12,20 @@ if TYPE_CHECKING:
     from probegeom.data.domain import Domain
     from probegeom.data.reading.single import read_domain
     from probegeom.errors import InputError
-    from probegeom.geometry.causal import (
+    from probegeom.geometry.causal.inner_product import (
         causal_cosine,
         causal_inner_product,
         concept_direction,
         steering_vector,
         whiten,
     )
-    from probegeom.geometry.covariance import Covariance
-    from probegeom.geometry.dimensionality import feature_dimensionality
-    from probegeom.geometry.estimators import estimate_covariance
-    from probegeom.geometry.linear import Probe
-    from probegeom.geometry.similarity import mahalanobis_cosine
-    from probegeom.geometry.sparse_features import SparseFeatures
-    from probegeom.geometry.toy_training import train_toy_models
+    from probegeom.geometry.covariance.estimators import estimate_covariance
+    from probegeom.geometry.covariance.factored import Covariance
+    from probegeom.geometry.probes.linear import Probe
+    from probegeom.geometry.probes.similarity import mahalanobis_cosine
+    from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
+    from probegeom.geometry.toy_models.model import SparseFeatures
+    from probegeom.geometry.toy_models.training import train_toy_models
     from probegeom.studies.prediction.predicting import predict
     from probegeom.studies.probe_files import load_probes
     from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
@@ -54,26 +54,26 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Covariance": "geometry.covariance",
+    "Covariance": "geometry.covariance.factored",
     "Domain": "data.domain",
     "InputError": "errors",
-    "Probe": "geometry.linear",
-    "SparseFeatures": "geometry.sparse_features",
+    "Probe": "geometry.probes.linear",
+    "SparseFeatures": "geometry.toy_models.model",
     "analyse_transfer": "studies.transfer.in_memory",
-    "causal_cosine": "geometry.causal",
-    "causal_inner_product": "geometry.causal",
-    "concept_direction": "geometry.causal",
-    "estimate_covariance": "geometry.estimators",
+    "causal_cosine": "geometry.causal.inner_product",
+    "causal_inner_product": "geometry.causal.inner_product",
+    "concept_direction": "geometry.causal.inner_product",
+    "estimate_covariance": "geometry.covariance.estimators",
     "extract": "activations.extraction",
-    "feature_dimensionality": "geometry.dimensionality",
+    "feature_dimensionality": "geometry.toy_models.dimensionality",
     "fit_probe": "studies.transfer.in_memory",
     "load_probes": "studies.probe_files",
-    "mahalanobis_cosine": "geometry.similarity",
+    "mahalanobis_cosine": "geometry.probes.similarity",
     "predict": "studies.prediction.predicting",
     "read_domain": "data.reading.single",
-    "steering_vector": "geometry.causal",
-    "train_toy_models": "geometry.toy_training",
-    "whiten": "geometry.causal",
+    "steering_vector": "geometry.causal.inner_product",
+    "train_toy_models": "geometry.toy_models.training",
+    "whiten": "geometry.causal.inner_product",
 }
 
 

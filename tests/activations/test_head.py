@@ -5,10 +5,11 @@ from tiny_models import ARCHITECTURES, CORPUS, WIDTH, save_tiny, tiny_model, tin
 from transformers import BertConfig, BertForMaskedLM, GPT2ForSequenceClassification
 
 from probegeom.activations import head, passages
+from probegeom.activations.loading import load_model
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.words import single_tokens
 from probegeom.errors import InputError
-from probegeom.geometry.output_layer import OutputLayer
+from probegeom.geometry.causal.output_layer import OutputLayer
 
 WITH_LAYER_NORM = ("mpt", "gpt_neo", "gpt2", "gpt_neox", "bloom")
 
@@ -79,7 +80,7 @@ def test_only_layer_norm_holds_a_direction_constant(architecture):
 def test_a_model_without_an_output_matrix_is_refused(tmp_path, build, reason):
     torch.manual_seed(0)
     with pytest.raises(InputError, match=f"no output matrix.*{reason}"):
-        head.load_with_head(ModelSettings(name=save_tiny(tmp_path, build()), dtype="float32"))
+        load_model(ModelSettings(name=save_tiny(tmp_path, build()), dtype="float32"), head=True)
 
 
 @pytest.mark.parametrize("template", ["$A", "<s> $A"])

@@ -35,7 +35,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content, set_aside
     [
         (b"cat,cats\ndog\n", "line 2: expected two words and found 1"),
         (b"cat,cats\n\ndog,dogs,3\n", "line 3: expected two words and found 3"),
-        (b"cat,cats\ncaf\xe9,caf\xe9s\n", "line 2: this is not UTF-8"),
+        (b"cat,cats\ncaf\xe9,caf\xe9s\n", "line 2: not valid utf-8"),
         (b"cat,cats,3\n", "line 1: expected two words and found 3"),
         (b"base,target\n", "holds no pairs"),
     ],

@@ -5,16 +5,15 @@ import numpy as np
 import pytest
 from scipy.linalg import eigh, fractional_matrix_power
 
-from probegeom.geometry.causal import (
+from probegeom.geometry.causal.duality import mismatch, mismatch_baselines, summarise_states
+from probegeom.geometry.causal.inner_product import (
     causal_cosine,
     causal_inner_product,
     concept_direction,
     steering_vector,
     whiten,
 )
-from probegeom.geometry.duality import mismatch, mismatch_baselines, summarise_states
-from probegeom.geometry.estimators import estimate_covariance
-from probegeom.geometry.names import Estimator
+from probegeom.geometry.covariance.estimators import Estimator, estimate_covariance
 
 WIDTH = 12
 

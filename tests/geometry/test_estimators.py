@@ -11,9 +11,9 @@ from sklearn import covariance as sk
 from synthetic import SEEDS, correlated_rows, two_classes
 
 import probegeom as pg
-from probegeom.geometry import sample
-from probegeom.geometry.names import Estimator
-from probegeom.geometry.nonlinear import _kernel_hilbert
+from probegeom.geometry.covariance import sample
+from probegeom.geometry.covariance.estimators import Estimator
+from probegeom.geometry.covariance.nonlinear import _kernel_hilbert
 
 METHODS = get_args(Estimator)
 SHAPES = [(20, 50), (50, 20), (30, 30), (31, 30), (40, 1)]

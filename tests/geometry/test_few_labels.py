@@ -4,12 +4,12 @@ from scipy.special import ndtr
 from sklearn.metrics import roc_auc_score
 from synthetic import related_domains
 
-from probegeom.geometry.calibration import Calibration, measure
-from probegeom.geometry.few_labels import Estimate, estimate_aurocs, left_out_scores
-from probegeom.geometry.general_probe import GeneralProbe
-from probegeom.geometry.pool import Pool
-from probegeom.geometry.probes import fit_ridge
-from probegeom.geometry.scores import aurocs
+from probegeom.geometry.few_labels.calibration import Calibration, measure
+from probegeom.geometry.few_labels.general_probe import GeneralProbe
+from probegeom.geometry.few_labels.pool import Pool
+from probegeom.geometry.few_labels.posterior import Estimate, estimate_aurocs, left_out_scores
+from probegeom.geometry.probes.fits import fit_ridge
+from probegeom.geometry.probes.scores import auroc
 
 DOMAINS, LABELS = related_domains(n_rows=400)
 POSITIVE = LABELS["d0"] == 1
@@ -22,24 +22,30 @@ def drawn(n_labels, n_rows=400):
     ]
 
 
-def test_aurocs_equal_scikit_learns_with_ties_and_are_half_for_one_class():
+def test_aurocs_equal_scikit_learns_with_ties_and_are_undefined_for_one_class():
     scores = np.random.default_rng(0).integers(0, 5, (3, 400)) + POSITIVE
-    assert aurocs(scores, POSITIVE) == pytest.approx([roc_auc_score(POSITIVE, s) for s in scores])
-    assert aurocs(scores, np.ones(400, dtype=bool)) == pytest.approx(0.5)
+    assert auroc(scores, POSITIVE) == pytest.approx([roc_auc_score(POSITIVE, s) for s in scores])
+    assert np.isnan(auroc(scores, np.ones(400, dtype=bool))).all()
 
 
 def test_with_every_label_the_estimate_is_the_measured_auroc():
     pool = Pool.of(DOMAINS["d0"], WEIGHTS)
     estimate = estimate_aurocs(pool, np.arange(400)[None], POSITIVE[None])
-    assert estimate.value[0] == pytest.approx(aurocs(pool.scores, POSITIVE))
+    assert estimate.value[0] == pytest.approx(auroc(pool.scores, POSITIVE))
 
 
 def test_doubt_falls_with_labels_and_rises_for_labels_that_make_no_sense():
     pool = Pool.of(DOMAINS["d0"], WEIGHTS)
-    doubts = [estimate_aurocs(pool, drawn(k), POSITIVE[drawn(k)]).doubt.mean() for k in (2, 8, 64)]
+    doubts = [
+        estimate_aurocs(pool, drawn(k), POSITIVE[drawn(k)]).standard_error.mean()
+        for k in (2, 8, 64)
+    ]
     assert doubts[0] > doubts[1] > doubts[2]
     shuffled = np.random.default_rng(0).permutation(POSITIVE)
-    assert estimate_aurocs(pool, drawn(64), shuffled[drawn(64)]).doubt.mean() > 1.2 * doubts[2]
+    assert (
+        estimate_aurocs(pool, drawn(64), shuffled[drawn(64)]).standard_error.mean()
+        > 1.2 * doubts[2]
+    )
 
 
 def test_the_scale_of_features_and_of_probes_changes_nothing():
@@ -57,8 +63,8 @@ def test_a_rare_class_is_not_taken_for_half_of_the_rows():
     best = estimate_aurocs(pool, picked, positive[picked]).value[:, 0].mean()
     # A ninth of the rows are positive. Were half called so, with the rest drawn from the
     # negatives at random, the best probe would score this.
-    diluted = aurocs(pool.scores, positive | (np.cumsum(~positive) % 16 < 7))[0]
-    assert best - diluted > aurocs(pool.scores, positive)[0] - best > 0
+    diluted = auroc(pool.scores, positive | (np.cumsum(~positive) % 16 < 7))[0]
+    assert best - diluted > auroc(pool.scores, positive)[0] - best > 0
 
 
 def test_a_left_out_score_does_not_see_its_own_label():
@@ -86,14 +92,16 @@ def test_rows_to_label_go_where_no_label_is_yet():
 
 def test_calibrated_intervals_cover_new_cases_whatever_their_doubt():
     rng = np.random.default_rng(0)
-    value, doubt = rng.uniform(size=8000), rng.choice([0.03, 0.15], 8000)
-    measured = 0.25 + 0.5 * value + doubt * rng.normal(size=8000) / 2
+    value, standard_error = rng.uniform(size=8000), rng.choice([0.03, 0.15], 8000)
+    measured = 0.25 + 0.5 * value + standard_error * rng.normal(size=8000) / 2
     families = rng.integers(0, 8, (2, 4000))
-    fitted = Calibration.fit(Estimate(value[:4000], doubt[:4000]), measured[:4000], *families)
-    predicted = fitted.apply(Estimate(value, doubt))
+    fitted = Calibration.fit(
+        Estimate(value[:4000], standard_error[:4000]), measured[:4000], *families
+    )
+    predicted = fitted.apply(Estimate(value, standard_error))
     covered = ((predicted.low <= measured) & (measured <= predicted.high))[4000:]
     for level in (0.03, 0.15):
-        assert covered[doubt[4000:] == level].mean() == pytest.approx(0.9, abs=0.03)
+        assert covered[standard_error[4000:] == level].mean() == pytest.approx(0.9, abs=0.03)
 
 
 def test_measured_intervals_cover_and_keep_a_width_at_a_perfect_score():

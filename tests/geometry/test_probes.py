@@ -8,9 +8,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from synthetic import two_classes
 
-from probegeom.geometry.crossval import best_fit, fold_average, grouped_folds, out_of_fold_scores
-from probegeom.geometry.probes import fit_lda, fit_logistic, fit_mean_difference, fit_ridge
-from probegeom.geometry.scoring import auroc
+from probegeom.geometry.probes.crossval import (
+    best_fit,
+    fold_average,
+    grouped_folds,
+    out_of_fold_scores,
+)
+from probegeom.geometry.probes.fits import fit_lda, fit_logistic, fit_mean_difference, fit_ridge
+from probegeom.geometry.probes.scores import auroc
 
 LOGISTIC = partial(fit_logistic, C=0.1)
 FITS = [

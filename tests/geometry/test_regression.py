@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import linregress, spearmanr
 
-from probegeom.geometry import regression
-from probegeom.geometry.regression import r2_among, regress
-from probegeom.geometry.scoring import resampling_counts
+from probegeom.geometry.probes import regression
+from probegeom.geometry.probes.regression import r2_among, regress
+from probegeom.geometry.probes.scores import resampling_counts
 
 
 def noisy_line(n_domains, n_splits=3):

@@ -6,7 +6,7 @@ from scipy.special import ndtr
 from sklearn.metrics import roc_auc_score, roc_curve
 from synthetic import SEEDS
 
-from probegeom.geometry.scoring import (
+from probegeom.geometry.probes.scores import (
     auroc,
     group_resampling_weights,
     linear_scores,

@@ -6,8 +6,8 @@ from scipy.special import ndtr
 from synthetic import SEEDS, correlated_rows, two_classes
 
 import probegeom as pg
-from probegeom.geometry.similarity import contributions_to, cosines_to
-from probegeom.geometry.theory import closed_form_auroc, signal_to_noise
+from probegeom.geometry.probes.similarity import contributions_to, cosines_to
+from probegeom.geometry.probes.theory import closed_form_auroc, signal_to_noise
 
 SIZES = st.integers(3, 30)
 

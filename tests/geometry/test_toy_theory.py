@@ -9,17 +9,19 @@ from scipy.optimize import brentq
 from scipy.stats import ortho_group
 
 from probegeom.errors import InputError
-from probegeom.geometry.dimensionality import dimensions_per_feature, feature_dimensionality
-from probegeom.geometry.polytopes import find_polytopes
-from probegeom.geometry.sparse_features import SparseFeatures
-from probegeom.geometry.toy_attack import attack
-from probegeom.geometry.toy_models import ToyModel
-from probegeom.geometry.toy_theory import (
+from probegeom.geometry.toy_models.attack import attack
+from probegeom.geometry.toy_models.dimensionality import (
+    dimensions_per_feature,
+    feature_dimensionality,
+)
+from probegeom.geometry.toy_models.losses import (
     antipodal_loss,
     best_linear_loss,
     linear_loss,
     phase_losses,
 )
+from probegeom.geometry.toy_models.model import SparseFeatures, ToyModel
+from probegeom.geometry.toy_models.polytopes import find_polytopes
 
 
 def ring(angles, *height):

@@ -4,11 +4,10 @@ import torch
 from scipy.stats import kstest
 
 from probegeom.errors import InputError
-from probegeom.geometry.polytopes import find_polytopes
-from probegeom.geometry.sparse_features import SparseFeatures
-from probegeom.geometry.toy_batch import ToyBatch
-from probegeom.geometry.toy_theory import best_linear_loss, linear_loss
-from probegeom.geometry.toy_training import train_toy_models
+from probegeom.geometry.toy_models.losses import best_linear_loss, linear_loss
+from probegeom.geometry.toy_models.model import SparseFeatures
+from probegeom.geometry.toy_models.polytopes import find_polytopes
+from probegeom.geometry.toy_models.training import ToyBatch, train_toy_models
 
 KINDS = ["linear", "relu", "absolute_value"]
 UNEVEN = SparseFeatures(4, density=[1, 0.05, 0.5, 0.2], importance=[1, 2, 3, 0.5])

@@ -8,7 +8,7 @@ from synthetic import related_domains, save_domains
 
 from probegeom.data.domain import Row
 from probegeom.errors import InputError
-from probegeom.geometry.probes import fit_ridge
+from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.pipeline.planning import plan_invocation
 from probegeom.studies.budget.few_labels import DIRECT, SHIPPED, trials
 from probegeom.studies.budget.rehearsal import TESTING, rehearsals

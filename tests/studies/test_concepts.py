@@ -11,9 +11,9 @@ from scipy.stats import entropy
 from tiny_models import CORPUS, tiny_model, tiny_tokenizer
 
 from probegeom.errors import InputError
-from probegeom.geometry.duality import summarise_states
-from probegeom.geometry.output_layer import OutputLayer
-from probegeom.geometry.sample import decompose
+from probegeom.geometry.causal.duality import summarise_states
+from probegeom.geometry.causal.output_layer import OutputLayer
+from probegeom.geometry.covariance.sample import decompose
 from probegeom.pipeline.planning import plan_invocation
 from probegeom.pipeline.report import Report
 from probegeom.studies.concepts import sections

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from probegeom.geometry.sparse_features import SparseFeatures
-from probegeom.geometry.toy_models import ToyModel
+from probegeom.geometry.toy_models.model import SparseFeatures, ToyModel
 from probegeom.studies.superposition.probing import (
     make_domains,
     measure_orthogonality,

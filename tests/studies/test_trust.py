@@ -5,8 +5,13 @@ from synthetic import related_domains
 
 from probegeom.data.builtin import builtin_domain
 from probegeom.data.domain import Row
-from probegeom.geometry.conditions import IMBALANCED, NOT_GAUSSIAN, WEAK, failed_conditions
-from probegeom.geometry.theory import within_class_shape
+from probegeom.geometry.probes.theory import (
+    IMBALANCED,
+    NOT_GAUSSIAN,
+    WEAK,
+    failed_conditions,
+    within_class_shape,
+)
 from probegeom.studies.transfer.controls import run_controls, surface_aurocs
 from probegeom.studies.transfer.probing import fit_splits
 from probegeom.studies.transfer.protocol import Protocol

@@ -119,7 +119,7 @@ class Extractor:
         # them its rounding, depend on the domains before it.
         groups = group_packs(packs, batch_tokens=self._batch_tokens)
         groups, tried = with_trial_first(groups, extra, needed[longest])
-        reach = max(map(len, packs)), len(needed[longest]), max(sites)[0]
+        extent = max(map(len, packs)), len(needed[longest]), max(sites)[0]
         model = self.loaded.model
         for group in groups:
             batch = packs_as_batch(group, model.dtype, model.device)
@@ -135,7 +135,7 @@ class Extractor:
                 # A NaN spreads through a mask, so only plain batches can name its row.
                 self._tree_fault = "a pack gave NaN or infinite values"
                 return
-            if not any(np.less_equal(reach, passed).all() for passed in self._passed):
+            if not any(np.less_equal(extent, passed).all() for passed in self._passed):
                 found = {
                     site: one[[order.index(row) for row in tried]] for site, one in arrays.items()
                 }
@@ -143,7 +143,7 @@ class Extractor:
                 if not error <= tolerance(model.dtype):
                     self._tree_fault = f"a trial pack was off by {error:.2g} of a row's norm"
                     return
-                self._passed.append(reach)
+                self._passed.append(extent)
             real = np.not_equal(order, extra)
             yield (
                 [row for row in order if row != extra],

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
 from probegeom.activations.batching import sorted_batches
-from probegeom.activations.loading import from_pretrained, load_weights
-from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 
 States = NDArray[np.float32]
@@ -25,29 +23,27 @@ class _HeadReached(Exception):
     """Ends the forward pass before the logits, which are large and not needed."""
 
 
-def load_with_head(settings: ModelSettings) -> Any:
-    """The whole model. One that has no trained output matrix, or is not causal, is refused."""
+def no_head(name: str, reason: str) -> InputError:
+    return InputError(
+        f"{name} has no output matrix that predicts the next token: {reason}. "
+        "Choose a causal language model that was saved with its head."
+    )
 
-    def refusal(reason: str) -> InputError:
-        return InputError(
-            f"{settings.name} has no output matrix that predicts the next token: {reason}. "
-            "Choose a causal language model that was saved with its head."
-        )
 
-    config = from_pretrained(AutoConfig, settings)
+def why_not_causal(config: Any) -> str | None:
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise refusal(f"{config.model_type} is not a causal language model")
+        return f"{config.model_type} is not a causal language model"
     # With tied embeddings a classifier would load, under a head that its training ignored.
-    if any(name.endswith("Classification") for name in config.architectures or []):
-        raise refusal("it is a classifier")
-    model, missing = load_weights(AutoModelForCausalLM, settings)
+    is_classifier = any(name.endswith("Classification") for name in config.architectures or [])
+    return "it is a classifier" if is_classifier else None
+
+
+def why_no_head(model: Any, missing: list[str]) -> str | None:
     if missing:
-        raise refusal(f"its checkpoint lacks {missing[0]}, which would be random")
+        return f"its checkpoint lacks {missing[0]}, which would be random"
     if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
-        raise refusal("its head is not a linear layer")
-    if _looks_ahead(model.eval()):
-        raise refusal("its states depend on later tokens")
-    return model
+        return "its head is not a linear layer"
+    return "its states depend on later tokens" if _looks_ahead(model) else None
 
 
 def _looks_ahead(model: Any) -> bool:

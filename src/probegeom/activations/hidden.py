@@ -1,7 +1,7 @@
 """Reading the residual stream of a stock model."""
 
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -25,14 +25,39 @@ class _DeepestLayerRead(Exception):
     """Ends the forward pass early."""
 
 
+@contextmanager
+def at_layer(
+    loaded: LoadedModel, layer: int, visit: Callable[[torch.Tensor], object]
+) -> Iterator[None]:
+    """Give `visit` the states (row, position, feature) of `layer` in each forward pass.
+
+    They are the block's own output, where `output_hidden_states` would apply the final norm to
+    the last, and `visit` may change them in place. Two shortcuts bear on a change: in a packed
+    batch one position serves every row with that prefix, and prepacked weights are a copy, so
+    that editing a block's weights has no effect.
+    """
+
+    def before(_block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        visit(args[0] if args else kwargs["hidden_states"])
+
+    def after(_block: Any, _args: Any, output: Any) -> None:
+        visit(output if isinstance(output, torch.Tensor) else output[0])
+
+    with (
+        loaded.blocks[layer - 1].register_forward_hook(after)
+        if layer
+        else loaded.blocks[0].register_forward_pre_hook(before, with_kwargs=True)
+    ):
+        yield
+
+
 @torch.inference_mode()
 def pool_batch(
     loaded: LoadedModel, batch: Batch, rows: Sequence[TokenRow], sites: Collection[Site]
 ) -> dict[Site, Activations]:
     """An array for each layer and pooling, with the batch's rows in the order of its slots.
 
-    Hooks see each block's own output, where `output_hidden_states` would apply the final norm to
-    the last, and no block past the deepest layer runs.
+    No block past the deepest layer runs.
     """
     bags = {
         pooling: [
@@ -52,20 +77,10 @@ def pool_batch(
         if layer == layers[-1]:
             raise _DeepestLayerRead
 
-    def before_first(_block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        read(0, args[0] if args else kwargs["hidden_states"])
-
-    def after(layer: int, _block: Any, _args: Any, output: Any) -> None:
-        read(layer, output if isinstance(output, torch.Tensor) else output[0])
-
     model, blocks = loaded.model, loaded.blocks
     with ExitStack() as changes, suppress(_DeepestLayerRead):
         for layer in layers:
-            changes.enter_context(
-                blocks[layer - 1].register_forward_hook(partial(after, layer))
-                if layer
-                else blocks[0].register_forward_pre_hook(before_first, with_kwargs=True)
-            )
+            changes.enter_context(at_layer(loaded, layer, partial(read, layer)))
         # Only packs have been tried against single rows, so only they take this shortcut.
         if batch.is_packed and layers[-1]:
             used = sorted({slot for of_rows in bags.values() for bag in of_rows for slot in bag})

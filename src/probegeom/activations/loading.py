@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
+from probegeom.activations.head import no_head, why_no_head, why_not_causal
 from probegeom.activations.hub import cached_or_fetched
 from probegeom.activations.identity import is_folder, supported_config
 from probegeom.activations.settings import Dtype, ModelSettings
@@ -23,7 +24,11 @@ from probegeom.errors import InputError
 @dataclass(frozen=True)
 class LoadedModel:
     model: Any
-    blocks: torch.nn.ModuleList
+    n_blocks: int
+
+    @cached_property
+    def blocks(self) -> torch.nn.ModuleList:
+        return _find_blocks(self.model, self.n_blocks)
 
 
 def choose_device(device: str) -> torch.device:
@@ -62,31 +67,26 @@ def load_config(settings: ModelSettings) -> Any:
     return from_pretrained(AutoConfig, settings).get_text_config()
 
 
-def load_model(settings: ModelSettings, *, depth: int | None = None) -> LoadedModel:
-    """The model without its head, and where possible without the blocks past `depth`."""
+def load_model(
+    settings: ModelSettings, *, depth: int | None = None, head: bool = False
+) -> LoadedModel:
+    """The model, spread over all GPUs if the device is `auto`.
+
+    With `head` it is whole, and must predict the next token. Without, it has no head and, where
+    possible, no blocks past `depth`.
+    """
     config = from_pretrained(AutoConfig, settings)
     n_blocks = config.get_text_config().num_hidden_layers
     own_classes = getattr(config, "auto_map", {}) if settings.trust_remote_code else {}
     loader: Any = AutoModel
-    if "AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes:
+    if head or ("AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes):
         loader = AutoModelForCausalLM
     elif depth is not None and not own_classes and type(config) in MODEL_MAPPING:
         n_blocks = max(depth, 1)
         loader = _with_fewer_blocks(MODEL_MAPPING[type(config)], n_blocks)
-    model, missing = load_weights(loader, settings)
-    if missing := [name for name in missing if "pooler" not in name]:
-        raise InputError(
-            f"{settings.name} lacks {len(missing)} weights, such as {missing[0]}, which would be "
-            "random. Use a complete checkpoint."
-        )
-    blocks = _find_blocks(model, n_blocks)
-    prepack_weights(blocks)
-    keep_memory_between_operations()
-    return LoadedModel(model.eval(), blocks)
+    if head and (reason := why_not_causal(config)):
+        raise no_head(settings.name, reason)
 
-
-def load_weights(loader: Any, settings: ModelSettings) -> tuple[Any, list[str]]:
-    """A model, spread over all GPUs if the device is `auto`, and the weights that it lacks."""
     device = choose_device(settings.device)
     model, report = from_pretrained(
         loader,
@@ -95,7 +95,20 @@ def load_weights(loader: Any, settings: ModelSettings) -> tuple[Any, list[str]]:
         device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
         output_loading_info=True,
     )
-    return model, sorted(report["missing_keys"])
+    loaded = LoadedModel(model.eval(), n_blocks)
+    missing = sorted(name for name in report["missing_keys"] if "pooler" not in name)
+    if head:
+        if reason := why_no_head(model, missing):
+            raise no_head(settings.name, reason)
+        return loaded
+    if missing:
+        raise InputError(
+            f"{settings.name} lacks {len(missing)} weights, such as {missing[0]}, which would be "
+            "random. Use a complete checkpoint."
+        )
+    prepack_weights(loaded.blocks)
+    keep_memory_between_operations()
+    return loaded
 
 
 def _with_fewer_blocks(model_class: Any, n_blocks: int) -> type:
@@ -148,10 +161,15 @@ _fetch_once = cache(cached_or_fetched)
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Hide the table of unused weights: leaving out the head is intended."""
+    """Hide the table of unused weights, since leaving out the head is intended, and the bar."""
     verbosity = transformers_logging.get_verbosity()
+    had_bars = transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity(logging.ERROR)
+    if had_bars and not logging.getLogger(__name__).isEnabledFor(logging.DEBUG):
+        transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         yield
     finally:
         transformers_logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers_logging.enable_progress_bar()  # type: ignore[no-untyped-call]

@@ -7,9 +7,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from probegeom.data.domain import Turn
 from probegeom.errors import InputError
-
-Turn = tuple[str, str]
 
 # Some templates print today's date. This is the one that Llama 3's falls back on.
 TEMPLATE_DATE = date(2024, 7, 26)

@@ -26,12 +26,22 @@ def prepack_weights(blocks: torch.nn.Module) -> None:
     if (
         all(weight.is_cpu and weight.dtype == torch.bfloat16 for weight in weights)
         and sum(weight.nbytes for weight in weights) <= MAX_PREPACKED_BYTES
-        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        and _can_prepack()
     ):
         for linear in linears:
             packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, TYPICAL_BATCH)
             linear.forward = partial(_packed_product, packed, linear.bias)  # type: ignore[method-assign]
+
+
+def _can_prepack() -> bool:
+    """The operators are private to PyTorch, so they are tried on a known product first."""
+    weight = torch.arange(6, dtype=torch.bfloat16).view(2, 3)
+    try:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_BATCH)
+        is_right = torch.equal(_packed_product(packed, None, weight), weight @ weight.T)
+        return is_right and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    except (AttributeError, RuntimeError):
+        return False
 
 
 def _packed_product(

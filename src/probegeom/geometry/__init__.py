@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: probes, covariances, similarity, AUROC, regression and theory."""
+"""Arrays in, arrays out. Nothing here knows of files, settings or models."""

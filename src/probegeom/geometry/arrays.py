@@ -43,3 +43,15 @@ def binary_labels(labels: ArrayLike, n_rows: int) -> Flags:
     if positive.all() or not positive.any():
         raise InputError("The labels hold one class only; both are needed.")
     return positive
+
+
+def symmetric_matrix(cov: ArrayLike) -> Floats:
+    """A covariance that was given as an array, in float64."""
+    matrix = finite_array(cov, "cov", ndim=2).astype(np.float64, copy=False)
+    is_square = matrix.shape[0] == matrix.shape[1]
+    if not is_square or np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
+        raise InputError(
+            f"cov must be square and symmetric, and this one, of shape {matrix.shape}, is not. "
+            "For activations or an output matrix, call estimate_covariance."
+        )
+    return matrix

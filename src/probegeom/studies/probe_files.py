@@ -13,7 +13,7 @@ from safetensors import safe_open
 from probegeom.data.arrays import ArrayFile, find_array_files, open_arrays
 from probegeom.errors import InputError
 from probegeom.files import Arrays, check_format, write_arrays
-from probegeom.geometry.linear import Probe
+from probegeom.geometry.probes.linear import Probe
 
 FORMAT = 1
 PROBES_FILE = "probes.safetensors"

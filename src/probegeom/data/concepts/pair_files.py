@@ -1,12 +1,12 @@
 """Reading users' concepts: one file a concept, one pair a line."""
 
-import codecs
 import csv
 import re
 import unicodedata
 from pathlib import Path
 
 from probegeom.data.concepts.concept import ARROW, Concept, Pair, sides
+from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 
 SUFFIXES = (".txt", ".tsv", ".csv")
@@ -64,22 +64,6 @@ def read_pair_file(path: Path) -> Concept:
     if not pairs:
         raise InputError(f"{path} holds no pairs. Write two words a line, or remove the file.")
     return Concept(name, "the user's file", pairs, set_aside)
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its mark. Other encodings cannot be told apart in a list of words."""
-    try:
-        content = path.read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_wide else "utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not plain text. Save it as UTF-8.")
-    return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", "").removesuffix("\x1a"))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from probegeom.data.decoding import decode
 from probegeom.data.reading import limits
-from probegeom.data.reading.decoding import decode
 from probegeom.data.reading.delimited import read_delimited
 from probegeom.data.reading.json_records import read_json
 from probegeom.data.reading.options import ReadOptions

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from probegeom.geometry.arrays import Floats, Integers
-from probegeom.geometry.calibration import Predicted
-from probegeom.geometry.few_labels import Estimate
-from probegeom.geometry.scores import aurocs
-from probegeom.geometry.similarity import cosines_to
+from probegeom.geometry.few_labels.calibration import Predicted
+from probegeom.geometry.few_labels.posterior import Estimate
+from probegeom.geometry.probes.scores import auroc
+from probegeom.geometry.probes.similarity import cosines_to
 from probegeom.studies.budget.rehearsal import (
     TESTING,
     Estimator,
@@ -87,7 +87,8 @@ def score_trial(trial: Trial) -> dict[str, Any]:
 def _measured_directly(target: Rehearsal, picked: Integers) -> Estimate:
     if not picked.size:
         return _plain(np.full((1, len(target.sources)), 0.5))
-    return _plain(aurocs(target.pool.scores[:, picked], target.positive[picked]).T)
+    measured = auroc(target.pool.scores[:, picked], target.positive[picked]).T
+    return _plain(np.nan_to_num(measured, nan=0.5))
 
 
 def _plain(values: Floats) -> Estimate:

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.estimators import estimate_from_spectrum
-from probegeom.geometry.names import NONLINEAR_MIN_DEGREES
-from probegeom.geometry.regression import r2_among
-from probegeom.geometry.sample import decompose
-from probegeom.geometry.scores import aurocs
-from probegeom.geometry.scoring import linear_scores
-from probegeom.geometry.similarity import cosines_to
+from probegeom.geometry.covariance.estimators import can_estimate, estimate_from_spectrum
+from probegeom.geometry.covariance.sample import decompose
+from probegeom.geometry.probes.regression import r2_among
+from probegeom.geometry.probes.scores import auroc, linear_scores
+from probegeom.geometry.probes.similarity import cosines_to
 from probegeom.studies.transfer.protocol import Labels
 from probegeom.studies.transfer.settings import CovarianceSettings
 
@@ -40,7 +38,7 @@ def r2_by_rows(
         rows = activations(target)
         for k, split in enumerate(own.splits):
             scores = linear_scores(rows[split.evaluation], weights[k], np.zeros(n_domains))
-            measured[k, :, :, target] = aurocs(scores, own.positive[split.evaluation])
+            measured[k, :, :, target] = auroc(scores, own.positive[split.evaluation])
             for draw in range(DRAWS_PER_SPLIT):
                 rng = np.random.default_rng([seed, target, k, draw])
                 order = rng.permutation(np.flatnonzero(split.fit))
@@ -66,7 +64,7 @@ def _similarities(rows: Floats, weights: Floats, own: int, settings: CovarianceS
     methods = dict.fromkeys(settings.methods)
     found = np.full((len(methods), len(weights)), np.nan)
     for index, method in enumerate(methods):
-        if method != "nonlinear" or sample.degrees >= NONLINEAR_MIN_DEGREES:
+        if can_estimate(sample, method):
             cov = estimate_from_spectrum(
                 sample, directions, method, shrinkage=settings.shrinkage, rank=settings.rank
             )

@@ -6,7 +6,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from probegeom.geometry.calibration import LEVEL
+from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.pipeline.style import (
     AMBER,
     BLUE,

@@ -8,12 +8,15 @@ from typing import Self
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.calibration import ANY_SLOPE, Calibration
-from probegeom.geometry.few_labels import Estimate, estimate_aurocs, estimate_without_labels
-from probegeom.geometry.general_probe import GeneralProbe
-from probegeom.geometry.pool import MAX_POOL_ROWS, Pool
-from probegeom.geometry.scores import aurocs, standardised
-from probegeom.geometry.scoring import linear_scores
+from probegeom.geometry.few_labels.calibration import ANY_SLOPE, Calibration
+from probegeom.geometry.few_labels.general_probe import GeneralProbe
+from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
+from probegeom.geometry.few_labels.posterior import (
+    Estimate,
+    estimate_aurocs,
+    estimate_without_labels,
+)
+from probegeom.geometry.probes.scores import auroc, linear_scores, standardised
 from probegeom.studies.transfer.protocol import Labels
 
 GENERAL_ROWS = 1500
@@ -109,7 +112,7 @@ def rehearsals(
             rng = np.random.default_rng([seed, domain, k])
             pooled = rng.permutation(np.flatnonzero(split.fit))[:max_rows]
             scores = linear_scores(rows[split.evaluation], probes, np.zeros(len(probes)))
-            measured = aurocs(scores, own.positive[split.evaluation])
+            measured = auroc(scores, own.positive[split.evaluation])
             general: dict[int | None, Floats] = {}
             if shared:
                 features = standardised(rows[pooled].T)
@@ -144,12 +147,12 @@ def calibrate(
             known = target.measured, families[target.sources], families[target.domain]
             for estimator in estimators:
                 estimate = estimator(target, picked)
-                columns = np.broadcast_arrays(estimate.value, estimate.doubt, *known)
+                columns = np.broadcast_arrays(estimate.value, estimate.standard_error, *known)
                 records[estimator, budget].append(np.reshape(columns, (len(columns), -1)))
     calibrations = {}
     for (estimator, budget), parts in records.items():
-        value, doubt, *answers = np.concatenate(parts, axis=1)
+        value, standard_error, *answers = np.concatenate(parts, axis=1)
         slopes = SLOPES_WITH_LABELS if estimator is from_few_labels and budget else ANY_SLOPE
-        fitted = Calibration.fit(Estimate(value, doubt), *answers, slopes=slopes)
+        fitted = Calibration.fit(Estimate(value, standard_error), *answers, slopes=slopes)
         calibrations[estimator, budget] = fitted
     return calibrations

@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from probegeom.geometry.calibration import LEVEL
-from probegeom.geometry.regression import MIN_DOMAINS_FOR_INTERVAL
+from probegeom.geometry.few_labels.calibration import LEVEL
+from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL
 from probegeom.pipeline.gathering import Findings, point_columns
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.report import Report, shown, with_interval

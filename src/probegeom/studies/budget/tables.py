@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from probegeom.files import read_json
-from probegeom.geometry.regression import MIN_DOMAINS_FOR_INTERVAL, N_DRAWS
-from probegeom.geometry.scoring import percentile_interval, resampling_counts
+from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL, N_DRAWS
+from probegeom.geometry.probes.scores import percentile_interval, resampling_counts
 from probegeom.pipeline.points import Point
 from probegeom.studies.budget.few_labels import CHOSEN, DIRECT, SHIPPED
 from probegeom.studies.budget.stages import FOUND_FILE

@@ -8,9 +8,9 @@ import pandas as pd
 
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.duality import mismatch, mismatch_baselines
-from probegeom.geometry.estimators import estimate_from_spectrum
+from probegeom.geometry.causal.duality import mismatch, mismatch_baselines
+from probegeom.geometry.covariance.estimators import estimate_from_spectrum
+from probegeom.geometry.covariance.factored import Covariance
 from probegeom.pipeline.tasks import Task
 from probegeom.studies.concepts.intervention import intervene, steerable
 from probegeom.studies.concepts.measurement import measure

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from probegeom.geometry.causal import concept_direction, steering_vector
-from probegeom.geometry.covariance import Covariance
+from probegeom.geometry.causal.inner_product import concept_direction, steering_vector
+from probegeom.geometry.covariance.factored import Covariance
 from probegeom.studies.concepts.selection import TokenPairs, without_tokens
 from probegeom.studies.concepts.settings import TESTED_WORDS
 from probegeom.studies.concepts.stored import OutputSpace

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from probegeom.data.concepts.concept import are_related
-from probegeom.geometry.causal import causal_inner_product, concept_direction
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.scoring import (
+from probegeom.geometry.causal.inner_product import causal_inner_product, concept_direction
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.probes.scores import (
     auroc,
     group_resampling_weights,
     percentile_interval,

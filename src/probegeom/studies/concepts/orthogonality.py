@@ -8,9 +8,9 @@ import pandas as pd
 
 from probegeom.data.concepts.concept import are_related
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.causal import concept_direction
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.scoring import auroc
+from probegeom.geometry.causal.inner_product import concept_direction
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.probes.scores import auroc
 from probegeom.studies.concepts.selection import TokenPairs
 
 N_CONTROL_DRAWS = 20

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from probegeom.activations import head, passages
-from probegeom.activations.loading import load_tokenizer
+from probegeom.activations.loading import load_model, load_tokenizer
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.words import single_tokens
-from probegeom.data.concepts.pair_files import read_text
+from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 from probegeom.files import write_arrays, write_json
-from probegeom.geometry.duality import summarise_states
-from probegeom.geometry.output_layer import OutputLayer
-from probegeom.geometry.sample import decompose
+from probegeom.geometry.causal.duality import summarise_states
+from probegeom.geometry.causal.output_layer import OutputLayer
+from probegeom.geometry.covariance.sample import decompose
 from probegeom.hashing import digest
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.tasks import Task
@@ -32,7 +32,7 @@ class _Reader:
 
     @cached_property
     def model(self) -> Any:
-        return head.load_with_head(self.settings)
+        return load_model(self.settings, head=True).model
 
     def words(self, task: Task, folder: Path) -> None:
         ids = single_tokens(self.tokenizer, task.settings["words"])

@@ -9,8 +9,9 @@ from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.concepts.builtin import builtin_concepts
 from probegeom.data.concepts.concept import Concept, spellings
-from probegeom.data.concepts.pair_files import read_pair_files, read_text
+from probegeom.data.concepts.pair_files import read_pair_files
 from probegeom.data.concepts.texts import contrasting_contexts, king_prompts, openings
+from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 from probegeom.hashing import digest
 from probegeom.pipeline.points import Point

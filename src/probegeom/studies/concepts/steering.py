@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from probegeom.data.concepts.concept import are_related
-from probegeom.geometry.causal import concept_direction
-from probegeom.geometry.covariance import Covariance
+from probegeom.geometry.causal.inner_product import concept_direction
+from probegeom.geometry.covariance.factored import Covariance
 from probegeom.studies.concepts.selection import TokenPairs, without_tokens
 from probegeom.studies.concepts.stored import OutputSpace
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from probegeom.files import read_arrays, read_json, write_arrays, write_json
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.duality import StateStatistics
-from probegeom.geometry.output_layer import OutputLayer
-from probegeom.geometry.sample import SampleSpectrum
+from probegeom.geometry.causal.duality import StateStatistics
+from probegeom.geometry.causal.output_layer import OutputLayer
+from probegeom.geometry.covariance.sample import SampleSpectrum
 from probegeom.pipeline.storage import Stored
 
 WORDS_FILE = "words.json"

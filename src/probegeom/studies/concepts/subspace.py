@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from probegeom.geometry.arrays import Floats, Integers
-from probegeom.geometry.causal import concept_direction, steering_vector
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.scoring import auroc
+from probegeom.geometry.causal.inner_product import concept_direction, steering_vector
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.probes.scores import auroc
 from probegeom.studies.concepts.selection import TokenPairs, without_tokens
 
 N_RANDOM_PAIRS = 2000

@@ -5,11 +5,17 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from probegeom.geometry.arrays import Flags, Integers
-from probegeom.geometry.conditions import IMBALANCED, NOT_GAUSSIAN, WEAK, failed_conditions
-from probegeom.geometry.few_labels import left_out_scores
-from probegeom.geometry.pool import Pool
-from probegeom.geometry.regression import MIN_DOMAINS_FOR_INTERVAL
-from probegeom.geometry.theory import signal_to_noise, within_class_shape
+from probegeom.geometry.few_labels.pool import Pool
+from probegeom.geometry.few_labels.posterior import left_out_scores
+from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL
+from probegeom.geometry.probes.theory import (
+    IMBALANCED,
+    NOT_GAUSSIAN,
+    WEAK,
+    failed_conditions,
+    signal_to_noise,
+    within_class_shape,
+)
 from probegeom.studies.prediction.new_domain import NewDomain
 from probegeom.studies.prediction.source import SourceStudy
 

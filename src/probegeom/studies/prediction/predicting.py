@@ -13,11 +13,10 @@ from numpy.typing import ArrayLike
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.calibration import LEVEL, Predicted, measure
-from probegeom.geometry.few_labels import estimate_aurocs, estimate_without_labels
-from probegeom.geometry.pool import MAX_POOL_ROWS, Pool
-from probegeom.geometry.scores import standardised
-from probegeom.geometry.scoring import linear_scores
+from probegeom.geometry.few_labels.calibration import LEVEL, Predicted, measure
+from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
+from probegeom.geometry.few_labels.posterior import estimate_aurocs, estimate_without_labels
+from probegeom.geometry.probes.scores import linear_scores, standardised
 from probegeom.studies.budget.rehearsal import calibrate, from_few_labels, general_probe, rehearsals
 from probegeom.studies.budget.stages import ProbedDomains
 from probegeom.studies.prediction import cautions

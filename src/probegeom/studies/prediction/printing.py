@@ -6,7 +6,7 @@ import textwrap
 import pandas as pd
 from tabulate import tabulate
 
-from probegeom.geometry.calibration import LEVEL
+from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.studies.prediction.predicting import Prediction
 
 WIDTH = 100

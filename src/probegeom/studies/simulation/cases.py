@@ -6,11 +6,10 @@ from typing import Literal, assert_never
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.estimators import estimate_covariance
-from probegeom.geometry.names import Scope
-from probegeom.geometry.scores import aurocs
-from probegeom.geometry.similarity import cosines_to
-from probegeom.geometry.theory import closed_form_auroc
+from probegeom.geometry.covariance.estimators import Scope, estimate_covariance
+from probegeom.geometry.probes.scores import auroc
+from probegeom.geometry.probes.similarity import cosines_to
+from probegeom.geometry.probes.theory import closed_form_auroc
 
 N_FEATURES = 64
 N_PROBES = 200
@@ -69,7 +68,7 @@ def simulate(case: Case, *, n_rows: int, seed: int) -> dict[str, Floats]:
     return {
         "cosine": cosines_to(weights, 0)[1:],
         "mahalanobis": cosines_to(weights, 0, cov)[1:],
-        "auroc": aurocs(weights[1:] @ fresh.T, positive),
+        "auroc": auroc(weights[1:] @ fresh.T, positive),
     }
 
 

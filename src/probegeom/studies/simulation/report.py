@@ -8,7 +8,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from probegeom.files import Arrays, read_arrays
-from probegeom.geometry.regression import fit_line
+from probegeom.geometry.probes.regression import fit_line
 from probegeom.pipeline.gathering import Findings, point_columns
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.report import Report

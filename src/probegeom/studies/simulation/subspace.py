@@ -4,8 +4,8 @@ import numpy as np
 from scipy.fft import idct
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.similarity import cosines_to
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.probes.similarity import cosines_to
 
 N_FEATURES = 8192
 N_SIGNAL = 10

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probegeom.geometry.dimensionality import feature_dimensionality
-from probegeom.geometry.sparse_features import SparseFeatures
-from probegeom.geometry.toy_attack import attack
-from probegeom.geometry.toy_models import ToyKind, ToyModel
-from probegeom.geometry.toy_training import Observer, train_toy_models
+from probegeom.geometry.toy_models.attack import attack
+from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
+from probegeom.geometry.toy_models.model import SparseFeatures, ToyKind, ToyModel
+from probegeom.geometry.toy_models.training import Observer, train_toy_models
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.tasks import Task
 from probegeom.studies.superposition.probing import measure_orthogonality, measure_transfer

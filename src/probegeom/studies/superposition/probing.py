@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.dimensionality import is_represented
-from probegeom.geometry.similarity import cosines_to
-from probegeom.geometry.sparse_features import SparseFeatures
+from probegeom.geometry.probes.similarity import cosines_to
+from probegeom.geometry.toy_models.dimensionality import is_represented
+from probegeom.geometry.toy_models.model import SparseFeatures
 from probegeom.studies.superposition.stored import Trained
 from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 

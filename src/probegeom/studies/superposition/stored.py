@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probegeom.files import read_arrays, write_arrays
-from probegeom.geometry.sparse_features import SparseFeatures
-from probegeom.geometry.toy_models import ToyModel
+from probegeom.geometry.toy_models.model import SparseFeatures, ToyModel
 from probegeom.pipeline.storage import Stored
 
 MODELS_FILE = "models.safetensors"

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.estimators import estimate_from_spectrum
-from probegeom.geometry.linear import Probe
-from probegeom.geometry.names import NONLINEAR_MIN_DEGREES, Estimator, Scope
-from probegeom.geometry.sample import SampleSpectrum
-from probegeom.geometry.scoring import (
+from probegeom.geometry.covariance.estimators import Estimator, Scope, estimate_from_spectrum
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.covariance.nonlinear import NONLINEAR_MIN_DEGREES
+from probegeom.geometry.covariance.sample import SampleSpectrum
+from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scores import (
     accuracy,
     auroc,
     group_resampling_weights,
@@ -21,8 +21,8 @@ from probegeom.geometry.scoring import (
     true_positive_rate,
     weighted_aurocs,
 )
-from probegeom.geometry.similarity import contributions_to, cosines_to
-from probegeom.geometry.theory import closed_form_auroc, signal_to_noise
+from probegeom.geometry.probes.similarity import contributions_to, cosines_to
+from probegeom.geometry.probes.theory import closed_form_auroc, signal_to_noise
 from probegeom.studies.transfer.protocol import Labels
 from probegeom.studies.transfer.results import (
     SCORES,

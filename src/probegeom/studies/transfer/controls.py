@@ -8,8 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.scores import aurocs, correlations
-from probegeom.geometry.scoring import auroc, linear_scores
+from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
 from probegeom.studies.transfer.probing import fit_by_protocol
 from probegeom.studies.transfer.protocol import Labels, Protocol
 from probegeom.studies.transfer.results import DIAGNOSES, Controls, SplitProbes
@@ -52,7 +51,7 @@ def run_controls(
             scores = linear_scores(rows, stacked, np.zeros(len(stacked)))
             seen, held = scores[:, split.fit], scores[1:, split.evaluation]
             similarity[:, k, :, target] = correlations(seen[1:], seen[:1]).reshape(2, -1)
-            auroc_of[:, k, :, target] = aurocs(held, own.positive[split.evaluation]).reshape(2, -1)
+            auroc_of[:, k, :, target] = auroc(held, own.positive[split.evaluation]).reshape(2, -1)
     return Controls(np.moveaxis(np.array(by_domain), 0, 2), similarity, auroc_of)
 
 

@@ -12,9 +12,9 @@ from probegeom.data.domain import Domain, Row
 from probegeom.data.groups import join_copies
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, binary_labels, finite_array
-from probegeom.geometry.linear import Probe
-from probegeom.geometry.names import Estimator, ProbeKind, Scope
-from probegeom.geometry.sample import SampleSpectrum, decompose
+from probegeom.geometry.covariance.estimators import Estimator, Scope
+from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
+from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import row_digests
 from probegeom.studies.transfer.comparing import Target, compare
 from probegeom.studies.transfer.probing import fit_one, fit_splits
@@ -23,6 +23,7 @@ from probegeom.studies.transfer.settings import (
     WEAK_AUROC,
     Analysis,
     ProbeChoice,
+    ProbeKind,
     ProtocolName,
 )
 from probegeom.studies.transfer.statistics import summarise

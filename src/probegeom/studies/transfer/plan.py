@@ -4,7 +4,8 @@ from functools import partial
 
 from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
-from probegeom.geometry.names import NONLINEAR_MIN_DEGREES, Estimator
+from probegeom.geometry.covariance.estimators import Estimator
+from probegeom.geometry.covariance.nonlinear import NONLINEAR_MIN_DEGREES
 from probegeom.pipeline.points import Point
 from probegeom.pipeline.storage import Stored
 from probegeom.pipeline.tasks import Plan

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from probegeom.geometry.arrays import Floats, Integers
-from probegeom.geometry.scoring import auroc
+from probegeom.geometry.probes.scores import auroc
 from probegeom.studies.transfer.probing import fit_one
 from probegeom.studies.transfer.protocol import Labels
 from probegeom.studies.transfer.settings import ProbeSettings

@@ -6,17 +6,22 @@ from typing import assert_never
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.crossval import best_fit, fold_average, grouped_folds, out_of_fold_scores
-from probegeom.geometry.linear import Probe
-from probegeom.geometry.probes import (
+from probegeom.geometry.probes.crossval import (
+    best_fit,
+    fold_average,
+    grouped_folds,
+    out_of_fold_scores,
+)
+from probegeom.geometry.probes.fits import (
     Fit,
     fit_lda,
     fit_logistic,
     fit_mean_difference,
     fit_ridge,
 )
-from probegeom.geometry.scoring import auroc
-from probegeom.geometry.theory import signal_to_noise, within_class_shape
+from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scores import auroc
+from probegeom.geometry.probes.theory import signal_to_noise, within_class_shape
 from probegeom.studies.transfer.protocol import Labels, Protocol
 from probegeom.studies.transfer.results import SplitProbes
 from probegeom.studies.transfer.settings import (

@@ -9,7 +9,7 @@ from probegeom.data.domain import Row
 from probegeom.data.groups import in_fit_half
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.names import Scope
+from probegeom.geometry.covariance.estimators import Scope
 from probegeom.settings import Settings
 from probegeom.studies.transfer.settings import ProtocolName
 

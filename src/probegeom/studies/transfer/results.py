@@ -7,7 +7,7 @@ import numpy as np
 
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.linear import Probe
+from probegeom.geometry.probes.linear import Probe
 from probegeom.studies.transfer.settings import Predictor
 
 

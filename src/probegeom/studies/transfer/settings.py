@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from probegeom.geometry.names import Estimator, Scope
+from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.settings import OneOrMore, Settings
 from probegeom.studies.upstream.plan import UpstreamSettings
 
+ProbeKind = Literal["logistic", "lda", "mean_difference", "ridge"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 ProtocolName = Literal["held_out", "in_sample"]

@@ -5,9 +5,9 @@ from itertools import product
 from typing import get_args
 
 from probegeom.files import write_json
-from probegeom.geometry.linear import Probe
-from probegeom.geometry.names import Scope
-from probegeom.geometry.sample import decompose
+from probegeom.geometry.covariance.estimators import Scope
+from probegeom.geometry.covariance.sample import decompose
+from probegeom.geometry.probes.linear import Probe
 from probegeom.pipeline.jobs import progress_bar
 from probegeom.pipeline.tasks import Task
 from probegeom.studies.probe_files import PROBES_FILE, read_vectors

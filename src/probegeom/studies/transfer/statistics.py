@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probegeom.geometry.regression import Regression, r2_among, regress
+from probegeom.geometry.probes.regression import Regression, r2_among, regress
 from probegeom.studies.transfer.results import Comparison, family_numbers
 
 METRICS = [

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from probegeom.files import Arrays, read_arrays, write_arrays
-from probegeom.geometry.names import Scope
-from probegeom.geometry.sample import SampleSpectrum
+from probegeom.geometry.covariance.estimators import Scope
+from probegeom.geometry.covariance.sample import SampleSpectrum
 from probegeom.pipeline.storage import Stored
 from probegeom.studies.probe_files import PROBES_FILE
 from probegeom.studies.transfer.results import Anatomy, Comparison, Controls, SplitProbes

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probegeom.geometry.conditions import Condition, failed_conditions
-from probegeom.geometry.regression import r2_among
+from probegeom.geometry.probes.regression import r2_among
+from probegeom.geometry.probes.theory import Condition, failed_conditions
 from probegeom.pipeline.report import Report, shown
 from probegeom.pipeline.style import AMBER, GREEN, GREY, new_figure
 from probegeom.studies.transfer.outcome import Outcome

@@ -9,7 +9,7 @@ from probegeom.data.given_activations import read_layers
 from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
 from probegeom.files import write_arrays
-from probegeom.geometry.linear import Probe
+from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import digest
 from probegeom.pipeline.storage import Stored
 from probegeom.pipeline.tasks import Plan, Task

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.toy_models import ToyModel
+from probegeom.geometry.toy_models.model import ToyModel
 from probegeom.pipeline.style import DIVERGING, new_figure
 from probegeom.studies.superposition.sections.drawing import framed, spread
 from probegeom.studies.superposition.sections.parts import (

@@ -5,7 +5,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from probegeom.geometry.polytopes import find_polytopes
+from probegeom.geometry.toy_models.polytopes import find_polytopes
 from probegeom.pipeline.style import new_figure
 from probegeom.studies.superposition.sections.drawing import framed, spread
 from probegeom.studies.superposition.sections.parts import (

@@ -9,8 +9,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from probegeom.geometry.dimensionality import interference
-from probegeom.geometry.toy_theory import best_linear_loss, linear_loss
+from probegeom.geometry.toy_models.dimensionality import interference
+from probegeom.geometry.toy_models.losses import best_linear_loss, linear_loss
 from probegeom.pipeline.style import DIVERGING, GREY, new_figure
 from probegeom.studies.superposition.sections.drawing import framed, spread
 from probegeom.studies.superposition.sections.parts import (

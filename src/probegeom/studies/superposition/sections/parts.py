@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probegeom.geometry.dimensionality import dimensions_per_feature, is_represented
+from probegeom.geometry.toy_models.dimensionality import dimensions_per_feature, is_represented
 from probegeom.studies.superposition.stored import Trained
 
 

@@ -8,8 +8,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from probegeom.geometry.dimensionality import is_represented
-from probegeom.geometry.toy_theory import PHASES, phase_losses
+from probegeom.geometry.toy_models.dimensionality import is_represented
+from probegeom.geometry.toy_models.losses import PHASES, phase_losses
 from probegeom.pipeline.style import AMBER, BLUE, new_figure
 from probegeom.studies.superposition.sections.parts import Claim, Exhibit, Section
 from probegeom.studies.superposition.stored import Results, Trained

@@ -6,8 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.scores import centred_ranks, correlations, standardised
-from probegeom.geometry.scoring import linear_scores
+from probegeom.geometry.probes.scores import (
+    centred_ranks,
+    correlations,
+    linear_scores,
+    standardised,
+)
 
 # Kernels are n×n, so callers sample a larger target down to this.
 MAX_POOL_ROWS = 1000
@@ -22,12 +26,12 @@ class Pool:
     """m probes on n unlabelled rows.
 
     A probe's gain is wᵀΣw / wᵀdiag(Σ)w: how much more its `scores` (m, n) vary than they would
-    if the features were independent. `likeness` (n, n) is a kernel on the activations.
+    if the features were independent. `activation_kernel` (n, n) is a kernel on the activations.
     """
 
     scores: Floats
     gains: Floats
-    likeness: Floats
+    activation_kernel: Floats
 
     @classmethod
     def of(cls, rows: Floats, weights: Floats) -> "Pool":
@@ -37,15 +41,15 @@ class Pool:
         features = standardised(rows.T)
         eigenvalues, vectors = np.linalg.eigh(features.T @ features)
         # The square root keeps a few large directions, such as the template's, from dominating.
-        likeness = (vectors * np.sqrt(np.maximum(eigenvalues, 0))) @ vectors.T
-        return cls(scores, gains, likeness / (likeness.diagonal().mean() or 1))
+        activation_kernel = (vectors * np.sqrt(np.maximum(eigenvalues, 0))) @ vectors.T
+        return cls(scores, gains, activation_kernel / (activation_kernel.diagonal().mean() or 1))
 
     def among(self, probes: Flags) -> "Pool":
-        return Pool(self.scores[probes], self.gains[probes], self.likeness)
+        return Pool(self.scores[probes], self.gains[probes], self.activation_kernel)
 
     @property
     def n_rows(self) -> int:
-        return len(self.likeness)
+        return len(self.activation_kernel)
 
     @cached_property
     def votes(self) -> Floats:
@@ -72,7 +76,7 @@ class Pool:
     def kernel(self) -> Floats:
         """The prior correlation of two rows' labels."""
         voted = standardised(self.scores) * np.sqrt(SCORE_SHARE * self.votes)[:, None]
-        kernel: Floats = (1 - SCORE_SHARE) * self.likeness + voted.T @ voted
+        kernel: Floats = (1 - SCORE_SHARE) * self.activation_kernel + voted.T @ voted
         lengths = np.sqrt(np.where(kernel.diagonal() > 0, kernel.diagonal(), 1))
         kernel /= np.outer(lengths, lengths)
         return kernel

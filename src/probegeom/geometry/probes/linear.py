@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, finite_array
-from probegeom.geometry.scoring import linear_scores
+from probegeom.geometry.probes.scores import linear_scores
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,21 @@
 """Covariance estimators. All but `diagonal` keep the sample's eigenvectors."""
 
 from dataclasses import replace
-from typing import assert_never, get_args
+from typing import Literal, assert_never, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError, suggest
 from probegeom.geometry.arrays import Floats, binary_labels, finite_array
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.names import Estimator
-from probegeom.geometry.nonlinear import shrink_nonlinearly
-from probegeom.geometry.sample import SampleSpectrum, centre, decompose
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.covariance.nonlinear import NONLINEAR_MIN_DEGREES, shrink_nonlinearly
+from probegeom.geometry.covariance.sample import SampleSpectrum, centre, decompose
+
+Estimator = Literal[
+    "empirical", "ledoit_wolf", "oas", "shrunk", "diagonal", "low_rank", "nonlinear"
+]
+Scope = Literal["total", "within"]
 
 
 def estimate_covariance(
@@ -67,6 +71,10 @@ def estimate_from_spectrum(
             return Covariance(directions, eigenvalues, np.full(sample.n_features, level))
         case _:
             assert_never(method)
+
+
+def can_estimate(sample: SampleSpectrum, method: Estimator) -> bool:
+    return method != "nonlinear" or sample.degrees >= NONLINEAR_MIN_DEGREES
 
 
 def _towards_identity(sample: SampleSpectrum, directions: Floats, amount: float) -> Covariance:

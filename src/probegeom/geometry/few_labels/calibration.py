@@ -6,10 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.few_labels import Estimate
-from probegeom.geometry.regression import fit_line
-from probegeom.geometry.scores import aurocs
-from probegeom.geometry.scoring import group_resampling_weights, weighted_aurocs
+from probegeom.geometry.few_labels.posterior import Estimate
+from probegeom.geometry.probes.regression import fit_line
+from probegeom.geometry.probes.scores import auroc, group_resampling_weights, weighted_aurocs
 
 LEVEL = 0.9
 # An AUROC near 0 or 1 has less room to be wrong, but never none.
@@ -27,11 +26,11 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Calibration:
-    """A line, and the multiple of an estimate's scale within which LEVEL of the errors fell."""
+    """A line, and the LEVEL `quantile` of its residuals, each divided by its estimate's scale."""
 
     slope: float
     intercept: float
-    reach: float
+    quantile: float
 
     @classmethod
     def fit(
@@ -52,13 +51,13 @@ class Calibration:
             others = estimate.value[rest], measured[rest]
             slope, intercept = _line(*others, slopes) if rest.any() else line
             predicted[held] = np.clip(slope * estimate.value[held] + intercept, 0, 1)
-        errors = np.abs(predicted - measured) / _scale(predicted, estimate.doubt)
-        return cls(*line, reach=float(np.quantile(errors, LEVEL, method="higher")))
+        errors = np.abs(predicted - measured) / _scale(predicted, estimate.standard_error)
+        return cls(*line, quantile=float(np.quantile(errors, LEVEL, method="higher")))
 
     def apply(self, estimate: Estimate) -> Predicted:
-        auroc = np.clip(self.slope * estimate.value + self.intercept, 0, 1)
-        margin = self.reach * _scale(auroc, estimate.doubt)
-        return Predicted(auroc, np.maximum(auroc - margin, 0), np.minimum(auroc + margin, 1))
+        aurocs = np.clip(self.slope * estimate.value + self.intercept, 0, 1)
+        margin = self.quantile * _scale(aurocs, estimate.standard_error)
+        return Predicted(aurocs, np.maximum(aurocs - margin, 0), np.minimum(aurocs + margin, 1))
 
 
 def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
@@ -67,7 +66,7 @@ def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
     Resampling groups respects rows that belong together, but gives no width to an AUROC of 1.
     A score interval on Hanley and McNeil's variance does, but takes rows to be independent.
     """
-    auroc = aurocs(scores, positive)
+    aurocs = auroc(scores, positive)
     weights = group_resampling_weights(groups, seed=0)
     resampled = np.array([weighted_aurocs(one, positive, weights) for one in scores])
     ends = np.nanquantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1)
@@ -76,10 +75,10 @@ def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
     per_class = len(positive) / 2
     shared = (per_class - 1) * ((1 - true) / (2 - true) + true / (1 + true))
     variance = true * (1 - true) * (1 + shared) / (positive.sum() * (~positive).sum())
-    inside = (auroc[:, None] - true) ** 2 <= ndtri((1 + LEVEL) / 2) ** 2 * variance
-    plausible = np.where(inside, true, auroc[:, None])
+    inside = (aurocs[:, None] - true) ** 2 <= ndtri((1 + LEVEL) / 2) ** 2 * variance
+    plausible = np.where(inside, true, aurocs[:, None])
     low, high = plausible.min(axis=1), plausible.max(axis=1)
-    return Predicted(auroc, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
+    return Predicted(aurocs, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
 
 
 def _line(values: Floats, measured: Floats, slopes: tuple[float, float]) -> tuple[float, float]:
@@ -88,6 +87,6 @@ def _line(values: Floats, measured: Floats, slopes: tuple[float, float]) -> tupl
     return slope, float(measured.mean() - slope * values.mean())
 
 
-def _scale(predicted: Floats, doubt: Floats) -> Floats:
-    scale: Floats = doubt * np.sqrt(predicted * (1 - predicted) + EDGE_ROOM)
+def _scale(predicted: Floats, standard_error: Floats) -> Floats:
+    scale: Floats = standard_error * np.sqrt(predicted * (1 - predicted) + EDGE_ROOM)
     return scale

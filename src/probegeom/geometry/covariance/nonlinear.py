@@ -4,9 +4,10 @@ import numpy as np
 
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.names import NONLINEAR_MIN_DEGREES
-from probegeom.geometry.sample import SampleSpectrum
+from probegeom.geometry.covariance.sample import SampleSpectrum
 
+# The kernel must stay clear of zero, which takes 12 degrees of freedom.
+NONLINEAR_MIN_DEGREES = 12
 ROOT5 = np.sqrt(5)
 SERIES_FROM = 50.0
 

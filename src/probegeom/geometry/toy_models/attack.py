@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.dimensionality import unit_columns
-from probegeom.geometry.toy_models import ToyModel
+from probegeom.geometry.toy_models.dimensionality import unit_columns
+from probegeom.geometry.toy_models.model import ToyModel
 
 BUDGET_SHARE = 0.1
 

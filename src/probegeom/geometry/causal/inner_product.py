@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import EPSILON, Floats, finite_array
-from probegeom.geometry.covariance import Covariance
+from probegeom.geometry.arrays import EPSILON, Floats, finite_array, symmetric_matrix
+from probegeom.geometry.covariance.factored import Covariance
 
 
 def concept_direction(output_matrix: ArrayLike, pairs: ArrayLike) -> Floats:
@@ -74,12 +74,7 @@ def _whitened_unit(vector: ArrayLike, name: str, root: Covariance) -> Floats:
 def _as_covariance(cov: Covariance | ArrayLike) -> Covariance:
     if isinstance(cov, Covariance):
         return cov
-    matrix = finite_array(cov, "cov", ndim=2).astype(np.float64, copy=False)
-    is_square = matrix.shape[0] == matrix.shape[1]
-    if not is_square or np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
-        raise InputError(
-            "cov must be square and symmetric. For an output matrix, call estimate_covariance."
-        )
+    matrix = symmetric_matrix(cov)
     eigenvalues, basis = np.linalg.eigh(matrix)
     if eigenvalues[0] < -np.sqrt(EPSILON) * abs(eigenvalues[-1]):
         raise InputError("cov has a negative eigenvalue, so it is not a covariance.")

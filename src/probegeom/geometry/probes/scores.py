@@ -1,8 +1,10 @@
-"""How well raw scores separate two classes. A flipped probe keeps its AUROC below 0.5."""
+"""Probes' scores, and how well they separate two classes. A flipped probe's AUROC is below 0.5."""
+
+from typing import Any
 
 import numpy as np
 
-from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers
 
 N_DRAWS = 500
 INTERVAL = (0.025, 0.975)
@@ -16,9 +18,16 @@ def linear_scores(rows: Floats, weights: Floats, biases: Floats) -> Floats:
     return scores[:, [first.setdefault(hash(row.tobytes()), i) for i, row in enumerate(rows)]]
 
 
-def auroc(scores: Floats, positive: Flags) -> float:
-    """The chance that a positive row outscores a negative one; ties count half."""
-    return float(weighted_aurocs(scores, positive, np.ones((len(scores), 1)))[0])
+def auroc(scores: Floats, positive: Flags) -> Any:
+    """The chance that a positive row outscores a negative one, with ties counting half.
+
+    Rows lie along the last axis, which broadcasts. It is NaN where a class is missing.
+    """
+    n_positive = positive.sum(axis=-1)
+    pairs = n_positive * (positive.shape[-1] - n_positive)
+    # Mann and Whitney's U, which is exact in floating point.
+    wins = (_ranks(scores) * positive).sum(axis=-1) - n_positive * (n_positive + 1) / 2
+    return wins / np.where(pairs > 0, pairs, np.nan)
 
 
 def weighted_aurocs(scores: Floats, positive: Flags, weights: Floats) -> Floats:
@@ -74,3 +83,32 @@ def true_positive_rate(scores: Floats, positive: Flags, *, false_positive_rate: 
 def accuracy(scores: Floats, positive: Flags) -> float:
     """The share of rows on the right side of zero."""
     return float(np.mean((scores > 0) == positive))
+
+
+def standardised(values: Floats) -> Floats:
+    """Mean 0 and variance 1 along the last axis; zeros where only rounding varies."""
+    centred = values - values.mean(axis=-1, keepdims=True, dtype=np.float64)
+    spread = centred.std(axis=-1, keepdims=True)
+    rounding = 64 * EPSILON * np.abs(values).max(axis=-1, keepdims=True)
+    units: Floats = centred / np.where(spread > rounding, spread, np.inf)
+    return units
+
+
+def correlations(first: Floats, second: Floats) -> Floats:
+    """Between rows of `first` and of `second`. This is the probes' Mahalanobis cosine under the
+    sample covariance, except that it is 0 for a score that does not vary."""
+    products: Floats = standardised(first) @ standardised(second).T / first.shape[-1]
+    return products
+
+
+def centred_ranks(scores: Floats) -> Floats:
+    """Ranks along the last axis, from about −½ to ½. Ties share their mean rank."""
+    n_rows = scores.shape[-1]
+    ranks: Floats = (_ranks(scores) - (n_rows + 1) / 2) / n_rows
+    return ranks
+
+
+def _ranks(scores: Floats) -> Floats:
+    from scipy.stats import rankdata  # Slow to import, and planning needs no ranks.
+
+    return np.asarray(rankdata(scores, axis=-1))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.sample import CHUNK_ROWS
+from probegeom.geometry.covariance.sample import CHUNK_ROWS
 
 
 @dataclass(frozen=True, eq=False)

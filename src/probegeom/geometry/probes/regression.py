@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.scoring import percentile_interval, resampling_counts, weight_below
+from probegeom.geometry.probes.scores import percentile_interval, resampling_counts, weight_below
 
 MIN_PAIRS = 3
 MIN_DOMAINS_FOR_INTERVAL = 6

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import EPSILON, Floats, finite_array
-from probegeom.geometry.covariance import Covariance
+from probegeom.geometry.arrays import EPSILON, Floats, finite_array, symmetric_matrix
+from probegeom.geometry.covariance.factored import Covariance
 
 
 def mahalanobis_cosine(a: ArrayLike, b: ArrayLike, cov: Covariance | ArrayLike) -> float:
@@ -17,7 +17,7 @@ def mahalanobis_cosine(a: ArrayLike, b: ArrayLike, cov: Covariance | ArrayLike) 
     """
     first, second = finite_array(a, "a", ndim=1), finite_array(b, "b", ndim=1)
     if not isinstance(cov, Covariance):
-        cov = _symmetric_matrix(cov)
+        cov = symmetric_matrix(cov)
     n_features = cov.n_features if isinstance(cov, Covariance) else len(cov)
     if not len(first) == len(second) == n_features:
         raise InputError(
@@ -67,14 +67,3 @@ def _rounding(columns: Floats, cov: Covariance | Floats | None) -> Floats:
     else:
         bound = 8 * EPSILON * (np.sqrt(np.abs(cov.diagonal())) @ np.abs(columns)) ** 2
     return bound
-
-
-def _symmetric_matrix(cov: ArrayLike) -> Floats:
-    matrix = finite_array(cov, "cov", ndim=2).astype(np.float64, copy=False)
-    if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(
-            f"cov must be square, not {matrix.shape}. For activations, call estimate_covariance."
-        )
-    if np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
-        raise InputError("cov must be symmetric. For activations, call estimate_covariance.")
-    return matrix

@@ -1,22 +1,24 @@
-"""Linear probes. Whatever a fit standardises, its weights read raw activations."""
+"""Linear probes. Whatever a fit standardises, its weights read raw activations.
+
+scikit-learn is imported where it is used, since planning reads this module and must be quick.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.preprocessing import StandardScaler
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.estimators import estimate_covariance
-from probegeom.geometry.linear import Probe
-from probegeom.geometry.names import Estimator
+from probegeom.geometry.covariance.estimators import Estimator, estimate_covariance
+from probegeom.geometry.probes.linear import Probe
 
 Fit = Callable[[Floats, Flags], Probe]
 
 
 def fit_logistic(rows: Floats, positive: Flags, *, C: float) -> Probe:
     """L2-penalised logistic regression on standardised features; `C` as in scikit-learn."""
+    from sklearn.linear_model import LogisticRegression
+
     # The default solver stops far enough from the optimum to move the weights' direction.
     classifier = LogisticRegression(C=C, solver="newton-cg", tol=1e-7, max_iter=500)
     return _fit_standardised(classifier, rows, positive)
@@ -24,6 +26,8 @@ def fit_logistic(rows: Floats, positive: Flags, *, C: float) -> Probe:
 
 def fit_ridge(rows: Floats, positive: Flags, *, alpha: float) -> Probe:
     """Ridge regression of labels ±1 on standardised features."""
+    from sklearn.linear_model import RidgeClassifier
+
     return _fit_standardised(RidgeClassifier(alpha=alpha), rows, positive)
 
 
@@ -50,6 +54,8 @@ def _class_means(rows: Floats, positive: Flags) -> tuple[Floats, Floats]:
 
 
 def _fit_standardised(classifier: Any, rows: Floats, positive: Flags) -> Probe:
+    from sklearn.preprocessing import StandardScaler
+
     if not np.ptp(rows, axis=0).any():
         return Probe(np.zeros(rows.shape[1]), 0.0)
     scaler = StandardScaler(copy=False)

@@ -10,8 +10,8 @@ from scipy.linalg import null_space
 
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.covariance import Covariance
-from probegeom.geometry.sample import decompose
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.covariance.sample import decompose
 
 N_ROTATIONS = 3
 

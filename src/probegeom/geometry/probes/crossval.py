@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.linear import Probe
-from probegeom.geometry.probes import Fit
-from probegeom.geometry.scoring import auroc
+from probegeom.geometry.probes.fits import Fit
+from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scores import auroc
 
 N_FOLDS = 5
 
@@ -44,6 +43,8 @@ def best_fit(candidates: Sequence[Fit], rows: Floats, positive: Flags, folds: In
 def fold_average(fit: Fit, rows: Floats, positive: Flags, seed: int) -> Probe:
     """The probe of Ying et al. (arXiv 2602.20273): the mean over five shuffled folds' probes,
     each scaled to unit length in standardised space."""
+    from sklearn.model_selection import StratifiedKFold
+
     weights, biases = [], []
     for kept, _ in StratifiedKFold(N_FOLDS, shuffle=True, random_state=seed).split(rows, positive):
         probe = fit(rows[kept], positive[kept])

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.sparse_features import SparseFeatures
+from probegeom.geometry.toy_models.model import SparseFeatures
 
 # What a model of two features and one dimension can represent, in the order of `phase_losses`.
 PHASES = ("first only", "second only", "both")

@@ -1,4 +1,4 @@
-"""How a weight matrix shares its dimensions among features: Elhage et al. (2022)."""
+"""How a weight matrix shares its dimensions among features."""
 
 import numpy as np
 from numpy.typing import ArrayLike

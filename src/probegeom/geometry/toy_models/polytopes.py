@@ -6,7 +6,11 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.dimensionality import feature_dimensionality, is_represented, unit_columns
+from probegeom.geometry.toy_models.dimensionality import (
+    feature_dimensionality,
+    is_represented,
+    unit_columns,
+)
 
 # Smaller cosines count as right angles, and smaller departures from a polytope's as none.
 COSINE_TOLERANCE = 0.1

@@ -1,0 +1,1 @@
+"""The causal inner product on a language model's output matrix."""

@@ -1,0 +1,1 @@
+"""Covariance estimates in factored form, all from one decomposition of the sample."""

@@ -1,0 +1,1 @@
+"""Linear probes: how they are fitted and scored, and what their similarity says of AUROC."""

@@ -1,0 +1,1 @@
+"""Toy models of superposition: Elhage et al. (2022)."""
