@@ -1,17 +1,5 @@
 include: "workflow/Snakefile"
 
 
-# No output, so that this runs every time: it moves results/latest, syncs MLflow and prints.
-rule all:
-    default_target: True
-    input:
-        str(schedule.study.record_path),
-    log:
-        "results/logs/all.log",
-    localrule: True
-    conda:
-        "environment.yml"
-    params:
-        tracking=schedule.tracking.model_dump(),
-    script:
-        "workflow/scripts/publish.py"
+# An included file cannot name the default target, except for a workflow that uses it as a module.
+workflow.default_target = workflow.default_target or "all"

@@ -1,4 +1,4 @@
-"""Inputs whose bytes never change, so that keys and numbers can be pinned. Do not edit them."""
+"""Inputs whose bytes never change, so that keys and numbers can be pinned."""
 
 import csv
 import json
@@ -17,6 +17,8 @@ WORDS = sorted({word for line in PAIRS.values() for word in line.split()})
 DOMAINS = "abcdef"
 
 TEXT = ["data.path=texts", "model.name=./model", "model.dtype=float32", "layers=[1,2]"]
+SMALL_STUDY = [*TEXT[:3], "layers=2", "splits=1", "covariance.methods=oas"]
+SMALL_STUDY += ["covariance.scopes=total", "tracking.enabled=false"]
 ARRAYS = ["data.path=arrays", "splits=2"]
 TOYS = [
     f"study.{name}.{key}={value}"

@@ -16,8 +16,16 @@ from probegeom.data.groups import limit_rows
 SMALL_DATA = ["data.domains=[cities,neg_cities,larger_than]", "data.max_rows=80"]
 
 
-def probegeom(folder, *arguments, check=True, **options):
-    command = [sys.executable, "-m", "probegeom", *map(str, arguments)]
+def probegeom(folder, *arguments, **options):
+    return _module("probegeom", folder, *arguments, **options)
+
+
+def snakemake(folder, *arguments, **options):
+    return _module("snakemake", folder, *arguments, **options)
+
+
+def _module(name, folder, *arguments, check=True, **options):
+    command = [sys.executable, "-m", name, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done

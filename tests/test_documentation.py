@@ -34,8 +34,9 @@ def test_the_tutorial_and_the_library_examples_run_from_a_wheel(tmp_path):
 
     python("-c", blocks("tutorial.md", "python"))
     for line in blocks("tutorial.md", "sh").splitlines():
-        done = probegeom(folder, *shlex.split(line)[1:], env=environment)
-    assert str(site / "probegeom" / "bundle") in done.stderr
+        probegeom(folder, *shlex.split(line)[1:], env=environment)
+    logs = "".join(path.read_text() for path in folder.glob(".snakemake/log/*"))
+    assert str(site / "probegeom" / "bundle") in logs
     assert (folder / "results/latest/report.html").exists()
     light = "import sys, probegeom\nassert 'torch' not in sys.modules\n"
     python("-c", light + blocks("library.md", "python"))

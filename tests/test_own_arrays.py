@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from running import probegeom
-from synthetic import save_domains
+from synthetic import related_domains, save_domains
 
 import probegeom as pg
-from probegeom.pipeline.planning import plan_invocation
-from probegeom.studies.registry import find_study
+from probegeom.pipeline.study import plan_study
+from probegeom.studies import find_study
 
 AWKWARD = "=1+1 <b>$x$ & 'y'"
 
@@ -58,4 +58,24 @@ def test_a_mismatch_is_refused_while_planning(override, message, in_empty_folder
     np.save("short.npy", np.ones(3))
     np.savez("other.npz", layer_4=np.ones(24))
     with pytest.raises(pg.InputError, match=message):
-        plan_invocation(["data.path=arrays", override], find_study)
+        plan_study(["data.path=arrays", override], find_study)
+
+
+def test_renumbered_layers_are_not_served_from_the_cache(tmp_path):
+    domains, labels = related_domains(n_domains=3)
+    noise = np.random.default_rng(0).normal(size=(3, *domains["d0"].shape))
+
+    def auroc_at_layer_1(noise_layer, signal_layer):
+        for (name, rows), other in zip(domains.items(), noise, strict=True):
+            layers = {f"layer_{noise_layer}": other, f"layer_{signal_layer}": rows}
+            np.savez(tmp_path / f"{name}.npz", **layers, labels=labels[name])
+        settings = ["layers=1", "splits=1", "covariance=oas", "tracking.enabled=false"]
+        probegeom(tmp_path, "run", "data.path=*.npz", *settings)
+        return pd.read_csv(tmp_path / "results/latest/summary.csv")["in_domain_auroc"][0]
+
+    assert auroc_at_layer_1(1, 2) < 0.65
+    expected = pg.analyse_transfer(domains, labels, covariance="oas", splits=1)["in_domain_auroc"][
+        0
+    ]
+    assert auroc_at_layer_1(0, 1) == pytest.approx(expected)
+    assert expected > 0.9

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from running import SMALL_DATA, probegeom, save_text_domain
 from sklearn.metrics import roc_auc_score
+from synthetic import save_domains
 
 import probegeom as pg
 
@@ -49,7 +50,7 @@ def test_text_is_extracted_as_the_study_would_from_any_folder(folder, study, tmp
     latest = study.resolve()
     done = probegeom(tmp_path, "predict", study, "fiction.csv", "--json")
     found = json.loads(done.stdout)
-    assert "extract" in done.stderr
+    assert any(folder.glob("results/activations/fiction-*"))
     assert study.resolve() == latest
     assert [path.name for path in tmp_path.iterdir()] == ["fiction.csv"]
 
@@ -172,3 +173,42 @@ def test_bad_input_is_explained(folder, study, target, in_empty_folder):
         with pytest.raises(pg.InputError, match=message):
             pg.predict(*arguments)
         assert Path.cwd() == in_empty_folder
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "activations/uses-*/*.safetensors",
+        "activations/cities-*/*.safetensors",
+        "probe/cities-*/*.safetensors",
+        "domains/cities-*/rows.json",
+    ],
+)
+def test_a_damaged_file_is_computed_again(folder, tmp_path, pattern):
+    save_text_domain(folder, "uses")
+    before = pg.predict(folder / "results/latest", folder / "uses.csv").probes
+    copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
+    (path,) = copy.glob(f"results/{pattern}")
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    done = probegeom(tmp_path, "predict", "copy/results/latest", "copy/uses.csv", "--json")
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(done.stdout)["probes"]), before)
+
+
+def test_damage_that_cannot_be_repaired_names_a_command_that_works(tmp_path):
+    domains, _ = save_domains(tmp_path / "arrays", n_domains=3)
+    settings = ["splits=1", "covariance=oas", "tracking.enabled=false"]
+    probegeom(tmp_path, "run", "data.path=arrays", *settings)
+    (tmp_path / "arrays").rename(tmp_path / "moved")
+    min(tmp_path.glob("results/imported/*/*.safetensors")).write_bytes(b"")
+    with pytest.raises(pg.InputError, match=r"is damaged.*again with `-- -R probe`"):
+        pg.predict(tmp_path / "results/latest", domains["d0"])
+    probegeom(tmp_path, "run", "data.path=moved", *settings, "--", "-R", "probe")
+    assert len(pg.predict(tmp_path / "results/latest", domains["d0"]).probes) == 3
+
+
+def test_predicting_never_changes_the_working_folder(study, in_empty_folder, monkeypatch):
+    save_text_domain(in_empty_folder, "ethics")
+    with monkeypatch.context() as patched:
+        patched.delattr("os.chdir")
+        assert pg.predict(study, "ethics.csv").regime == "full"
+    assert [path.name for path in in_empty_folder.iterdir()] == ["ethics.csv"]

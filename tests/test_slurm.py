@@ -24,7 +24,7 @@ def test_a_sweep_on_slurm_equals_the_local_one(tmp_path, tiny_llama):
     probegeom(local, "run", *SWEEP, "tracking.enabled=false")
     done = probegeom(cluster, "run", "--slurm", *SWEEP, "--", *FLAGS, timeout=900)
 
-    # Two shards, one group of nine fits, one of eight analyses, and the report.
+    # Two shards, one group of fits, one of analyses, and the report.
     assert len(re.findall("submitted with SLURM jobid", done.stderr)) == 5
     assert (cluster / "results/mlflow.db").exists()
     assert (cluster / "results/latest").readlink() == (local / "results/latest").readlink()

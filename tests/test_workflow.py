@@ -116,7 +116,7 @@ def test_the_report_and_the_terminal_give_the_headline(folder):
 
 
 def test_a_second_run_computes_nothing_and_mlflow_has_each_row_once(folder):
-    assert jobs_of(probegeom(folder, "run", *QUICK)) == {}
+    assert jobs_of(probegeom(folder, "run", "--verbose", *QUICK)) == {}
     client, runs = logged_runs(folder)
     assert sorted(run.data.metrics["r2"] for run in runs) == pytest.approx(
         sorted(table(folder, "summary.csv")["r2"])
@@ -151,9 +151,7 @@ def test_snakemake_takes_the_same_settings_in_one_string(folder):
 def test_bad_input_ends_in_one_line(tmp_path):
     done = probegeom(tmp_path, "run", "poolng=mean", check=False)
     assert done.returncode == 1
-    assert done.stderr.splitlines()[1:] == [
-        "error: Unknown setting 'poolng'. Did you mean 'pooling'?"
-    ]
+    assert done.stderr.splitlines() == ["error: Unknown setting 'poolng'. Did you mean 'pooling'?"]
 
 
 def test_a_failed_jobs_cause_is_the_last_line(tmp_path, tiny_llama):
@@ -165,8 +163,9 @@ def test_a_failed_jobs_cause_is_the_last_line(tmp_path, tiny_llama):
 
 def test_planning_loads_no_heavy_library(tmp_path, tiny_llama):
     script = (
-        "import sys, probegeom.pipeline.launch as launch, probegeom.studies.registry as registry\n"
-        "launch.plan_invocation(sys.argv[1:], registry.find_study)\n"
+        "import sys, probegeom.pipeline.adapter.rules as rules, probegeom.studies as studies\n"
+        "rules.plan_study(sys.argv[1:], studies.find_study)\n"
+        "list(map(studies.find_study, studies.KINDS))\n"
         "print(sorted({'torch', 'sklearn', 'mlflow', 'matplotlib'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", script, f"model.name={tiny_llama}"]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from probegeom.activations.extraction import extract
     from probegeom.data.domain import Domain
     from probegeom.data.reading.single import read_domain
+    from probegeom.detection.prediction import predict
     from probegeom.errors import InputError
     from probegeom.geometry.causal.inner_product import (
         causal_cosine,
@@ -26,9 +27,8 @@ if TYPE_CHECKING:
     from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
     from probegeom.geometry.toy_models.model import SparseFeatures
     from probegeom.geometry.toy_models.training import train_toy_models
-    from probegeom.studies.prediction.predicting import predict
-    from probegeom.studies.probe_files import load_probes
-    from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
+    from probegeom.probing.in_memory import analyse_transfer, fit_probe
+    from probegeom.stages.probe_files import load_probes
 
 __all__ = [
     "Covariance",
@@ -59,17 +59,17 @@ _HOMES = {
     "InputError": "errors",
     "Probe": "geometry.probes.linear",
     "SparseFeatures": "geometry.toy_models.model",
-    "analyse_transfer": "studies.transfer.in_memory",
+    "analyse_transfer": "probing.in_memory",
     "causal_cosine": "geometry.causal.inner_product",
     "causal_inner_product": "geometry.causal.inner_product",
     "concept_direction": "geometry.causal.inner_product",
     "estimate_covariance": "geometry.covariance.estimators",
     "extract": "activations.extraction",
     "feature_dimensionality": "geometry.toy_models.dimensionality",
-    "fit_probe": "studies.transfer.in_memory",
-    "load_probes": "studies.probe_files",
+    "fit_probe": "probing.in_memory",
+    "load_probes": "stages.probe_files",
     "mahalanobis_cosine": "geometry.probes.similarity",
-    "predict": "studies.prediction.predicting",
+    "predict": "detection.prediction",
     "read_domain": "data.reading.single",
     "steering_vector": "geometry.causal.inner_product",
     "train_toy_models": "geometry.toy_models.training",

@@ -51,3 +51,14 @@ def check_format(path: Path, found: int, supported: int) -> None:
         raise InputError(
             f"{path} has format {found}, and this probegeom reads up to {supported}. Upgrade it."
         )
+
+
+def write_fields(path: Path, values: Mapping[str, Any]) -> None:
+    """An object's fields: arrays as tensors, and the others as metadata."""
+    arrays = {name: value for name, value in values.items() if getattr(value, "ndim", 0)}
+    write_arrays(path, arrays, {name: values[name] for name in values if name not in arrays})
+
+
+def read_fields(path: Path) -> dict[str, Any]:
+    arrays, others = read_arrays(path)
+    return arrays | others

@@ -4,14 +4,10 @@ from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
-from probegeom.studies.registry import find_study
-from probegeom.studies.transfer.in_memory import ALL_ESTIMATORS
-from probegeom.studies.transfer.settings import (
-    WEAK_AUROC,
-    CovarianceSettings,
-    ProbeChoice,
-    TransferSettings,
-)
+from probegeom.probing.in_memory import ALL_ESTIMATORS
+from probegeom.probing.settings import WEAK_AUROC, CovarianceSettings, ProbeChoice
+from probegeom.studies import find_study
+from probegeom.studies.transfer.plan import TransferSettings
 
 PRESETS = [f"{path.parent.name}={path.stem}" for path in WORKFLOW_ROOT.glob("conf/*/*.yaml")]
 
@@ -23,7 +19,7 @@ def swept(*overrides):
 @pytest.mark.parametrize("preset", sorted(PRESETS))
 def test_every_preset_composes_and_is_valid(preset):
     for point in compose_sweep([preset]):
-        settings = find_study(point.config["study"]["kind"]).SETTINGS
+        settings = find_study(point.config["study"]["kind"]).settings
         checked = settings.checked({key: point.config[key] for key in settings.model_fields})
         assert checked.study.kind == point.config["study"]["kind"]
 

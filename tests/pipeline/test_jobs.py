@@ -1,30 +1,76 @@
+"""Tasks as jobs, and what a job does when its stage fails."""
+
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from probegeom.pipeline.jobs import read_failures, run_task
-from probegeom.pipeline.schedule import Work
-from probegeom.pipeline.tasks import Plan
+from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Schedule
+from probegeom.pipeline.adapter.worker import FAILURES, read_notes, run_job
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.stage import Cost, Stage
+from probegeom.pipeline.store import Stored
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
+
+class First(Stage, name="first", version=1):
+    number: int
+    seconds: float = 0
+
+    def cost(self):
+        return Cost(seconds=self.seconds)
+
+    def write(self, folder):
+        (folder / "one").write_text("fits")
+        (Path("/dev/full") if Path("full").exists() else folder / "two").write_text("more")
+
+
+class Second(Stage, name="second", version=1):
+    first: Stored
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run_last_job(plan):
+        schedule = Schedule(plan.root, plan.tasks, list(plan.tasks), is_quiet=False)
+        schedule.find_due([])
+        schedule.save(Path("scratch/0.schedule"))
+        receipt = str([*schedule.jobs.values()][-1].receipt)
+        run_job(SimpleNamespace(log=["job.log"], input=[], output=[receipt]))
+
+    monkeypatch.setenv(SCRATCH_VARIABLE, "scratch")
+    monkeypatch.setattr("logging.Logger.setLevel", lambda *_: None)
+    return run_last_job
+
+
+def test_small_tasks_share_a_job_and_a_large_one_has_its_own():
+    plan = Plan()
+    for number, seconds in enumerate([0] * 100 + [1000, 0]):
+        plan.add("task", First(number=number, seconds=seconds))
+    jobs = Schedule(plan.root, plan.tasks, list(plan.tasks)).jobs
+    assert [len(job.tasks) for job in jobs.values()] == [60, 40, 1, 1]
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's /dev/full")
-def test_a_full_disk_is_explained_and_a_retry_that_works_clears_it(in_empty_folder):
+def test_a_full_disk_is_explained_and_a_retry_that_works_clears_it(run):
     plan = Plan()
-    output = plan.add("stage", "slug", version=1, settings={})
-    work = Work([plan.tasks[output]], Path("scratch"))
-    snakemake = SimpleNamespace(params=SimpleNamespace(work=work), log=["job.log"], output=[])
-
-    def write(task, *, full):
-        with task.writing() as folder:
-            (folder / "first").write_text("fits")
-            (Path("/dev/full") if full else folder / "second").write_text("more")
-
+    output = plan.add("slug", First(number=0))
+    Path("full").touch()
     with pytest.raises(SystemExit):
-        run_task(snakemake, lambda task: write(task, full=True))
-    (cause,) = read_failures(work.scratch)
+        run(plan)
+    (cause,) = read_notes(Path("scratch"), FAILURES)
     assert cause.startswith("The disk is full")
     assert not output.folder.exists()
-    run_task(snakemake, lambda task: write(task, full=False))
+    Path("full").unlink()
+    run(plan)
     assert output.is_whole()
-    assert read_failures(work.scratch) == []
+    assert read_notes(Path("scratch"), FAILURES) == []
+
+
+def test_a_rule_that_lacks_an_input_is_told_which(run):
+    plan = Plan()
+    plan.add("second", Second(first=plan.add("first", First(number=0))))
+    with pytest.raises(SystemExit):
+        run(plan)
+    assert 'Add reads("results/first")' in read_notes(Path("scratch"), FAILURES)[0]

@@ -1,7 +1,7 @@
 import pandas as pd
 
-from probegeom.pipeline.report import Report
-from probegeom.pipeline.style import new_figure
+from probegeom.pipeline.reporting.page import Report
+from probegeom.pipeline.reporting.style import new_figure
 
 
 def test_users_text_stays_text(tmp_path):

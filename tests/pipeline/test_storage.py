@@ -1,11 +1,13 @@
+from pathlib import Path
+
 import pytest
 
 from probegeom.errors import InputError
 from probegeom.files import read_json, write_json
-from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.store import Stored
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
-OUTPUT = Stored("stage", "slug-abc")
+OUTPUT = Stored(Path("results"), "stage", "slug-abc")
 
 
 def store(text):

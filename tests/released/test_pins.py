@@ -143,7 +143,7 @@ def test_commands_keep_their_flags_and_the_workflow_its_rules(results, pinned):
     }
     listed = probegeom(results.parent, "run", *ARRAYS, "--", "--list-rules").stdout
     # The rule that `predict` asks for is its own affair.
-    rules = set(re.findall(r"^[a-z_]+\b", listed, re.MULTILINE)) - {"new_domain"}
+    rules = set(re.findall(r"^[a-z_]+\b", listed, re.MULTILINE)) - {"new_domain", "outputs"}
     found |= {f"rule {name}": True for name in rules}
     assert pinned("commands", found) == found
 

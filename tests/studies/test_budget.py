@@ -9,11 +9,11 @@ from synthetic import related_domains, save_domains
 from probegeom.data.domain import Row
 from probegeom.errors import InputError
 from probegeom.geometry.probes.fits import fit_ridge
-from probegeom.pipeline.planning import plan_invocation
+from probegeom.pipeline.study import plan_study
+from probegeom.probing.protocol import Protocol
+from probegeom.probing.rehearsal import TESTING, rehearsals
+from probegeom.studies import find_study
 from probegeom.studies.budget.few_labels import DIRECT, SHIPPED, trials
-from probegeom.studies.budget.rehearsal import TESTING, rehearsals
-from probegeom.studies.registry import find_study
-from probegeom.studies.transfer.protocol import Protocol
 
 DOMAINS, LABELS = related_domains()
 ARRAYS = [*DOMAINS.values()]
@@ -73,7 +73,7 @@ def test_the_study_runs_on_arrays_and_shares_the_transfer_studys_probes(in_empty
     few_rows = pd.read_csv("results/latest/covariance_rows.csv")
     assert few_rows.query("covariance == 'nonlinear'")["rows"].min() == 16
     assert few_rows.query("covariance == 'empirical'")["r2"].is_monotonic_increasing
-    probes = [one for one in plan_invocation(settings, find_study).tasks if one.stage == "probe"]
+    probes = [one for one in plan_study(settings, find_study).plan.tasks if one.stage == "probe"]
     assert [probe.is_whole() for probe in probes] == [True] * 4
 
 
@@ -88,4 +88,4 @@ def test_the_study_runs_on_arrays_and_shares_the_transfer_studys_probes(in_empty
 def test_a_bad_study_is_refused_while_planning(override, message, in_empty_folder):
     save_domains(in_empty_folder / "arrays", n_domains=3)
     with pytest.raises(InputError, match=message):
-        plan_invocation(["study=budget", "data.path=arrays", override], find_study)
+        plan_study(["study=budget", "data.path=arrays", override], find_study)

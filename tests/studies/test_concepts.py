@@ -14,14 +14,14 @@ from probegeom.errors import InputError
 from probegeom.geometry.causal.duality import summarise_states
 from probegeom.geometry.causal.output_layer import OutputLayer
 from probegeom.geometry.covariance.sample import decompose
-from probegeom.pipeline.planning import plan_invocation
-from probegeom.pipeline.report import Report
+from probegeom.pipeline.reporting.page import Report
+from probegeom.pipeline.study import plan_study
+from probegeom.studies import find_study
 from probegeom.studies.concepts import sections
 from probegeom.studies.concepts.experiments import run_experiments
 from probegeom.studies.concepts.input_section import describe_input_statistics
 from probegeom.studies.concepts.selection import select_pairs
 from probegeom.studies.concepts.stored import OutputSpace
-from probegeom.studies.registry import find_study
 
 BITS = 8
 GENDER, CASE = "male → female", "lower → upper"
@@ -105,14 +105,12 @@ def test_the_report_says_when_an_effect_is_absent(planted, tmp_path):
     isotropic = np.random.default_rng(0).standard_normal((4000, BITS))
     space = replace(planted, statistics=summarise_states(isotropic, np.empty((BITS, 0))))
     report = Report(tmp_path, "test")
-    page = sections.Page(
-        report, run_experiments(space, SETTINGS | {"concepts": [backwards]}), "", 2
-    )
-    sections.describe_orthogonality(page)
-    sections.describe_measurement(page)
-    sections.describe_intervention(page)
-    sections.describe_controls(page)
-    describe_input_statistics(page)
+    results = run_experiments(space, SETTINGS | {"concepts": [backwards]})
+    sections.describe_orthogonality(report, results)
+    sections.describe_measurement(report, results)
+    sections.describe_intervention(report, results)
+    sections.describe_controls(report, results)
+    describe_input_statistics(report, results)
     report.save("")
     text = (tmp_path / "report.html").read_text("utf-8")
     for claim in "one concept", "chance in 0 of 1", "does not appear", "not the same correction":
@@ -149,12 +147,14 @@ def test_every_dropped_pair_and_skipped_concept_has_its_reason():
 def test_a_setting_reruns_only_what_it_changes(tiny_llama, in_empty_folder, overrides, changed):
     def tasks(*more):
         given = ["study=concepts", f"model.name={tiny_llama}", *more]
-        return plan_invocation(given, find_study).tasks
+        return plan_study(given, find_study).plan.tasks
 
     (in_empty_folder / "mine.csv").write_text("zebra,zebras")
     before = tasks()
     new = [task for output, task in tasks(*overrides).items() if output not in before]
-    assert {task.settings.get("part", task.output.stage) for task in new} - {"studies"} == changed
+    assert {task.stage.settings().get("part", task.output.stage) for task in new} - {
+        "studies"
+    } == changed
 
 
 def test_a_sweep_through_the_command_matches_a_direct_computation(tiny_llama, tmp_path):

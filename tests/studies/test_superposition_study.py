@@ -11,12 +11,9 @@ from running import probegeom
 from safetensors.numpy import load_file
 
 from probegeom.errors import InputError
-from probegeom.pipeline.gathering import gather
 from probegeom.pipeline.manifest import read_manifest
-from probegeom.pipeline.planning import plan_invocation
-from probegeom.studies.registry import find_study
-from probegeom.studies.superposition.experiments import experiment_stage
-from probegeom.studies.superposition.report import write_report
+from probegeom.pipeline.study import plan_study
+from probegeom.studies import find_study
 from probegeom.studies.superposition.settings import Experiment
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -24,11 +21,11 @@ EXPERIMENTS = set(get_args(Experiment))
 
 
 def plan(*overrides):
-    return plan_invocation(["study=superposition", *overrides], find_study)
+    return plan_study(["study=superposition", *overrides], find_study)
 
 
 def trainings(*overrides):
-    tasks = plan(*overrides).tasks
+    tasks = plan(*overrides).plan.tasks
     return {output: task for output, task in tasks.items() if output.stage == "toy_models"}
 
 
@@ -53,19 +50,21 @@ def tiny(name):
 def test_an_experiment_is_keyed_on_its_own_settings(override, changed):
     base = trainings()
     new = [task for output, task in trainings(override).items() if output not in base]
-    assert sorted(task.settings["experiment"] for task in new) == sorted(changed)
+    assert sorted(task.stage.experiment for task in new) == sorted(changed)
 
 
 def test_only_a_device_that_can_be_a_gpu_asks_for_one():
     for device, gpus in [("cpu", 0), ("auto", 1), ("cuda", 1)]:
-        assert {task.cost.gpus for task in trainings(f"study.device={device}").values()} == {gpus}
+        assert {
+            task.stage.cost().gpus for task in trainings(f"study.device={device}").values()
+        } == {gpus}
 
 
 def test_the_full_size_asks_a_cluster_for_more():
     full = trainings("experiment=superposition_full").values()
     for small, large in zip(trainings().values(), full, strict=True):
-        assert large.cost.seconds > small.cost.seconds
-        assert large.cost.memory_mb >= small.cost.memory_mb > 0
+        assert large.stage.cost().seconds > small.stage.cost().seconds
+        assert large.stage.cost().memory_mb >= small.stage.cost().memory_mb > 0
 
 
 @pytest.mark.parametrize(
@@ -94,12 +93,10 @@ def test_planning_is_light():
 
 
 def test_untrained_models_are_reported_as_showing_nothing():
-    invocation = plan(*(override for name in sorted(EXPERIMENTS) for override in tiny(name)))
-    *experiments, report = invocation.tasks.values()
-    for task in experiments:
-        experiment_stage(task)
-    gather(report, write_report)
-    folder = invocation.study.folder
+    planned = plan(*(override for name in sorted(EXPERIMENTS) for override in tiny(name)))
+    for task in planned.plan.tasks.values():
+        task.stage.run([task])
+    folder = planned.report.folder
     assert set(pd.read_csv(folder / "summary.csv")["experiment"]) == EXPERIMENTS
     assert "Not seen:" in read_manifest(folder).printed[0]
     page = (folder / "report.html").read_text()

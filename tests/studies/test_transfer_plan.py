@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import pytest
-from running import SMALL_DATA
+from running import SMALL_DATA, save_text_domain
 from tiny_models import save_tiny, tiny_model
 
 from probegeom.errors import InputError
-from probegeom.pipeline.planning import plan_invocation
-from probegeom.pipeline.schedule import build_schedule
-from probegeom.studies.registry import find_study
+from probegeom.pipeline.adapter.schedule import Schedule
+from probegeom.pipeline.study import plan_study
+from probegeom.probing.predictors import PREDICTORS
+from probegeom.studies import find_study
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 AFTER_COMPARE = {"compare", "regress", "studies"}
@@ -19,7 +22,7 @@ def plan(tiny_llama):
     def tasks(*overrides):
         given = [f"model.name={tiny_llama}", *SMALL_DATA, *overrides]
         latest = {text.partition("=")[0]: text for text in given}
-        return set(plan_invocation(list(latest.values()), find_study).tasks)
+        return set(plan_study(list(latest.values()), find_study).plan.tasks)
 
     return tasks
 
@@ -84,20 +87,29 @@ def test_a_bad_study_is_refused_while_planning(plan, overrides, message):
         plan(*overrides)
 
 
+def test_the_predictors_and_the_positive_label_are_in_the_keys(plan, monkeypatch, in_empty_folder):
+    for name in ("cities", "fiction", "uses"):
+        save_text_domain(in_empty_folder, name)
+    own = ["data.path=*.csv", "data.domains=null"]
+    before = plan(*own)
+    assert {output.stage for output in plan(*own, "data.positive_label=1") - before} == {"studies"}
+    monkeypatch.setitem(PREDICTORS, "cosine", replace(PREDICTORS["cosine"], version=2))
+    assert {output.stage for output in plan(*own) - before} == AFTER_COMPARE
+
+
 def test_only_extraction_asks_for_a_gpu_and_a_retry_asks_for_more(tiny_llama):
-    def jobs(*overrides):
-        invocation = plan_invocation([f"model.name={tiny_llama}", *overrides], find_study)
-        return build_schedule(invocation, finished=set()).jobs
+    def scheduled(*overrides):
+        planned = plan_study([f"model.name={tiny_llama}", *SMALL_DATA, *overrides], find_study)
+        schedule = Schedule(planned.plan.root, planned.plan.tasks, [planned.report])
+        schedule.find_due([])
+        return schedule
 
-    def with_gpus(by_stage):
-        return {
-            s for s, jobs in by_stage.items() if any(j.resources(1)["gpu"] for j in jobs.values())
-        }
+    def with_gpus(schedule):
+        return {name for name, job in schedule.jobs.items() if schedule.resources(job, 1)["gpu"]}
 
-    sharded = jobs(*SMALL_DATA, "model.shards=2")
-    assert with_gpus(sharded) == {"activations"}
-    assert with_gpus(jobs(*SMALL_DATA, "model.device=cpu")) == set()
-    assert [len(job.tasks) for job in sharded["activations"].values()] == [2, 1]
-    (compare,) = sharded["compare"].values()
-    for kind in ("mem_mb", "runtime"):
-        assert compare.resources(3)[kind] > 3 * compare.resources(1)[kind]
+    sharded = scheduled("model.shards=2")
+    assert with_gpus(sharded) == {"extract-1", "extract-2"}
+    assert with_gpus(scheduled("model.device=cpu")) == set()
+    assert [len(sharded.jobs[f"extract-{n}"].tasks) for n in (1, 2)] == [2, 1]
+    first, third = (sharded.resources(sharded.jobs["compare-1"], attempt) for attempt in (1, 3))
+    assert all(third[kind] > 3 * first[kind] for kind in ("mem_mb", "runtime"))

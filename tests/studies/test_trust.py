@@ -12,11 +12,10 @@ from probegeom.geometry.probes.theory import (
     failed_conditions,
     within_class_shape,
 )
-from probegeom.studies.transfer.controls import run_controls, surface_aurocs
-from probegeom.studies.transfer.probing import fit_splits
-from probegeom.studies.transfer.protocol import Protocol
-from probegeom.studies.transfer.results import TRUST_MEASURES
-from probegeom.studies.transfer.settings import Ridge
+from probegeom.probing.fitting import fit_splits
+from probegeom.probing.probe_kinds import Ridge
+from probegeom.probing.protocol import Protocol
+from probegeom.studies.transfer.controls import TRUST_MEASURES, run_controls, surface_aurocs
 
 HELD_OUT = Protocol.of("held_out", 2, 0)
 

@@ -1,34 +1,41 @@
+# study=budget: src/probegeom/studies/budget/stages.py.
+
+
 rule few_labels:
     """Predict each domain's AUROCs from a few of its labels, its family held out."""
     input:
-        ancient(schedule.needs("few_labels")),
+        rows=reads("results/domains"),
+        activations=reads("results/activations", "results/imported"),
+        probes=reads("results/probe"),
     output:
-        schedule.record("few_labels"),
+        writes("results/few_labels"),
     log:
-        schedule.log("few_labels"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("few_labels"),
-    params:
-        work=schedule.work("few_labels"),
+        **plan.resources,
     script:
-        "../scripts/few_labels.py"
+        "../scripts/job.py"
 
 
 rule few_rows:
     """Regress AUROC on the Mahalanobis cosine, with covariances from a few rows."""
     input:
-        ancient(schedule.needs("few_rows")),
+        rows=reads("results/domains"),
+        activations=reads("results/activations", "results/imported"),
+        probes=reads("results/probe"),
     output:
-        schedule.record("few_rows"),
+        writes("results/few_rows"),
     log:
-        schedule.log("few_rows"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("few_rows"),
-    params:
-        work=schedule.work("few_rows"),
+        **plan.resources,
     script:
-        "../scripts/few_rows.py"
+        "../scripts/job.py"

@@ -1,35 +1,36 @@
+# study=concepts: src/probegeom/studies/concepts/stages.py.
+
+
 rule output_space:
     """Load a model once, for its output matrix, its tokens and its final states."""
     input:
-        ancient(schedule.needs("output_space")),
+        model=reads("results/models"),
     output:
-        temp(schedule.receipt("output_space")),
+        writes("results/output_space"),
     log:
-        schedule.log("output_space"),
+        plan.log(),
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     threads: workflow.cores
     resources:
-        **schedule.resources("output_space"),
-    params:
-        work=schedule.work("output_space"),
+        **plan.resources,
     script:
-        "../scripts/output_space.py"
+        "../scripts/job.py"
 
 
 rule concepts:
     """Run the experiments on concept directions."""
     input:
-        ancient(schedule.needs("concepts")),
+        output_space=reads("results/output_space"),
     output:
-        schedule.record("concepts"),
+        writes("results/concepts"),
     log:
-        schedule.log("concepts"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("concepts"),
-    params:
-        work=schedule.work("concepts"),
+        **plan.resources,
     script:
-        "../scripts/concepts.py"
+        "../scripts/job.py"

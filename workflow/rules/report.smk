@@ -1,16 +1,52 @@
+# The end of every run: src/probegeom/pipeline/reporting/ and publishing.py.
+
+
 rule report:
-    """Gather all points into the study's folder."""
+    """Gather all points into results/studies/NAME-KEY."""
     input:
-        ancient(schedule.needs("studies")),
+        transfer=reads("results/compare", "results/regress", "results/pooled_probe"),
+        controls=reads("results/controls"),
+        probes=reads("results/probe"),
+        budget=reads("results/few_labels", "results/few_rows"),
+        simulation=reads("results/simulate"),
+        concepts=reads("results/concepts"),
+        superposition=reads("results/toy_models"),
     output:
-        schedule.record("studies"),
+        # `update` keeps Snakemake from deleting a file that the user has edited.
+        record=update(plan.study("stage.json")),
+        page=update(report(plan.study("report.html"), category="Report")),
+        summary=update(report(plan.study("summary.csv"), category="Tables")),
+        tables=[update(path) for path in plan.study_files("*.csv")],
+        figures=[update(report(path, category="Figures")) for path in plan.study_files("*.png")],
     log:
-        schedule.log("studies"),
+        plan.log("report"),
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("studies"),
-    params:
-        work=schedule.work("studies"),
+        **plan.resources,
     script:
-        "../scripts/report.py"
+        "../scripts/job.py"
+
+
+rule latest:
+    """Like `all`, for a target such as results/latest/summary.csv."""
+    input:
+        study=plan.for_latest,
+    output:
+        update(plan.latest("{file}")),
+    log:
+        plan.log("latest-{file}"),
+    wildcard_constraints:
+        file=".+",
+    localrule: True
+    conda:
+        "../envs/probegeom.yaml"
+    script:
+        "../scripts/publish.py"
+
+
+rule outputs:
+    """What the library asks for, as `predict` does for a new domain's activations."""
+    input:
+        plan.targets,
+    localrule: True

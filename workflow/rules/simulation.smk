@@ -1,16 +1,17 @@
+# study=simulation: src/probegeom/studies/simulation/plan.py.
+
+
 rule simulate:
     """Score probes on synthetic rows, where the theory's answer is known."""
-    input:
-        ancient(schedule.needs("simulate")),
     output:
-        schedule.record("simulate"),
+        writes("results/simulate"),
     log:
-        schedule.log("simulate"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("simulate"),
-    params:
-        work=schedule.work("simulate"),
+        **plan.resources,
     script:
-        "../scripts/simulate.py"
+        "../scripts/job.py"

@@ -1,16 +1,15 @@
+# study=superposition: src/probegeom/studies/superposition/plan.py.
+
+
 rule toy_models:
-    """Train and measure the models of one experiment on superposition."""
-    input:
-        ancient(schedule.needs("toy_models")),
+    """Train and measure the models of each experiment on superposition."""
     output:
-        schedule.record("toy_models"),
+        writes("results/toy_models"),
     log:
-        schedule.log("toy_models"),
+        plan.log(),
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("toy_models"),
-    params:
-        work=schedule.work("toy_models"),
+        **plan.resources,
     script:
-        "../scripts/toy_models.py"
+        "../scripts/job.py"

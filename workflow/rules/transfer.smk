@@ -1,106 +1,80 @@
-rule probe:
-    """Train one domain's probes, for every layer and split."""
-    input:
-        ancient(schedule.needs("probe")),
-    output:
-        schedule.record("probe"),
-    log:
-        schedule.log("probe"),
-    conda:
-        "../../environment.yml"
-    resources:
-        **schedule.resources("probe"),
-    params:
-        work=schedule.work("probe"),
-    script:
-        "../scripts/probe.py"
-
-
-rule covariance:
-    """Decompose one domain's covariance, for every layer, split and scope."""
-    input:
-        ancient(schedule.needs("covariance")),
-    output:
-        schedule.record("covariance"),
-    log:
-        schedule.log("covariance"),
-    conda:
-        "../../environment.yml"
-    resources:
-        **schedule.resources("covariance"),
-    params:
-        work=schedule.work("covariance"),
-    script:
-        "../scripts/covariance.py"
+# study=transfer: src/probegeom/studies/transfer/stages.py.
 
 
 rule compare:
     """Score every probe on every domain, beside each predictor."""
     input:
-        ancient(schedule.needs("compare")),
+        rows=reads("results/domains"),
+        activations=reads("results/activations", "results/imported"),
+        probes=reads("results/probe", "results/imported"),
+        covariances=reads("results/covariance"),
     output:
-        schedule.record("compare"),
+        writes("results/compare"),
     log:
-        schedule.log("compare"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("compare"),
-    params:
-        work=schedule.work("compare"),
+        **plan.resources,
     script:
-        "../scripts/compare.py"
-
-
-rule pooled_probe:
-    """Score on each domain a probe that is trained on all the others."""
-    input:
-        ancient(schedule.needs("pooled_probe")),
-    output:
-        schedule.record("pooled_probe"),
-    log:
-        schedule.log("pooled_probe"),
-    conda:
-        "../../environment.yml"
-    resources:
-        **schedule.resources("pooled_probe"),
-    params:
-        work=schedule.work("pooled_probe"),
-    script:
-        "../scripts/pooled_probe.py"
+        "../scripts/job.py"
 
 
 rule regress:
     """Regress AUROC on each predictor."""
     input:
-        ancient(schedule.needs("regress")),
+        comparison=reads("results/compare"),
     output:
-        schedule.record("regress"),
+        writes("results/regress"),
     log:
-        schedule.log("regress"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("regress"),
-    params:
-        work=schedule.work("regress"),
+        **plan.resources,
     script:
-        "../scripts/regress.py"
+        "../scripts/job.py"
+
+
+rule pooled_probe:
+    """Score on each domain a probe that is trained on all the others."""
+    input:
+        rows=reads("results/domains"),
+        activations=reads("results/activations", "results/imported"),
+        probes=reads("results/probe"),
+    output:
+        writes("results/pooled_probe"),
+    log:
+        plan.log(),
+    group:
+        "analyse"
+    conda:
+        "../envs/probegeom.yaml"
+    resources:
+        **plan.resources,
+    script:
+        "../scripts/job.py"
 
 
 rule controls:
     """Score shuffled labels, random directions and the wording alone."""
     input:
-        ancient(schedule.needs("controls")),
+        rows=reads("results/domains"),
+        activations=reads("results/activations", "results/imported"),
+        probes=reads("results/probe"),
     output:
-        schedule.record("controls"),
+        writes("results/controls"),
     log:
-        schedule.log("controls"),
+        plan.log(),
+    group:
+        "analyse"
     conda:
-        "../../environment.yml"
+        "../envs/probegeom.yaml"
     resources:
-        **schedule.resources("controls"),
-    params:
-        work=schedule.work("controls"),
+        **plan.resources,
     script:
-        "../scripts/controls.py"
+        "../scripts/job.py"

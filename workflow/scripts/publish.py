@@ -1,5 +1,3 @@
-from pathlib import Path
+from probegeom.pipeline.adapter.worker import publish_study
 
-from probegeom.pipeline.publishing import publish
-
-publish(Path(snakemake.input[0]).parent, **snakemake.params.tracking)
+publish_study(snakemake)

@@ -1,1 +1,1 @@
-"""What every study shares: configs, keyed results, the report and tracking. No mathematics."""
+"""Configs, the plan, the store, Snakemake, reports and tracking. No mathematics."""

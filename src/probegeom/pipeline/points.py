@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from probegeom.pipeline.storage import Stored
-from probegeom.pipeline.tasks import Cost
+from probegeom.pipeline.stage import Cost, Stage
+from probegeom.pipeline.store import Stored
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,11 @@ class Point:
     unused: tuple[str, ...] = ()
     swept: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
+
+    def output_of(self, stage: type[Stage]) -> Stored:
+        """The result of a stage of which the point has one."""
+        (output,) = (one for one in self.results.values() if one.stage == stage.folder)
+        return output
 
     @property
     def label(self) -> str:

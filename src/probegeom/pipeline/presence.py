@@ -12,13 +12,13 @@ from probegeom.pipeline.locations import SCRATCH
 SNAKEMAKE_LOCKS = Path(".snakemake/locks")
 
 
-def announce_run() -> None:
-    """Count as a live run until the process ends, and clear what a killed one left locked."""
+def announce_run(*, unlock: bool) -> None:
+    """Count as a live run until the process ends. `unlock` clears what a killed one left."""
     descriptor = _open_lock()
     # Where the file system has no locks, Snakemake's own message says to use --unlock.
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for stale in SNAKEMAKE_LOCKS.glob("*.lock"):
+        for stale in SNAKEMAKE_LOCKS.glob("*.lock") if unlock else []:
             stale.unlink()
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_SH)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 
 from probegeom.pipeline.locations import WORKFLOW_ROOT
-from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.store import Stored, upstream_of
 
 PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "snakemake", "hydra-core")
 
@@ -27,18 +27,6 @@ def code_version() -> str:
 def package_versions() -> dict[str, str]:
     own = {"probegeom": code_version(), "python": platform.python_version()}
     return own | {name: version(name) for name in PACKAGES}
-
-
-def upstream_of(outputs: Iterable[Stored]) -> set[Stored]:
-    """`outputs` and all that they were computed from, as far as the records reach."""
-    found: set[Stored] = set()
-    pending = list(outputs)
-    while pending:
-        if (output := pending.pop()) not in found:
-            found.add(output)
-            inputs = (output.record() or {}).get("inputs", {})
-            pending.extend(Stored(*source.split("/")) for source in inputs.values())
-    return found
 
 
 def stage_timings(outputs: Iterable[Stored]) -> dict[str, list[float]]:

@@ -2,14 +2,14 @@
 
 import shutil
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from probegeom.errors import InputError
 from probegeom.pipeline.locations import MEMOS, RESULTS, SCRATCH, STUDIES
 from probegeom.pipeline.presence import alone
-from probegeom.pipeline.provenance import upstream_of
-from probegeom.pipeline.storage import PARTIAL_PREFIX, RECORD, Stored
+from probegeom.pipeline.store import KEY_LENGTH, PARTIAL_PREFIX, RECORD, Stored, upstream_of
 
 
 @dataclass
@@ -20,11 +20,11 @@ class Usage:
     unneeded_bytes: int = 0
 
 
-def survey() -> dict[str, Usage]:
-    """By stage. An output is needed if a study in `results/studies` was computed from it."""
-    unneeded = set(_unneeded())
+def survey(folders: Collection[str]) -> dict[str, Usage]:
+    """By the `folders` of stages. An output is needed if a study was computed from it."""
+    unneeded = set(_unneeded(folders))
     usage: dict[str, Usage] = defaultdict(Usage)
-    for folder in _outputs():
+    for folder in _outputs(folders):
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         stage = usage[folder.parent.name]
         stage.outputs += 1
@@ -34,10 +34,10 @@ def survey() -> dict[str, Usage]:
     return usage
 
 
-def prune() -> None:
+def prune(folders: Collection[str]) -> None:
     """Remove unneeded outputs and what killed runs left. Studies and MLflow's store stay."""
     with alone():
-        for folder in _unneeded():
+        for folder in _unneeded(folders):
             (folder / RECORD).unlink(missing_ok=True)
             shutil.rmtree(folder)
         for folder in SCRATCH.glob("*/"):
@@ -45,17 +45,16 @@ def prune() -> None:
                 shutil.rmtree(folder)
 
 
-def _outputs() -> list[Path]:
-    """Only folders that a stage wrote: users may keep files, or copies of studies, here too."""
-    found = (Stored(*path.parts[1:3]) for path in RESULTS.glob(f"*/*/{RECORD}"))
-    ours = [one.folder for one in found if (one.record() or {}).get("stage") == one.stage]
-    return sorted(
-        one for one in [*ours, *RESULTS.glob(f"*/{PARTIAL_PREFIX}*")] if not one.is_symlink()
-    )
+def _outputs(folders: Collection[str]) -> list[Path]:
+    """Folders that are named like outputs, with a record or without. Users may keep others."""
+    keyed = f"*-{'[0-9a-f]' * KEY_LENGTH}/"
+    found = [path for folder in folders for path in (RESULTS / folder).glob(keyed)]
+    found += RESULTS.glob(f"*/{PARTIAL_PREFIX}*")
+    return sorted(path for path in found if not path.is_symlink())
 
 
-def _unneeded() -> list[Path]:
-    studies = [Stored(STUDIES.name, path.name) for path in STUDIES.glob("[!.]*/")]
+def _unneeded(folders: Collection[str]) -> list[Path]:
+    studies = [Stored(RESULTS, STUDIES, path.name) for path in RESULTS.glob(f"{STUDIES}/[!.]*/")]
     for study in studies:
         if study.record() is None and any(study.folder.iterdir()):
             raise InputError(
@@ -63,4 +62,4 @@ def _unneeded() -> list[Path]:
                 "again, or remove the folder."
             )
     needed = {output.folder for output in upstream_of(studies)}
-    return [folder for folder in _outputs() if folder not in needed]
+    return [folder for folder in _outputs(folders) if folder not in needed]

@@ -1,22 +1,25 @@
 """The last step of every run, whether or not anything was computed."""
 
 import shlex
+import shutil
 import uuid
-from pathlib import Path
 
-from probegeom.pipeline.locations import LATEST, RESULTS
+from probegeom.pipeline.locations import LATEST
 from probegeom.pipeline.manifest import read_manifest
+from probegeom.pipeline.store import Stored
+from probegeom.pipeline.study import TrackingSettings
 
 
-def publish(folder: Path, *, enabled: bool, uri: str | None, experiment: str | None) -> None:
+def publish(study: Stored, tracking: TrackingSettings) -> None:
     """Point `results/latest` at the study, log it, and print what it found."""
-    _point_latest_at(folder)
+    folder, uri, experiment = study.folder, tracking.uri, tracking.experiment
+    _point_latest_at(study)
     lines = ["", *read_manifest(folder).printed, "", f"Report:  {folder / 'report.html'}"]
-    if enabled:
-        from probegeom.pipeline.tracking import track  # MLflow takes seconds to import.
+    if tracking.enabled:
+        from probegeom.pipeline.tracking.runs import track  # MLflow is slow to import.
 
         try:
-            track(folder, uri=uri, experiment=experiment)
+            track(folder, study.root, uri=uri, experiment=experiment)
             where = "on the server of tracking.uri" if uri else "open it with `probegeom ui`"
             lines.append(f"MLflow:  {where}")
         except Exception as error:  # Whatever is wrong with the store, the results stand.
@@ -27,10 +30,14 @@ def publish(folder: Path, *, enabled: bool, uri: str | None, experiment: str | N
     print("\n".join([*lines, ""]), flush=True)
 
 
-def _point_latest_at(folder: Path) -> None:
-    if LATEST.is_dir() and not LATEST.is_symlink():
-        # A copy that followed links left a real folder, which is not ours to delete.
-        LATEST.rename(RESULTS / f"latest.copied-{uuid.uuid4().hex[:6]}")
-    link = RESULTS / f".latest-{uuid.uuid4().hex}"
-    link.symlink_to(folder.relative_to(RESULTS), target_is_directory=True)
-    link.replace(LATEST)
+def _point_latest_at(study: Stored) -> None:
+    latest = study.root / LATEST
+    if latest.is_dir() and not latest.is_symlink():
+        if any(path.is_file() for path in latest.rglob("*")):
+            # A copy that followed links left a real folder, which is not ours to delete.
+            latest.rename(study.root / f"latest.copied-{uuid.uuid4().hex[:6]}")
+        else:
+            shutil.rmtree(latest)  # Snakemake made it, for a target within.
+    link = study.root / f".latest-{uuid.uuid4().hex}"
+    link.symlink_to(str(study), target_is_directory=True)
+    link.replace(latest)

@@ -9,18 +9,7 @@ keep-going: true
 rerun-triggers: [mtime]
 rerun-incomplete: true
 scheduler: greedy
-# Small jobs share a submission, so that a sweep does not flood the queue.
-groups:
-  probe: fit
-  covariance: fit
-  compare: analyse
-  regress: analyse
-  pooled_probe: analyse
-  controls: analyse
-  concepts: analyse
-  few_labels: analyse
-  few_rows: analyse
-  simulate: analyse
+# Jobs of the same `group` share a submission, so that a sweep does not flood the queue.
 group-components:
-  fit: 64
-  analyse: 32
+  fit: 8
+  analyse: 8

@@ -10,13 +10,7 @@ from probegeom.geometry.few_labels.calibration import Predicted
 from probegeom.geometry.few_labels.posterior import Estimate
 from probegeom.geometry.probes.scores import auroc
 from probegeom.geometry.probes.similarity import cosines_to
-from probegeom.studies.budget.rehearsal import (
-    TESTING,
-    Estimator,
-    Rehearsal,
-    calibrate,
-    from_few_labels,
-)
+from probegeom.probing.rehearsal import TESTING, Method, Rehearsal, calibrate, from_few_labels
 
 SHIPPED, CHOSEN, DIRECT = "probegeom", "probegeom_chosen", "direct_auroc"
 Trial = tuple[Rehearsal, int, str, Predicted]
@@ -39,7 +33,7 @@ def trials(
         """To the target's own probe, which took all its fit labels, whatever the budget."""
         return _plain(np.nan_to_num(cosines[target.split][target.domain][None, target.sources]))
 
-    estimators: dict[str, Estimator] = {
+    methods: dict[str, Method] = {
         SHIPPED: from_few_labels,
         DIRECT: _measured_directly,
         "cosine": cosine,
@@ -47,7 +41,7 @@ def trials(
     }
     for family in np.unique(families):
         fitted = calibrate(
-            targets, families, [*estimators.values()], budgets, seed=seed, held_out=family
+            targets, families, [*methods.values()], budgets, seed=seed, held_out=family
         )
         for whole in (one for one in targets if families[one.domain] == family):
             target = whole.without(families)
@@ -55,9 +49,9 @@ def trials(
             order = target.draw(target.pool.n_rows, n_draws, rng)
             chosen = _chosen_rows(target, order, max(budgets))
             for budget in budgets:
-                for method, estimator in estimators.items():
-                    estimate = estimator(target, order[:, :budget])
-                    yield target, budget, method, fitted[estimator, budget].apply(estimate)
+                for name, method in methods.items():
+                    estimate = method(target, order[:, :budget])
+                    yield target, budget, name, fitted[method, budget].apply(estimate)
                 # `predict` cannot know how rows were picked, so it calibrates on uniform draws.
                 estimate = from_few_labels(target, chosen[:, :budget])
                 yield target, budget, CHOSEN, fitted[from_few_labels, budget].apply(estimate)

@@ -11,8 +11,8 @@ from probegeom.geometry.covariance.sample import decompose
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.scores import auroc, linear_scores
 from probegeom.geometry.probes.similarity import cosines_to
-from probegeom.studies.transfer.protocol import Labels
-from probegeom.studies.transfer.settings import CovarianceSettings
+from probegeom.probing.protocol import Labels
+from probegeom.probing.settings import EstimatorSettings
 
 ROW_COUNTS = (4, 8, 16, 32, 64, 128)
 DRAWS_PER_SPLIT = 4
@@ -22,7 +22,7 @@ def r2_by_rows(
     labels: Sequence[Labels],
     activations: Callable[[int], Floats],
     weights: Floats,
-    settings: CovarianceSettings,
+    settings: EstimatorSettings,
     *,
     seed: int,
 ) -> list[dict[str, Any]]:
@@ -58,7 +58,7 @@ def r2_by_rows(
     ]
 
 
-def _similarities(rows: Floats, weights: Floats, own: int, settings: CovarianceSettings) -> Floats:
+def _similarities(rows: Floats, weights: Floats, own: int, settings: EstimatorSettings) -> Floats:
     sample = decompose(rows)
     directions = sample.directions(rows)
     methods = dict.fromkeys(settings.methods)

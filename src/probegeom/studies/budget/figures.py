@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from probegeom.geometry.few_labels.calibration import LEVEL
-from probegeom.pipeline.style import (
+from probegeom.pipeline.reporting.style import (
     AMBER,
     BLUE,
     GREEN,

@@ -1,73 +1,70 @@
 """The budget study's report and tables."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import pandas as pd
-from tabulate import tabulate
 
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL
-from probegeom.pipeline.gathering import Findings, point_columns
 from probegeom.pipeline.points import Point
-from probegeom.pipeline.report import Report, shown, with_interval
-from probegeom.pipeline.sweep_figures import draw_sweep
+from probegeom.pipeline.reporting.findings import Findings
+from probegeom.pipeline.reporting.page import Report, as_lines, shown, with_interval
 from probegeom.studies.budget import figures
 from probegeom.studies.budget.few_labels import DIRECT, SHIPPED
-from probegeom.studies.budget.tables import METHOD_NAMES, METRICS, Budgets
+from probegeom.studies.budget.tables import METHOD_NAMES, Budgets
 
 HEADLINE_LABELS = 16
 COVERAGE_SLACK = 0.05
 
 
-def write_report(report: Report, points: list[Point]) -> Findings:
-    outcomes = [Budgets.read(point) for point in points]
-    summaries = []
-    for found in outcomes:
-        keys = point_columns(found.point, points) | {
-            "model": found.point.facts["model"],
-            "pooling": found.point.facts["pooling"],
-            "probe": found.point.config["probe"]["kind"],
-            "layer": found.layer,
-        }
-        report.csv("targets.csv", pd.DataFrame(keys | dict(found.targets.items())))
-        if len(found.few_rows):
-            report.csv("covariance_rows.csv", pd.DataFrame(keys | dict(found.few_rows.items())))
-        summaries.append(pd.DataFrame(keys | dict(found.summary.items())))
-    summary = pd.concat(summaries, ignore_index=True)
-    budgets = {found.point.label: _headline_budget(found) for found in outcomes}
-    leading = summary[summary["labels"] == summary["point"].map(budgets)]
+class BudgetFindings(Findings):
+    KEYS: ClassVar = ["method", "labels"]
+    COMPARED: ClassVar = {"mae_held_out": "Held-out error", "coverage": "Coverage"}
+    SWEEP_NOTE = f"Each point is shown at its budget nearest to {HEADLINE_LABELS} labels."
 
-    first = outcomes[0]
-    sentence = _finding(first)
-    if len(points) > 1:
-        report.heading("The sweep")
-        rows = leading.assign(series=leading["method"].map(METHOD_NAMES))
-        draw_sweep(report, points, rows, {"mae_held_out": "Held-out error", "coverage": "Coverage"})
-        report.table({"Point": one.point.label, "Finding": _finding(one)} for one in outcomes)
-        report.paragraph(f"The first point, {first.point.label}, follows in full.")
-        sentence = f"First of {len(points)} points ({first.point.label}). {sentence}"
-    _describe(report, first)
+    def __init__(self, point: Point) -> None:
+        super().__init__(point)
+        self.found = Budgets.read(point)
+        self.summary = self.found.summary
+        self.budget = min(self.summary["labels"], key=lambda labels: abs(labels - HEADLINE_LABELS))
 
-    table = first.by_budget("mae_held_out")[list(METHOD_NAMES)].rename(columns=METHOD_NAMES)
-    lines = tabulate(table.reset_index().to_dict("records"), "keys", floatfmt=".3f").splitlines()
-    main_rows = leading.index[leading["method"] == SHIPPED].tolist()
-    printed = ["", "Mean absolute error in AUROC:", *lines]
-    return Findings(sentence, summary, ["method", "labels"], METRICS, main_rows, printed)
+    def finding(self) -> str:
+        error, coverage = (self.found.by_budget(one).loc[self.budget] for one in self.COMPARED)
+        return (
+            f"With {self.budget} labels on a held-out domain, probegeom predicts a probe's AUROC "
+            f"with a mean error of {error[SHIPPED]:.3f}, against {error[DIRECT]:.3f} for measuring "
+            f"it on the same rows. Its {LEVEL:.0%} intervals cover {coverage[SHIPPED]:.0%}."
+        )
 
+    def describe(self, report: Report) -> None:
+        _describe(report, self.found)
 
-def _headline_budget(found: Budgets) -> int:
-    return int(min(found.summary["labels"], key=lambda labels: abs(labels - HEADLINE_LABELS)))
+    def columns(self) -> dict[str, Any]:
+        origin = {key: self.point.facts[key] for key in ("model", "pooling")}
+        return origin | {"probe": self.point.config["probe"]["kind"], "layer": self.found.layer}
 
+    def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        yield "targets", self.found.targets
+        yield "covariance_rows", self.found.few_rows
 
-def _finding(found: Budgets) -> str:
-    budget = _headline_budget(found)
-    errors, coverage = found.by_budget("mae_held_out"), found.by_budget("coverage")
-    return (
-        f"With {budget} labels on a held-out domain, probegeom predicts a probe's AUROC with a "
-        f"mean error of {errors[SHIPPED][budget]:.3f}, against {errors[DIRECT][budget]:.3f} for "
-        f"measuring it on the same rows. Its {LEVEL:.0%} intervals cover "
-        f"{coverage[SHIPPED][budget]:.0%}."
-    )
+    def main_row(self) -> int:
+        return int(self.series().query(f"method == '{SHIPPED}'").index[0])
+
+    def printed(self) -> list[str]:
+        table = self.found.by_budget("mae_held_out")[list(METHOD_NAMES)].rename(
+            columns=METHOD_NAMES
+        )
+        lines = as_lines(table.reset_index().to_dict("records"))
+        return ["", "Mean absolute error in AUROC:", *lines[1:]]
+
+    def overview(self) -> dict[str, Any]:
+        direct = self.found.by_budget("mae_held_out")[DIRECT][self.budget]
+        return {"Labels": self.budget} | super().overview() | {"Direct AUROC's error": direct}
+
+    def series(self) -> pd.DataFrame:
+        rows = self.summary.query(f"labels == {self.budget}")
+        return rows.assign(series=rows["method"].map(METHOD_NAMES))
 
 
 def _describe(report: Report, found: Budgets) -> None:

@@ -1,90 +1,67 @@
 """The budget study's stages. Both work at the headline layer."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 
 from probegeom.files import write_json
-from probegeom.geometry.arrays import Floats
-from probegeom.pipeline.jobs import progress_bar
-from probegeom.pipeline.tasks import Task
+from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
+from probegeom.pipeline.progress import progress_bar
+from probegeom.pipeline.stage import Cost
+from probegeom.probing.protocol import family_numbers
+from probegeom.probing.rehearsal import rehearsals
+from probegeom.probing.settings import EstimatorSettings
+from probegeom.stages.costs import FLOPS
+from probegeom.stages.probe import AcrossDomains
 from probegeom.studies.budget.few_labels import score_trial, trials
 from probegeom.studies.budget.few_rows import r2_by_rows
-from probegeom.studies.budget.rehearsal import rehearsals
-from probegeom.studies.transfer.protocol import Labels, Protocol
-from probegeom.studies.transfer.results import family_numbers, headline_index, stack_field
-from probegeom.studies.transfer.settings import CovarianceSettings
-from probegeom.studies.transfer.stored import read_split_probes
-from probegeom.studies.upstream.stored import DomainInputs
 
 FOUND_FILE = "found.json"
 
 
-@dataclass(frozen=True)
-class ProbedDomains:
-    """A study's domains at one layer, with their probes' `weights` (split, domain, feature)."""
+class FewLabels(AcrossDomains, name="few_labels", version=3):
+    families: list[str]
+    labels: list[int]
+    draws: int
 
-    inputs: Sequence[DomainInputs]
-    layer: int
-    labels: list[Labels]
-    weights: Floats
+    def cost(self) -> Cost:
+        """Every pool's kernel stays in memory, and serves again for each held-out family."""
+        size, reading = self.size, self.size.reading()
+        pools = sum(min(n_rows // 2, MAX_POOL_ROWS) ** 2 for n_rows in size.rows)
+        entries = self.probed.protocol.n_splits * pools
+        per_entry = (len(set(self.families)) + self.draws) * (10 * len(size.rows) + 500)
+        held = size.megabytes(max(2 * MAX_POOL_ROWS, *size.rows)) + entries * 8 / 1e6
+        return Cost(
+            reading.memory_mb + held + self.draws * max(self.labels) / 20,
+            reading.seconds + entries * per_entry * len(self.labels) / FLOPS,
+        )
 
-    @classmethod
-    def read(
-        cls, domains: Mapping[str, DomainInputs], protocol: Protocol, layers: list[int]
-    ) -> "ProbedDomains":
-        inputs = list(domains.values())
-        probes = [read_split_probes(domain["probe"], layers) for domain in inputs]
-        at = headline_index(stack_field(probes, "cv_auroc"))
-        labels = [protocol.apply(domain.rows) for domain in inputs]
-        return cls(inputs, layers[at], labels, stack_field(probes, "weights")[at])
-
-    def activations(self, domain: int) -> Floats:
-        return self.inputs[domain].activations(self.layer)[0]
-
-
-def few_labels_stage(task: Task) -> None:
-    settings, seed = task.settings, task.settings["protocol"]["seed"]
-    families = family_numbers(settings["families"], 0)
-    n_families = len(set(families))
-    with task.writing() as folder, progress_bar("Holding out", n_families, "family") as progress:
-        probed = _read(task)
-        unlabelled = [None, *set(families)] if 0 in settings["labels"] else []
+    def write(self, folder: Path) -> None:
+        at, seed = self.probed.at_headline(), self.probed.protocol.seed
+        families = family_numbers(self.families)
+        unlabelled = [None, *set(families)] if 0 in self.labels else []
         targets = rehearsals(
-            probed.labels,
-            probed.activations,
-            probed.weights,
-            families,
-            seed=seed,
-            unlabelled=unlabelled,
+            at.labels, at.activations, at.weights, families, seed=seed, unlabelled=unlabelled
         )
-        found = trials(
-            targets,
-            families,
-            probed.weights,
-            settings["labels"],
-            n_draws=settings["draws"],
-            seed=seed,
-            progress=progress.update,
-        )
-        fewest = min(target.pool.n_rows for target in targets)
-        about = {"layer": probed.layer, "fewest_rows": fewest}
-        write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
+        about = {"layer": at.layer, "fewest_rows": min(target.pool.n_rows for target in targets)}
+        with progress_bar("Holding out", len(set(families)), "family") as bar:
+            found = trials(
+                targets,
+                families,
+                at.weights,
+                self.labels,
+                n_draws=self.draws,
+                seed=seed,
+                progress=bar.update,
+            )
+            write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
 
-def few_rows_stage(task: Task) -> None:
-    with task.writing() as folder:
-        probed = _read(task)
-        found = r2_by_rows(
-            probed.labels,
-            probed.activations,
-            probed.weights,
-            CovarianceSettings(**task.settings["covariance"]),
-            seed=task.settings["protocol"]["seed"],
-        )
+class FewRows(AcrossDomains, name="few_rows", version=1):
+    covariance: EstimatorSettings
+
+    def cost(self) -> Cost:
+        return self.size.reading()
+
+    def write(self, folder: Path) -> None:
+        at, seed = self.probed.at_headline(), self.probed.protocol.seed
+        found = r2_by_rows(at.labels, at.activations, at.weights, self.covariance, seed=seed)
         write_json(folder / FOUND_FILE, found)
-
-
-def _read(task: Task) -> ProbedDomains:
-    domains = {name: DomainInputs(task.inputs, name) for name in task.settings["domains"]}
-    protocol = Protocol(**task.settings["protocol"])
-    return ProbedDomains.read(domains, protocol, task.settings["layers"])

@@ -10,7 +10,7 @@ from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL, N_DRA
 from probegeom.geometry.probes.scores import percentile_interval, resampling_counts
 from probegeom.pipeline.points import Point
 from probegeom.studies.budget.few_labels import CHOSEN, DIRECT, SHIPPED
-from probegeom.studies.budget.stages import FOUND_FILE
+from probegeom.studies.budget.stages import FOUND_FILE, FewLabels, FewRows
 
 METHOD_NAMES = {
     SHIPPED: "probegeom",
@@ -20,7 +20,6 @@ METHOD_NAMES = {
     "constant": "Constant",
 }
 MEANS = ["mae_held_out", "coverage", "top_coverage", "width", "regret"]
-METRICS = [*MEANS, "mae_low", "mae_high", "worst_coverage"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Budgets:
 
     @classmethod
     def read(cls, point: Point) -> "Budgets":
-        found = read_json(point.results["few_labels"].file(FOUND_FILE))
+        found = read_json(point.output_of(FewLabels).file(FOUND_FILE))
         trials = pd.DataFrame(found["trials"])
         trials["method"] = pd.Categorical(trials["method"], list(METHOD_NAMES))
         keys = ["labels", "method", "target"]
@@ -49,7 +48,7 @@ class Budgets:
             {"labels": labels, "method": method} | _summarise(rows, point.config["seed"])
             for (labels, method), rows in targets.groupby(["labels", "method"], sort=False)
         )
-        few_rows = pd.DataFrame(read_json(point.results["few_rows"].file(FOUND_FILE)))
+        few_rows = pd.DataFrame(read_json(point.output_of(FewRows).file(FOUND_FILE)))
         return cls(point, found["layer"], found["fewest_rows"], targets, summary, few_rows)
 
     def by_budget(self, metric: str) -> pd.DataFrame:

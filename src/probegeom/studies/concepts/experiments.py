@@ -1,4 +1,4 @@
-"""The stage that runs every experiment on a stored output space."""
+"""Running every experiment on a stored output space."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,6 @@ from probegeom.geometry.arrays import Floats
 from probegeom.geometry.causal.duality import mismatch, mismatch_baselines
 from probegeom.geometry.covariance.estimators import estimate_from_spectrum
 from probegeom.geometry.covariance.factored import Covariance
-from probegeom.pipeline.tasks import Task
 from probegeom.studies.concepts.intervention import intervene, steerable
 from probegeom.studies.concepts.measurement import measure
 from probegeom.studies.concepts.orthogonality import compare_metrics, shuffle_pairs
@@ -19,11 +18,6 @@ from probegeom.studies.concepts.selection import select_pairs
 from probegeom.studies.concepts.steering import comparable, compare_steering
 from probegeom.studies.concepts.stored import OutputSpace, Results
 from probegeom.studies.concepts.subspace import project_pairs, subspace_aurocs
-
-
-def concepts_stage(task: Task) -> None:
-    with task.writing() as folder:
-        run_experiments(OutputSpace.read(task.inputs), task.settings).write(folder)
 
 
 def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:

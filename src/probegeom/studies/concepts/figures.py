@@ -7,7 +7,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from probegeom.pipeline.style import (
+from probegeom.pipeline.reporting.style import (
     AMBER,
     BLUE,
     GREEN,

@@ -1,15 +1,15 @@
 """The report's section on whether input and output statistics are the same correction."""
 
-from probegeom.pipeline.report import shown
+from probegeom.pipeline.reporting.page import Report, shown
 from probegeom.studies.concepts import figures
-from probegeom.studies.concepts.sections import Page, metric_row
+from probegeom.studies.concepts.sections import metric_row
 from probegeom.studies.concepts.steering import TARGET_LOG_ODDS, comparable
 from probegeom.studies.concepts.stored import Results
 
 
-def describe_input_statistics(page: Page) -> None:
-    report, facts = page.report, page.results.facts
-    page.heading("Input or output statistics?")
+def describe_input_statistics(report: Report, results: Results) -> None:
+    report, facts = report, results.facts
+    report.heading("Input or output statistics?")
     source = "text that the model sampled" if facts["is_sampled"] else "the start of study.text"
     report.paragraph(
         "The covariance C of final hidden states gives the same inner product as Σ⁻¹ exactly when "
@@ -20,21 +20,21 @@ def describe_input_statistics(page: Page) -> None:
     )
     if facts["n_states"] < facts["n_states_wanted"]:
         report.warning(f"The text is shorter than the {facts['n_states_wanted']:,} tokens wanted.")
-    report.paragraph(answer(page.results))
+    report.paragraph(answer(results))
     caption = (
         "Zero would mean the same correction. The floor compares two half-size estimates of C, "
         "so it overstates the noise in C itself. The identity stands for no correction."
     )
-    page.figure("input-spread", figures.spread_figure(metric_row(page.results, "causal")), caption)
-    if len(page.results.cosines):
-        under_c, causal = metric_row(page.results, "input"), metric_row(page.results, "causal")
+    report.figure("input-spread", figures.spread_figure(metric_row(results, "causal")), caption)
+    if len(results.cosines):
+        under_c, causal = metric_row(results, "input"), metric_row(results, "causal")
         report.paragraph(
             f"Under C, the concepts' mean |cosine| is {under_c['mean_abs_cosine']:.3f} (causal: "
             f"{causal['mean_abs_cosine']:.3f}), and related concepts are told from separable ones "
             f"with an AUROC of {shown(under_c['related_auroc'])} (causal: "
             f"{shown(causal['related_auroc'])})."
         )
-    _describe_steering(page)
+    _describe_steering(report, results)
 
 
 def answer(results: Results) -> str:
@@ -50,16 +50,16 @@ def answer(results: Results) -> str:
     )
 
 
-def _describe_steering(page: Page) -> None:
-    every, steering = page.results.steering, comparable(page.results.steering)
+def _describe_steering(report: Report, results: Results) -> None:
+    every, steering = results.steering, comparable(results.steering)
     if failed := list(dict.fromkeys(every["concept"][every["kl"].isna()])):
-        page.report.warning(
+        report.warning(
             "Left out of the steering comparison, since some vector did not raise the log-odds "
             f"of held-out pairs: {', '.join(failed)}."
         )
     if steering.empty:
         return
-    page.report.paragraph(
+    report.paragraph(
         f"Each of {steering['concept'].nunique()} concepts is steered with a direction from half "
         f"of its pairs, until the other half's log-odds rise by {TARGET_LOG_ODDS:g} on average. "
         "Off-target change is the mean absolute change in the log-odds of separable concepts; "
@@ -72,6 +72,6 @@ def _describe_steering(page: Page) -> None:
         for metric, row in table.items():
             row[f"Median {label}"] = shown(float(values[metric].median()))
             row[f"Concepts with least {label}"] = str((winners == metric).sum())
-    page.report.table(table.values())
+    report.table(table.values())
     caption = "Side effects at an equal intended effect. Grey lines are concepts; blue, the median."
-    page.figure("input-steering", figures.steering_figure(steering), caption)
+    report.figure("input-steering", figures.steering_figure(steering), caption)

@@ -14,17 +14,15 @@ from probegeom.data.concepts.texts import contrasting_contexts, king_prompts, op
 from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 from probegeom.hashing import digest
+from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.points import Point
-from probegeom.pipeline.storage import Stored
-from probegeom.pipeline.tasks import KEY_LENGTH, Cost, Plan
+from probegeom.pipeline.stage import Cost
+from probegeom.pipeline.store import KEY_LENGTH, Stored
+from probegeom.pipeline.study import Study
+from probegeom.stages.costs import model_cost
+from probegeom.stages.models import pinned_model, plan_fetch
 from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
-from probegeom.studies.upstream.costs import model_cost
-from probegeom.studies.upstream.models import pinned_model, plan_fetch
-
-SETTINGS = ConceptsSettings
-OUTPUT_SPACE_VERSION = 1
-CONCEPTS_VERSION = 1
-REPORT_VERSION = 1
+from probegeom.studies.concepts.stages import ReadPart, RunExperiments
 
 LARGE_VOCABULARY = 150_000
 
@@ -41,47 +39,37 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
     fetched = plan_fetch(plan, identity, model)
     part_cost, experiments_cost = _costs(identity, model, study.tokens_per_feature)
 
-    def part(name: str, keyed: dict[str, Any]) -> Stored:
-        return plan.add(
-            "output_space",
-            f"{short_name} {name}",
-            version=OUTPUT_SPACE_VERSION,
-            settings={"part": name, "commit": identity.commit} | keyed,
-            unkeyed_inputs=fetched,
-            context={"model": model.model_dump(), "text": study.text},
-            batch=f"{short_name}-{digest(model.model_dump())[:KEY_LENGTH]}",
-            cost=part_cost,
+    shared: dict[str, Any] = {"commit": identity.commit, "model": model, "text_file": study.text}
+
+    def part(name: str, **keyed: Any) -> tuple[str, Stored]:
+        fields: dict[str, Any] = (
+            shared | keyed | {"part": name, "fetched": fetched, "estimate": part_cost}
         )
+        return name, plan.add(f"{short_name} {name}", ReadPart(**fields))
 
     cells = {cell for one in concepts for pair in one.pairs for cell in (pair.base, pair.target)}
     words = {word for cell in cells for word in spellings(cell)} | set(TESTED_WORDS)
     contexts, prompts = contrasting_contexts(), king_prompts()
     texts = {text for twins in contexts.values() for twin in twins for text in twin} | set(prompts)
-    computed = {"dtype": model.dtype}
-    amount = {"tokens_per_feature": study.tokens_per_feature}
-    sampling = {} if study.text else {"seed": settings.seed}
-    inputs = {
-        "words": part("words", {"words": sorted(words)}),
-        "matrix": part("matrix", computed),
-        "contexts": part("contexts", computed | {"texts": sorted(texts)}),
-        "text": part("text", computed | source | amount | sampling),
-    }
+    seed = None if study.text else settings.seed
+    parts = [
+        part("words", words=sorted(words)),
+        part("matrix"),
+        part("contexts", texts=sorted(texts)),
+        part("text", **source, tokens_per_feature=study.tokens_per_feature, seed=seed),
+    ]
     described = [asdict(concept) for concept in concepts]
-    experiments = plan.add(
-        "concepts",
-        f"{short_name} {settings.covariance.methods[0]}",
-        version=CONCEPTS_VERSION,
-        settings={
-            "concepts": described,
-            "contexts": contexts,
-            "prompts": prompts,
-            "min_pairs": study.min_pairs,
-            "covariance": settings.covariance.model_dump(exclude={"scopes"}),
-            "seed": settings.seed,
-        },
-        inputs=inputs,
-        cost=experiments_cost,
+    stage = RunExperiments(
+        concepts=described,
+        contexts=contexts,
+        prompts=prompts,
+        min_pairs=study.min_pairs,
+        covariance=settings.covariance,
+        seed=settings.seed,
+        parts=dict(parts),
+        estimate=experiments_cost,
     )
+    experiments = plan.add(f"{short_name} {settings.covariance.methods[0]}", stage)
     return Point(
         results={"concepts": experiments},
         facts={"model": identity.name, "ignored_files": ignored},
@@ -126,3 +114,8 @@ def _costs(
     return replace(running, memory_mb=memory_mb, seconds=running.seconds + seconds), Cost(
         arrays_mb, seconds
     )
+
+
+STUDY = Study(
+    ConceptsSettings, plan_point, f"{__package__}.report:ConceptFindings", report_version=2
+)

@@ -1,13 +1,11 @@
 """The report's sections on the five experiments. Every claim in them is computed."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from probegeom.pipeline.report import Report, shown, with_interval
+from probegeom.pipeline.reporting.page import Report, shown, with_interval
 from probegeom.studies.concepts import figures
 from probegeom.studies.concepts.intervention import CASE, GENDER
 from probegeom.studies.concepts.stored import Results
@@ -19,35 +17,20 @@ QUOTED_ALPHA = 0.4
 LITTLE = 1 / 3
 
 
-@dataclass(frozen=True)
-class Page:
-    """One point's part of the report. `prefix` keeps its figures' names apart from others'."""
-
-    report: Report
-    results: Results
-    prefix: str
-    level: int
-
-    def heading(self, text: str) -> None:
-        self.report.heading(text, level=self.level)
-
-    def figure(self, name: str, figure: Figure, caption: str) -> None:
-        self.report.figure(f"{self.prefix}{name}", figure, caption)
-
-    def omissions(self, experiment: str) -> None:
-        omitted = self.results.omitted
-        for reason, rows in omitted[omitted["experiment"] == experiment].groupby("reason"):
-            self.report.warning(f"Left out, since {reason}: {', '.join(rows['name'])}.")
+def _omissions(report: Report, results: Results, experiment: str) -> None:
+    omitted = results.omitted
+    for reason, rows in omitted[omitted["experiment"] == experiment].groupby("reason"):
+        report.warning(f"Left out, since {reason}: {', '.join(rows['name'])}.")
 
 
 def metric_row(results: Results, metric: str) -> dict[Any, Any]:
     return results.metrics.set_index("metric").loc[[metric]].to_dict("records")[0]
 
 
-def describe_pairs(page: Page, ignored_files: list[str]) -> None:
-    report, results, facts = page.report, page.results, page.results.facts
+def describe_pairs(report: Report, results: Results, ignored_files: list[str]) -> None:
+    facts = results.facts
     concepts, causal = results.concepts, metric_row(results, "causal")
-    page.heading("Concepts")
+    report.heading("Concepts")
     report.paragraph(
         f"Kept: {causal['n_concepts']} of {len(concepts)} concepts, with {causal['n_pairs']} of "
         f"{concepts['n_listed'].sum()} listed pairs. Σ is the {causal['covariance']} covariance of "
@@ -69,14 +52,14 @@ def describe_pairs(page: Page, ignored_files: list[str]) -> None:
     report.table(_renamed(concepts, columns), folded="Every concept")
 
 
-def describe_subspace(page: Page) -> None:
-    kept = page.results.concepts.query("skipped == ''")
-    page.heading("Subspace")
+def describe_subspace(report: Report, results: Results) -> None:
+    kept = results.concepts.query("skipped == ''")
+    report.heading("Subspace")
     weak = kept[~(kept["subspace_auroc"] >= CLEAR_AUROC)]
     listed = ", ".join(
         f"{row['concept']} ({shown(row['subspace_auroc'], 2)})" for row in weak.to_dict("records")
     )
-    page.report.paragraph(
+    report.paragraph(
         f"For {len(kept) - len(weak)} of {len(kept)} concepts, held-out pairs project further than "
         f"random pairs with an AUROC of {CLEAR_AUROC} or more. The mean is "
         f"{shown(kept['subspace_auroc'].mean(), 2)}, against "
@@ -84,18 +67,18 @@ def describe_subspace(page: Page) -> None:
         + (f" No clear shared direction appears for {listed}." if listed else "")
     )
     caption = "Each pair is projected on the mean of the pairs that share no word with it."
-    page.figure("subspace", figures.subspace_figure(page.results.projections), caption)
+    report.figure("subspace", figures.subspace_figure(results.projections), caption)
 
 
-def describe_orthogonality(page: Page) -> None:
-    page.heading("Orthogonality")
-    page.report.paragraph(finding(page.results))
-    if len(page.results.cosines):
+def describe_orthogonality(report: Report, results: Results) -> None:
+    report.heading("Orthogonality")
+    report.paragraph(finding(results))
+    if len(results.cosines):
         caption = (
             "|Cosine| between concepts. C is the covariance of final hidden states on text; the "
             "random metric is AᵀA for a Gaussian matrix A."
         )
-        page.figure("orthogonality", figures.cosine_figure(page.results.cosines), caption)
+        report.figure("orthogonality", figures.cosine_figure(results.cosines), caption)
 
 
 def finding(results: Results) -> str:
@@ -111,10 +94,10 @@ def finding(results: Results) -> str:
     )
 
 
-def describe_measurement(page: Page) -> None:
-    measurement = page.results.measurement
-    page.heading("Measurement")
-    page.omissions("measurement")
+def describe_measurement(report: Report, results: Results) -> None:
+    measurement = results.measurement
+    report.heading("Measurement")
+    _omissions(report, results, "measurement")
     if measurement.empty:
         return
     table, n_above_chance, n_specific = [], 0, 0
@@ -135,33 +118,31 @@ def describe_measurement(page: Page) -> None:
                 "As good as the own": f"{rivals} of {len(others)}",
             }
         )
-    page.report.paragraph(
+    report.paragraph(
         f"A concept's own direction separates its contexts above chance in {n_above_chance} of "
         f"{len(table)} sets, and in {n_specific} it also beats every separable concept's. The "
         "contexts are model-written twins; intervals resample the twins. Σ does not affect AUROC."
     )
-    page.report.table(table)
+    report.table(table)
     caption = "Left: each context's score. Right: how well every concept's direction ranks them."
-    page.figure(
-        "measurement", figures.measurement_figure(measurement, page.results.scores), caption
-    )
+    report.figure("measurement", figures.measurement_figure(measurement, results.scores), caption)
 
 
-def describe_intervention(page: Page) -> None:
-    paths, tops = page.results.intervention, page.results.top_tokens
-    page.heading("Intervention")
-    page.omissions("intervention")
+def describe_intervention(report: Report, results: Results) -> None:
+    paths, tops = results.intervention, results.top_tokens
+    report.heading("Intervention")
+    _omissions(report, results, "intervention")
     if paths.empty:
         return
     for name, rows in paths.groupby("concept", sort=False):
-        page.report.paragraph(_effect_sentence(str(name), rows))
+        report.paragraph(_effect_sentence(str(name), rows))
     caption = (
         f"Each prompt's path from α = 0 (grey) to {paths['alpha'].max()} (blue). No direction was "
         "built from a pair with king or queen."
     )
-    page.figure("intervention", figures.intervention_figure(paths), caption)
-    page.report.paragraph(f"The likeliest tokens after “{tops['prompt'].iloc[0]}”:")
-    page.report.table(
+    report.figure("intervention", figures.intervention_figure(paths), caption)
+    report.paragraph(f"The likeliest tokens after “{tops['prompt'].iloc[0]}”:")
+    report.table(
         {"α": shown(alpha, 1)} | dict(zip(rows["concept"], rows["tokens"], strict=True))
         for alpha, rows in list(tops.groupby("alpha"))[::2]
     )
@@ -194,12 +175,12 @@ def _effect_sentence(name: str, paths: pd.DataFrame) -> str:
     )
 
 
-def describe_controls(page: Page) -> None:
-    results = page.results
-    page.heading("Controls")
-    page.omissions("controls")
+def describe_controls(report: Report, results: Results) -> None:
+    results = results
+    report.heading("Controls")
+    _omissions(report, results, "controls")
     if results.cosines.empty:
-        page.report.paragraph("The controls need two concepts or more.")
+        report.paragraph("The controls need two concepts or more.")
         return
     causal, euclidean = metric_row(results, "causal"), metric_row(results, "euclidean")
     related = results.cosines.loc[results.cosines["metric"] == "causal", "related"]
@@ -219,7 +200,7 @@ def describe_controls(page: Page) -> None:
             f"{causal['related_auroc']:.3f} against {euclidean['related_auroc']:.3f}. Related "
             "concepts often share words, which helps every metric."
         )
-    page.report.paragraph(
+    report.paragraph(
         "Small cosines alone prove little, since meaningless directions are nearly orthogonal too. "
         f"Two concepts count as related if their names share a side ({related.sum()} of "
         f"{len(related)} couples), and otherwise as separable. {verdict}"
@@ -228,10 +209,10 @@ def describe_controls(page: Page) -> None:
         "Shuffled pairs are the same words, dealt out at random over all concepts. Random "
         "directions are isotropic in the whitened space."
     )
-    page.figure("controls", figures.controls_figure(results.metrics), caption)
+    report.figure("controls", figures.controls_figure(results.metrics), caption)
     columns = {"metric": "Metric", "covariance": "Estimator", "mean_abs_cosine": "Mean |cosine|"}
     columns |= figures.CONTROL_NAMES | {"related_auroc": "AUROC"}
-    page.report.table(_renamed(results.metrics, columns))
+    report.table(_renamed(results.metrics, columns))
 
 
 def _renamed(table: pd.DataFrame, columns: dict[str, str]) -> list[dict[Any, Any]]:

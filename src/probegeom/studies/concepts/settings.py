@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from probegeom.activations.settings import ModelSettings
-from probegeom.settings import OneOrMore, Settings
-from probegeom.studies.transfer.settings import CovarianceSettings, Seed
+from probegeom.probing.settings import CovarianceSettings
+from probegeom.settings import OneOrMore, Seed, Settings
 
 BUILTIN = "builtin"
 # Each half of the text then has twice as many tokens as dimensions.

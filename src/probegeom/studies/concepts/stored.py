@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import pandas as pd
 
-from probegeom.files import read_arrays, read_json, write_arrays, write_json
+from probegeom.files import read_fields, read_json, write_json
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.causal.duality import StateStatistics
 from probegeom.geometry.causal.output_layer import OutputLayer
 from probegeom.geometry.covariance.sample import SampleSpectrum
-from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.store import Stored
 
 WORDS_FILE = "words.json"
 TOKENS_FILE = "tokens.json"
@@ -21,17 +21,6 @@ LAYER_FILE = "output_layer.safetensors"
 SPECTRUM_FILE = "spectrum.safetensors"
 STATES_FILE = "states.safetensors"
 STATISTICS_FILE = "statistics.safetensors"
-
-
-def write_fields(path: Path, value: OutputLayer | SampleSpectrum | StateStatistics) -> None:
-    """Arrays go in as tensors, and the other fields as metadata."""
-    arrays = {name: field for name, field in vars(value).items() if getattr(field, "ndim", 0)}
-    write_arrays(path, arrays, {k: v for k, v in vars(value).items() if k not in arrays})
-
-
-def _read_fields(source: Stored, name: str) -> dict[str, Any]:
-    arrays, about = read_arrays(source.file(name))
-    return arrays | about
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +37,19 @@ class OutputSpace:
     facts: dict[str, Any]
 
     @classmethod
-    def read(cls, inputs: dict[str, Stored]) -> Self:
-        tokens = read_json(inputs["matrix"].file(TOKENS_FILE))
-        ids = read_json(inputs["words"].file(WORDS_FILE))
-        contexts = _read_fields(inputs["contexts"], STATES_FILE)
+    def read(cls, words: Stored, matrix: Stored, contexts: Stored, text: Stored) -> Self:
+        tokens = read_json(matrix.file(TOKENS_FILE))
+        ids = read_json(words.file(WORDS_FILE))
+        final = read_fields(contexts.file(STATES_FILE))
         return cls(
-            layer=OutputLayer(**_read_fields(inputs["matrix"], LAYER_FILE)),
-            spectrum=SampleSpectrum(**_read_fields(inputs["matrix"], SPECTRUM_FILE)),
+            layer=OutputLayer(**read_fields(matrix.file(LAYER_FILE))),
+            spectrum=SampleSpectrum(**read_fields(matrix.file(SPECTRUM_FILE))),
             tokens=tokens,
             # A tokeniser may know tokens that the model only reads.
             ids={word: row for word, row in ids.items() if row < len(tokens)},
-            states=dict(zip(contexts["texts"], contexts["states"], strict=True)),
-            statistics=StateStatistics(**_read_fields(inputs["text"], STATISTICS_FILE)),
-            facts=read_json(inputs["text"].file(FACTS_FILE)),
+            states=dict(zip(final["texts"], final["states"], strict=True)),
+            statistics=StateStatistics(**read_fields(text.file(STATISTICS_FILE))),
+            facts=read_json(text.file(FACTS_FILE)),
         )
 
 

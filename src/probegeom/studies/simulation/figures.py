@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from probegeom.files import Arrays
-from probegeom.pipeline.style import AMBER, BLUE, GREY, new_figure, plain_log_ticks
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREY, new_figure, plain_log_ticks
 from probegeom.studies.simulation import subspace
 from probegeom.studies.simulation.cases import Case
 

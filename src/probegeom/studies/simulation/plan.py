@@ -1,16 +1,20 @@
-"""The simulation study's one task."""
+"""The simulation study's settings, and its one stage."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from probegeom.files import write_arrays
+from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.points import Point
-from probegeom.pipeline.tasks import Cost, Plan
-from probegeom.settings import Settings
-from probegeom.studies.transfer.settings import Seed
+from probegeom.pipeline.stage import Cost, Stage
+from probegeom.pipeline.study import Study
+from probegeom.settings import Seed, Settings
+from probegeom.studies.simulation.cases import CASES, simulate
+from probegeom.studies.simulation.subspace import simulate_subspace
 
-SIMULATE_VERSION = 1
-REPORT_VERSION = 1
+SUBSPACE = "subspace"
 
 
 class StudySettings(Settings):
@@ -23,16 +27,25 @@ class SimulationSettings(Settings):
     seed: Seed
 
 
-SETTINGS = SimulationSettings
+class Simulate(Stage, name="simulate", version=1):
+    n_rows: int
+    seed: int
+
+    def cost(self) -> Cost:
+        return Cost(memory_mb=300 + self.n_rows * 0.015, seconds=5 + self.n_rows * 1e-3)
+
+    def write(self, folder: Path) -> None:
+        for name, case in CASES.items():
+            found = simulate(case, n_rows=self.n_rows, seed=self.seed)
+            write_arrays(folder / f"{name}.safetensors", found, {})
+        write_arrays(folder / f"{SUBSPACE}.safetensors", simulate_subspace(self.seed), {})
 
 
 def plan_point(plan: Plan, settings: SimulationSettings) -> Point:
-    n_rows = settings.study.rows
-    simulated = plan.add(
-        "simulate",
-        f"{n_rows} rows",
-        version=SIMULATE_VERSION,
-        settings={"n_rows": n_rows, "seed": settings.seed},
-        cost=Cost(memory_mb=300 + n_rows * 0.015, seconds=5 + n_rows * 1e-3),
-    )
-    return Point(results={"simulate": simulated})
+    stage = Simulate(n_rows=settings.study.rows, seed=settings.seed)
+    return Point({"simulate": plan.add(f"{stage.n_rows} rows", stage)})
+
+
+STUDY = Study(
+    SimulationSettings, plan_point, f"{__package__}.report:SimulationFindings", report_version=2
+)

@@ -1,21 +1,19 @@
 """The simulation study's report and tables."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 
 from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.probes.regression import fit_line
-from probegeom.pipeline.gathering import Findings, point_columns
 from probegeom.pipeline.points import Point
-from probegeom.pipeline.report import Report
-from probegeom.pipeline.sweep_figures import draw_sweep
+from probegeom.pipeline.reporting.findings import Findings
+from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.studies.simulation import figures, subspace
 from probegeom.studies.simulation.cases import CASES, DISTRIBUTIONS, FAILURES, N_FEATURES, N_PROBES
-from probegeom.studies.simulation.stages import SUBSPACE, case_file
+from probegeom.studies.simulation.plan import SUBSPACE, Simulate
 
 METRICS = {
     "r2": "R², MCS",
@@ -27,38 +25,48 @@ METRICS = {
 BASELINE = "anisotropic"
 
 
-def write_report(report: Report, points: list[Point]) -> Findings:
-    summaries = []
-    for point in points:
-        found, keys = _read(point), point_columns(point, points)
-        summaries.append(pd.DataFrame(keys | row for row in _statistics(found)))
+class SimulationFindings(Findings):
+    KEYS: ClassVar = ["case"]
+    COMPARED: ClassVar = {name: METRICS[name] for name in ("r2", "mae_closed_form")}
+    SWEEP_NOTE = f"The table shows the {BASELINE} case."
+
+    def __init__(self, point: Point) -> None:
+        super().__init__(point)
+        file = point.output_of(Simulate).file
+        self.found = {
+            name: read_arrays(file(f"{name}.safetensors"))[0] for name in [*CASES, SUBSPACE]
+        }
+        self.summary = pd.DataFrame(_statistics(self.found))
+
+    def finding(self) -> str:
+        return self.sweep_finding([self])
+
+    def describe(self, report: Report) -> None:
+        _describe(report, self.found, self.summary)
+
+    def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         for name in CASES:
-            report.csv("probes.csv", pd.DataFrame(keys | {"case": name} | found[name]))
-        swept = {"nuisance_variance": subspace.NUISANCE_VARIANCES} | found[SUBSPACE]
-        report.csv("subspace.csv", pd.DataFrame(keys | swept))
-    summary = pd.concat(summaries, ignore_index=True)
-    if len(points) > 1:
-        report.heading("The sweep")
-        rows = summary.assign(series=summary["case"])
-        draw_sweep(report, points, rows, {k: METRICS[k] for k in ("r2", "mae_closed_form")})
-        report.paragraph(f"The first point, {points[0].label}, follows in full.")
-    _describe(report, _read(points[0]), summaries[0])
+            yield "probes", pd.DataFrame({"case": name} | self.found[name])
+        variances = {"nuisance_variance": subspace.NUISANCE_VARIANCES}
+        yield "subspace", pd.DataFrame(variances | self.found[SUBSPACE])
 
-    usual, failing = (summary[summary["case"].isin(group)] for group in (DISTRIBUTIONS, FAILURES))
-    sentence = (
-        f"Across {len(DISTRIBUTIONS)} simulated distributions, the Mahalanobis cosine explains "
-        f"AUROC with R² of {_span(usual['r2'])}, against {_span(usual['r2_cosine'])} for the plain "
-        f"cosine. The Gaussian case's line errs by {_span(usual['mae_gaussian_line'])} on them, "
-        f"and by {_span(failing['mae_gaussian_line'])} where a condition of the theory fails."
-    )
-    printed = ["", *tabulate(_table(summaries[0], CASES), "keys", floatfmt=".3f").splitlines()]
-    main_rows = summary.index[summary["case"] == BASELINE].tolist()
-    return Findings(sentence, summary, ["case"], list(METRICS), main_rows, printed)
+    def main_row(self) -> int:
+        return list(CASES).index(BASELINE)
 
+    def printed(self) -> list[str]:
+        return as_lines(_table(self.summary, CASES))
 
-def _read(point: Point) -> dict[str, Arrays]:
-    stored = point.results["simulate"]
-    return {name: read_arrays(stored.file(case_file(name)))[0] for name in [*CASES, SUBSPACE]}
+    @classmethod
+    def sweep_finding(cls, found: Sequence[Self]) -> str:
+        rows = pd.concat([one.summary for one in found])
+        usual, failing = (rows[rows["case"].isin(group)] for group in (DISTRIBUTIONS, FAILURES))
+        return (
+            f"Across {len(DISTRIBUTIONS)} simulated distributions, the Mahalanobis cosine explains "
+            f"AUROC with R² of {_span(usual['r2'])}, against {_span(usual['r2_cosine'])} for the "
+            f"plain cosine. The Gaussian case's line errs by {_span(usual['mae_gaussian_line'])} "
+            f"on them, and by {_span(failing['mae_gaussian_line'])} where a condition of the "
+            "theory fails."
+        )
 
 
 def _line(found: Mapping[str, Arrays]) -> tuple[float, float]:

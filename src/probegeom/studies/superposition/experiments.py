@@ -11,11 +11,10 @@ from probegeom.geometry.toy_models.attack import attack
 from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
 from probegeom.geometry.toy_models.model import SparseFeatures, ToyKind, ToyModel
 from probegeom.geometry.toy_models.training import Observer, train_toy_models
-from probegeom.pipeline.jobs import progress_bar
-from probegeom.pipeline.tasks import Task
+from probegeom.pipeline.progress import progress_bar
 from probegeom.studies.superposition.probing import measure_orthogonality, measure_transfer
 from probegeom.studies.superposition.settings import Experiment
-from probegeom.studies.superposition.stored import Results, Trained, write_results
+from probegeom.studies.superposition.stored import Results, Trained
 
 N_CHECKPOINTS = 100
 DYNAMICS_LEARNING_RATE = 3e-3
@@ -72,12 +71,6 @@ class Recipe:
                 **options,
             )
         return list(map(Trained, models, features))
-
-
-def experiment_stage(task: Task) -> None:
-    recipe = Recipe(**task.settings, **task.context)
-    with task.writing() as folder:
-        write_results(folder, EXPERIMENTS[recipe.experiment](recipe))
 
 
 def _one_for_each_density(recipe: Recipe) -> Results:

@@ -1,4 +1,4 @@
-"""Probes on a toy model's hidden vectors, through the transfer study's own code."""
+"""Probes on a toy model's hidden vectors, through the code that probes a language model."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.similarity import cosines_to
 from probegeom.geometry.toy_models.dimensionality import is_represented
 from probegeom.geometry.toy_models.model import SparseFeatures
+from probegeom.probing.in_memory import analyse_transfer, fit_probe
 from probegeom.studies.superposition.stored import Trained
-from probegeom.studies.transfer.in_memory import analyse_transfer, fit_probe
 
 N_PROBED = 3
 N_DOMAINS = 10

@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from probegeom.settings import OneOrMore, Settings
-from probegeom.studies.transfer.settings import Seed
+from probegeom.settings import OneOrMore, Seed, Settings
 
 Experiment = Literal[
     "five_features",

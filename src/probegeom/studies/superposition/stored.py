@@ -8,7 +8,7 @@ import pandas as pd
 
 from probegeom.files import read_arrays, write_arrays
 from probegeom.geometry.toy_models.model import SparseFeatures, ToyModel
-from probegeom.pipeline.storage import Stored
+from probegeom.pipeline.store import Stored
 
 MODELS_FILE = "models.safetensors"
 ARRAYS = ("weights", "readout", "bias")

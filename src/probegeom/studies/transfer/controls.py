@@ -1,21 +1,41 @@
 """Probes that should fail: on shuffled labels, in random directions, and on the wording alone."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.linear_model import LogisticRegression
 
 from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
-from probegeom.studies.transfer.probing import fit_by_protocol
-from probegeom.studies.transfer.protocol import Labels, Protocol
-from probegeom.studies.transfer.results import DIAGNOSES, Controls, SplitProbes
-from probegeom.studies.transfer.settings import ProbeSettings
+from probegeom.probing.fitting import SplitProbes, fit_by_protocol
+from probegeom.probing.probe_kinds import ProbeSettings
+from probegeom.probing.protocol import Labels, Protocol
 
 # Words, numbers and single signs, in any script.
 TOKENS = r"\w+|[^\w\s]"
+DIAGNOSES = ("separation", "skew", "kurtosis")
+TRUST_MEASURES = (
+    *DIAGNOSES,
+    "positive_share",
+    "shuffled_auroc",
+    "bag_of_words_auroc",
+    "length_auroc",
+)
+CONTROL_KINDS = ("Shuffled-label probes", "Random directions")
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What says whether the line can be trusted, at the headline layer.
+
+    `by_domain` (measure, split, domain) follows TRUST_MEASURES. `similarity` and `auroc` (kind,
+    split, probe, target) are those of probes that know nothing, and follow CONTROL_KINDS.
+    """
+
+    by_domain: Floats
+    similarity: Floats
+    auroc: Floats
 
 
 def run_controls(
@@ -57,6 +77,9 @@ def run_controls(
 
 def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
     """The AUROC (2, split) of a bag-of-words classifier, and of the text's length."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+    from sklearn.linear_model import LogisticRegression
+
     texts = [" ".join(turn for _, turn in row.messages) or row.text for row in rows]
     counts = HashingVectorizer(token_pattern=TOKENS, alternate_sign=False).transform(texts)
     counts = counts[:, np.unique(counts.indices)]

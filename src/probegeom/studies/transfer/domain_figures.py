@@ -9,8 +9,8 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from probegeom.geometry.arrays import Floats
-from probegeom.pipeline.report import shown
-from probegeom.pipeline.style import (
+from probegeom.pipeline.reporting.page import shown
+from probegeom.pipeline.reporting.style import (
     AMBER,
     BLUE,
     DIVERGING,
@@ -20,8 +20,8 @@ from probegeom.pipeline.style import (
     plain_log_ticks,
     shorten,
 )
-from probegeom.studies.transfer.outcome import Outcome, predictor_name
-from probegeom.studies.transfer.settings import COSINE
+from probegeom.probing.predictors import COSINE
+from probegeom.studies.transfer.outcome import Outcome
 
 POOLED_LABEL = "(all other domains)"
 MAX_ANNOTATED = 20
@@ -63,7 +63,7 @@ def similarity_matrices(outcome: Outcome) -> Figure:
         table = pd.DataFrame(outcome.values(predictor).mean(axis=0), index=sources, columns=names)
         options = {"annot": len(names) <= 6, "fmt": ".2f"} | _heat_options(len(names))
         sns.heatmap(table, vmin=-1, vmax=1, cbar=False, ax=axis, **options)
-        axis.set_title(predictor_name(predictor))
+        axis.set_title(predictor.title)
         _label_matrix(axis, len(sources))
     if len(names) <= MAX_SIDE_BY_SIDE:
         axes[1].set_ylabel("")

@@ -6,11 +6,19 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from probegeom.pipeline.report import with_interval
-from probegeom.pipeline.style import AMBER, BLUE, GREEN, GREY, VERMILION, legend_above, new_figure
-from probegeom.studies.transfer.outcome import PREDICTOR_NAMES, Outcome, predictor_name
-from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC
-from probegeom.studies.transfer.tables import domain_table
+from probegeom.pipeline.reporting.page import with_interval
+from probegeom.pipeline.reporting.style import (
+    AMBER,
+    BLUE,
+    GREEN,
+    GREY,
+    VERMILION,
+    legend_above,
+    new_figure,
+)
+from probegeom.probing.predictors import COSINE, DIRECT_AUROC
+from probegeom.probing.tables import domain_table
+from probegeom.studies.transfer.outcome import Outcome
 
 LOOKS = {"mahalanobis": (BLUE, "o"), "cosine": (AMBER, "s"), "direct_auroc": (GREEN, "D")}
 
@@ -43,7 +51,7 @@ def similarity_against_auroc(outcome: Outcome) -> Figure:
             ends = np.nanpercentile(values[:, different], [0, 100])
             axis.plot(ends, row["slope"] * ends + row["intercept"], color="black", linewidth=1.3)
         r2 = with_interval(row["r2"], row["r2_low"], row["r2_high"], digits=2)
-        axis.set(xlabel=predictor_name(predictor), title=f"R² = {r2}", ylim=(-0.03, 1.03))
+        axis.set(xlabel=predictor.title, title=f"R² = {r2}", ylim=(-0.03, 1.03))
     protocol = "in sample" if outcome.in_sample else "held out"
     axes[0].set_ylabel(f"AUROC on the target domain, {protocol}")
     if len(axes[1].get_legend_handles_labels()[1]) > 1:
@@ -56,9 +64,7 @@ def estimators_compared(outcome: Outcome) -> Figure:
     if outcome.in_sample:
         predictors = [predictor for predictor in predictors if predictor != DIRECT_AUROC]
     names = [
-        f"MCS, {one.covariance}"
-        if one.predictor == "mahalanobis"
-        else PREDICTOR_NAMES[one.predictor]
+        f"MCS, {one.covariance}" if one.predictor == "mahalanobis" else one.title
         for one in predictors
     ]
     rows = pd.DataFrame([outcome.row(predictor) for predictor in predictors])
@@ -106,7 +112,7 @@ def layers_compared(outcome: Outcome) -> Figure:
     for predictor in outcome.contenders:
         rows = outcome.by_layer(predictor)
         colour, marker = LOOKS[predictor.predictor]
-        label = predictor_name(predictor)
+        label = predictor.title
         sns.lineplot(rows, x="layer", y="r2", color=colour, marker=marker, label=label, ax=left)
         left.fill_between(rows["layer"], rows["r2_low"], rows["r2_high"], color=colour, alpha=0.13)
     left.set(xlabel="Layer", ylabel="R²", ylim=(0, 1.02))

@@ -6,25 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probegeom.files import read_json
+from probegeom.files import read_fields, read_json
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.pipeline.points import Point
-from probegeom.studies.transfer.results import Anatomy, Comparison, Controls, family_numbers
-from probegeom.studies.transfer.settings import COSINE, DIRECT_AUROC, Predictor
-from probegeom.studies.transfer.stored import (
+from probegeom.probing.anatomy import Anatomy
+from probegeom.probing.comparison import Comparison
+from probegeom.probing.predictors import COSINE, DIRECT_AUROC, Predictor
+from probegeom.probing.protocol import family_numbers
+from probegeom.studies.transfer.controls import Controls
+from probegeom.studies.transfer.stages import (
+    ANATOMY_FILE,
+    CONTROLS_FILE,
     POOLED_FILE,
     STATISTICS_FILE,
-    read_anatomy,
+    Compare,
+    PooledProbe,
+    Regress,
+    RunControls,
     read_comparison,
-    read_controls,
 )
-
-PREDICTOR_NAMES = {
-    "mahalanobis": "Mahalanobis cosine",
-    "cosine": "Cosine",
-    "closed_form": "Closed form",
-    "direct_auroc": "Direct AUROC",
-}
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class Outcome:
     def read(cls, point: Point) -> "Outcome":
         return cls(
             point,
-            read_comparison(point.results["compare"]),
-            read_anatomy(point.results["compare"]),
-            pd.DataFrame(read_json(point.results["regress"].file(STATISTICS_FILE))),
-            np.array(read_json(point.results["pooled"].file(POOLED_FILE))),
-            read_controls(point.results["controls"]),
+            read_comparison(point.output_of(Compare)),
+            Anatomy(**read_fields(point.output_of(Compare).file(ANATOMY_FILE))),
+            pd.DataFrame(read_json(point.output_of(Regress).file(STATISTICS_FILE))),
+            np.array(read_json(point.output_of(PooledProbe).file(POOLED_FILE))),
+            Controls(**read_fields(point.output_of(RunControls).file(CONTROLS_FILE))),
         )
 
     @property
@@ -91,10 +91,3 @@ class Outcome:
 
     def row(self, predictor: Predictor) -> dict[Any, Any]:
         return self.by_layer(predictor).iloc[self.comparison.headline].to_dict()
-
-
-def predictor_name(predictor: Predictor) -> str:
-    name = PREDICTOR_NAMES[predictor.predictor]
-    if predictor.predictor != "mahalanobis":
-        return name
-    return f"{name} ({predictor.covariance}{', within' * (predictor.scope == 'within')})"

@@ -6,9 +6,9 @@ import numpy as np
 
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.probes.scores import auroc
-from probegeom.studies.transfer.probing import fit_one
-from probegeom.studies.transfer.protocol import Labels
-from probegeom.studies.transfer.settings import ProbeSettings
+from probegeom.probing.fitting import fit_one
+from probegeom.probing.probe_kinds import ProbeSettings
+from probegeom.probing.protocol import Labels
 
 
 def pooled_aurocs(

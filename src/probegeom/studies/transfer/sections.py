@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from probegeom.pipeline.report import Report, shown, with_interval
+from probegeom.pipeline.reporting.page import Report, shown, with_interval
+from probegeom.probing.predictors import CLOSED_FORM, COSINE, DIRECT_AUROC
 from probegeom.studies.transfer import domain_figures, fit_figures
-from probegeom.studies.transfer.outcome import Outcome, predictor_name
-from probegeom.studies.transfer.settings import CLOSED_FORM, COSINE, DIRECT_AUROC
+from probegeom.studies.transfer.outcome import Outcome
 from probegeom.studies.transfer.trust import describe_trust
 
 
@@ -37,23 +37,21 @@ def statistics_row(row: dict[Any, Any]) -> dict[str, Any]:
     }
 
 
-def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int) -> None:
-    """`prefix` starts the names of its figures, and `level` is that of its headings."""
+def describe_point(report: Report, outcome: Outcome) -> None:
     averaged = "" if outcome.in_sample else f", averaged over {len(outcome.auroc)} splits"
 
-    report.heading("Similarity and transfer", level=level)
+    report.heading("Similarity and transfer")
     for warning in _warnings(outcome):
         report.warning(warning)
     report.figure(
-        f"{prefix}similarity-vs-auroc",
+        "similarity-vs-auroc",
         fit_figures.similarity_against_auroc(outcome),
         "Each point is one domain's probe scored on another domain, in one split. The line and "
         f"R² are fitted split by split{averaged}. Brackets are 95% intervals from resampling "
         "domains, given from six domains on. Below 0.5, a probe is flipped.",
     )
     report.table(
-        {"Predictor": predictor_name(one)} | statistics_row(outcome.row(one))
-        for one in outcome.contenders
+        {"Predictor": one.title} | statistics_row(outcome.row(one)) for one in outcome.contenders
     )
     report.paragraph(
         "A high R² is largely mathematics, not a fact about the concept: AUROC and the Mahalanobis "
@@ -63,15 +61,15 @@ def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int)
         "in AUROC when the line is fitted without the target's family."
     )
 
-    report.heading("Which probes transfer", level=level)
+    report.heading("Which probes transfer")
     report.figure(
-        f"{prefix}transfer-matrix",
+        "transfer-matrix",
         domain_figures.transfer_matrix(outcome),
         f"AUROC of each row's probe on each column's domain{averaged}. The last row is a probe "
         "trained on all domains but the column's. It and the diagonal are not in the regression.",
     )
     report.figure(
-        f"{prefix}similarity-matrices",
+        "similarity-matrices",
         domain_figures.similarity_matrices(outcome),
         f"Similarity of each row's probe to the column's own probe{averaged}. The Mahalanobis "
         "cosine uses the column's covariance, so it is not symmetric.",
@@ -83,12 +81,12 @@ def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int)
     ]:
         report.table(notes, folded=f"Notes on reading the data ({len(notes)})")
 
-    report.heading("Trust", level=level)
-    describe_trust(report, outcome, prefix=prefix)
+    report.heading("Trust")
+    describe_trust(report, outcome)
 
-    report.heading("Estimators", level=level)
+    report.heading("Estimators")
     report.figure(
-        f"{prefix}estimators",
+        "estimators",
         fit_figures.estimators_compared(outcome),
         "The Mahalanobis cosine (MCS) under each covariance estimator, beside the other "
         "predictors. Lines are 95% intervals; they share their draws, so overlap does not mean "
@@ -96,23 +94,23 @@ def describe_point(report: Report, outcome: Outcome, *, prefix: str, level: int)
     )
     report.table(_estimator_rows(outcome), folded="Every predictor")
 
-    report.heading("Layers", level=level)
+    report.heading("Layers")
     report.figure(
-        f"{prefix}layers",
+        "layers",
         fit_figures.layers_compared(outcome),
         f"The headline layer, {outcome.layer} (dotted), has the best cross-validated in-domain "
         "AUROC; R² plays no part in the choice. Grey lines are single domains.",
     )
 
-    report.heading("Geometry", level=level)
+    report.heading("Geometry")
     report.figure(
-        f"{prefix}spectra",
+        "spectra",
         domain_figures.spectra(outcome),
         "The spectrum of each domain's sample covariance, on the first split's fit rows. The "
         "number and dashed line give the effective dimension, (Σλ)²/Σλ².",
     )
     report.figure(
-        f"{prefix}eigendirections",
+        "eigendirections",
         domain_figures.eigendirections(outcome),
         "Each curve adds up a pair's Mahalanobis cosine over the eigendirections of the target's "
         "sample covariance, largest first, in the first split. A curve moves where the two probes "
@@ -188,7 +186,7 @@ def _estimator_rows(outcome: Outcome) -> list[dict[str, Any]]:
     comparison = outcome.comparison
     amounts = comparison.shrinkage[:, comparison.headline].mean(axis=(1, 2))
     return [
-        {"Predictor": predictor_name(predictor)}
+        {"Predictor": predictor.title}
         | statistics_row(outcome.row(predictor))
         | {"Mean shrinkage": amount if amount > 0 else ""}
         for predictor, amount in zip(comparison.predictors, amounts, strict=True)

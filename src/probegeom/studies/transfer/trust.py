@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.theory import Condition, failed_conditions
-from probegeom.pipeline.report import Report, shown
-from probegeom.pipeline.style import AMBER, GREEN, GREY, new_figure
+from probegeom.pipeline.reporting.page import Report, shown
+from probegeom.pipeline.reporting.style import AMBER, GREEN, GREY, new_figure
+from probegeom.studies.transfer.controls import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
 from probegeom.studies.transfer.outcome import Outcome
-from probegeom.studies.transfer.results import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
 
 # A control counts as above chance from this AUROC, or from 3 standard errors if that is more.
 MAX_CONTROL_AUROC = 0.6
@@ -20,7 +20,7 @@ CONTROLS = {
 }
 
 
-def describe_trust(report: Report, outcome: Outcome, *, prefix: str) -> None:
+def describe_trust(report: Report, outcome: Outcome) -> None:
     means = outcome.controls.by_domain.mean(axis=1).T
     table = pd.DataFrame(means, index=outcome.comparison.domains, columns=TRUST_MEASURES)
     table["rows"] = [facts["rows"] for facts in outcome.point.facts["domains"]]
@@ -55,7 +55,7 @@ def describe_trust(report: Report, outcome: Outcome, *, prefix: str) -> None:
         )
     )
     report.figure(
-        f"{prefix}controls",
+        "controls",
         _controls_on_the_line(outcome),
         "Probes that know nothing, scored on each domain's true labels, under its sample "
         "covariance. Their AUROC centres on 0.5 but strays by luck, and the Mahalanobis cosine "

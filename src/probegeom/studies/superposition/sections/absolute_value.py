@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.toy_models.model import ToyModel
-from probegeom.pipeline.style import DIVERGING, new_figure
+from probegeom.pipeline.reporting.style import DIVERGING, new_figure
 from probegeom.studies.superposition.sections.drawing import framed, spread
 from probegeom.studies.superposition.sections.parts import (
     Claim,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probegeom.pipeline.style import AMBER, BLUE, GREEN, GREY, new_figure
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, new_figure
 from probegeom.studies.superposition.sections.drawing import sparsity_axis
 from probegeom.studies.superposition.sections.parts import (
     Claim,

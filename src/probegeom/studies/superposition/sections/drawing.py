@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from probegeom.pipeline.style import plain_log_ticks
+from probegeom.pipeline.reporting.style import plain_log_ticks
 
 Item = TypeVar("Item")
 

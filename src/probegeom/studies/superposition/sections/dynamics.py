@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probegeom.geometry.arrays import Floats
-from probegeom.pipeline.style import BLUE, VERMILION, new_figure
+from probegeom.pipeline.reporting.style import BLUE, VERMILION, new_figure
 from probegeom.studies.superposition.sections.drawing import spread
 from probegeom.studies.superposition.sections.parts import (
     Claim,

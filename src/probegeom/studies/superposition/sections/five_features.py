@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from probegeom.geometry.toy_models.polytopes import find_polytopes
-from probegeom.pipeline.style import new_figure
+from probegeom.pipeline.reporting.style import new_figure
 from probegeom.studies.superposition.sections.drawing import framed, spread
 from probegeom.studies.superposition.sections.parts import (
     Claim,

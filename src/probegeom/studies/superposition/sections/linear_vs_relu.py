@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from probegeom.geometry.toy_models.dimensionality import interference
 from probegeom.geometry.toy_models.losses import best_linear_loss, linear_loss
-from probegeom.pipeline.style import DIVERGING, GREY, new_figure
+from probegeom.pipeline.reporting.style import DIVERGING, GREY, new_figure
 from probegeom.studies.superposition.sections.drawing import framed, spread
 from probegeom.studies.superposition.sections.parts import (
     Claim,

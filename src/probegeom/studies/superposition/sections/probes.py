@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probegeom.pipeline.report import shown
-from probegeom.pipeline.style import AMBER, BLUE, GREEN, GREY, new_figure
+from probegeom.pipeline.reporting.page import shown
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, new_figure
 from probegeom.studies.superposition.sections.drawing import sparsity_axis
 from probegeom.studies.superposition.sections.parts import (
     Claim,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
 from probegeom.geometry.toy_models.polytopes import IRREGULAR, POLYTOPES, find_polytopes
-from probegeom.pipeline.style import BLUE, GREY, new_figure
+from probegeom.pipeline.reporting.style import BLUE, GREY, new_figure
 from probegeom.studies.superposition.sections.drawing import sparsity_axis
 from probegeom.studies.superposition.sections.parts import (
     Claim,

@@ -1,0 +1,79 @@
+"""`probegeom check`: what is pooled, and whether batching is exact on this model."""
+
+from argparse import ArgumentParser, Namespace
+
+from probegeom.activations.extractor import Extractor
+from probegeom.activations.hidden import Site
+from probegeom.activations.prompts import Prompt
+from probegeom.activations.settings import Pooling, resolve_layers
+from probegeom.activations.tokens import TokenRow
+from probegeom.activations.trial import error_against_singles, tolerance
+from probegeom.cli import add_overrides
+from probegeom.data.sources import load_domains
+from probegeom.errors import InputError
+from probegeom.pipeline.config import compose_sweep
+from probegeom.pipeline.plan import Plan
+from probegeom.stages.models import pinned_model
+from probegeom.stages.upstream import UpstreamSettings
+
+N_SHOWN_ROWS = 4
+N_RUN_ROWS = 96
+N_COMPARED_ROWS = 12
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    add_overrides(command)
+
+
+def main(arguments: Namespace) -> None:
+    """Try each distinct model, data and pooling among the overrides' points."""
+    distinct = {}
+    for point in compose_sweep(arguments.overrides):
+        chosen = {key: point.config[key] for key in UpstreamSettings.model_fields}
+        distinct[repr(chosen)] = UpstreamSettings.checked(chosen)
+    for settings in distinct.values():
+        _check_one(settings)
+
+
+def _check_one(settings: UpstreamSettings) -> None:
+    if settings.data.array_files():
+        raise InputError("data.path names ready activations, so there is no extraction to check.")
+    domains = load_domains(settings.data)
+    identity, model = pinned_model(Plan(), settings.model)
+    layers = resolve_layers(settings.layers, identity.n_layers)
+    extractor = Extractor(model, depth=max(layers))
+    tokens = [extractor.tokenize([Prompt(*row.content) for row in one.rows]) for one in domains]
+    if not all(tokens):
+        raise InputError("A domain has no labelled rows. See `probegeom inspect`.")
+
+    print(f"{identity.name} at {identity.commit[:19]}, layers {layers}")
+    print(f"\nTokens are parted by |, and ⟦these⟧ are pooled ({settings.pooling}):")
+    for index in range(0, len(domains), -(-len(domains) // N_SHOWN_ROWS)):
+        print(f"  {domains[index].name}: {_marked(extractor, tokens[index][0], settings.pooling)}")
+
+    longest = max((row for rows in tokens for row in rows), key=lambda row: len(row.ids))
+    rows = [longest, *tokens[0][: N_RUN_ROWS - 1]]
+    sites: list[Site] = [(layer, settings.pooling) for layer in layers]
+    step = -(-len(rows) // N_COMPARED_ROWS)
+    found = {site: array[::step] for site, array in extractor.pool(rows, sites).items()}
+    error = error_against_singles(extractor.loaded, found, rows[::step])
+    account, network = extractor.account, extractor.loaded.model
+    dtype = str(network.dtype).removeprefix("torch.")
+    print(f"\nRan {len(rows)} rows in {dtype} on {network.device}.")
+    if account.fallback:
+        print(f"Sorted batches are used, as {account.fallback}.")
+    else:
+        print(f"The prefix tree is used: {account.computed_tokens} tokens for {account.tokens}.")
+    limit = tolerance(network.dtype)
+    verdict = f"Batched rows differ from single ones by at most {error:.2g} of their norm"
+    if not error <= limit:
+        raise InputError(
+            f"{verdict}, more than rounding explains ({limit:g}). Try model.dtype=float32, or "
+            "model.batch_tokens=1 to run each row alone."
+        )
+    print(f"{verdict}: OK (limit {limit:g}).")
+
+
+def _marked(extractor: Extractor, row: TokenRow, pooling: Pooling) -> str:
+    pieces = [repr(extractor.tokenizer.decode([token]))[1:-1] for token in row.ids]
+    return "|".join(f"⟦{one}⟧" if p in row.pooled[pooling] else one for p, one in enumerate(pieces))

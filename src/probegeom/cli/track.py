@@ -1,0 +1,25 @@
+"""`probegeom track`: log finished studies to MLflow."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from probegeom.errors import InputError
+from probegeom.pipeline.locations import RESULTS, STUDIES
+from probegeom.pipeline.manifest import MANIFEST
+from probegeom.pipeline.tracking.runs import track
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("studies", nargs="*", type=Path, metavar="STUDY_DIR", help="default: all")
+    command.add_argument("--uri", help="an MLflow server; default: results/mlflow.db")
+    command.add_argument("--experiment", help="default: the kind of study")
+
+
+def main(arguments: Namespace) -> None:
+    studies = RESULTS / STUDIES
+    folders = arguments.studies or [path.parent for path in studies.glob(f"[!.]*/{MANIFEST}")]
+    if not folders:
+        raise InputError(f"There is no finished study in {studies}. Run one, or name its folder.")
+    for folder in sorted(folders):
+        count = track(folder, uri=arguments.uri, experiment=arguments.experiment)
+        print(f"{folder}: {count} runs logged" if count else f"{folder}: already logged")

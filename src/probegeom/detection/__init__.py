@@ -1,0 +1,1 @@
+"""Putting a finished study to use: how its probes will do on a new domain."""

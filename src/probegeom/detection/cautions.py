@@ -1,0 +1,112 @@
+"""Reasons to distrust a prediction, each as a sentence."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from probegeom.detection.new_domain import NewDomain
+from probegeom.detection.source import SourceStudy
+from probegeom.geometry.arrays import Flags, Integers
+from probegeom.geometry.few_labels.pool import Pool
+from probegeom.geometry.few_labels.posterior import left_out_scores
+from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL
+from probegeom.geometry.probes.theory import (
+    IMBALANCED,
+    NOT_GAUSSIAN,
+    WEAK,
+    failed_conditions,
+    signal_to_noise,
+    within_class_shape,
+)
+
+FLIPPED_BELOW = 0.4
+MIN_LABELS_PER_CLASS = 3
+MIN_LABELS_FOR_SHAPE = 50
+FEW_ROWS = 32
+EFFECTS = {
+    WEAK: "The labels are hard to read from these activations, or still too few to learn from, "
+    "so strong probes may be underrated.",
+    IMBALANCED: "Predictions shrink towards 0.5, and the intervals may not hold.",
+    NOT_GAUSSIAN: "A few unusual rows may sway the prediction.",
+}
+
+
+def of_probes(table: pd.DataFrame, names: list[str], pool: Pool) -> list[str]:
+    """`names` follow the pool's probes."""
+    warnings = []
+    flipped = table["probe"][(table["auroc"] < FLIPPED_BELOW) | (table["auroc_high"] < 0.5)]
+    if table["auroc"].nunique() == 1:
+        warnings.append("Nothing here tells the probes apart, so their order means nothing.")
+    elif len(flipped):
+        warnings.append(
+            f"Likely flipped, ranking negative rows above positive ones: {', '.join(flipped)}."
+        )
+    if table["auroc_low"].max() <= 0.5:
+        warnings.append("No probe is clearly better than chance.")
+    if constant := [names[index] for index in np.flatnonzero(np.ptp(pool.scores, axis=1) == 0)]:
+        warnings.append(
+            f"These give every row one score, so an AUROC of 0.5: {', '.join(constant)}."
+        )
+    return warnings
+
+
+def of_overlap(study: SourceStudy, new: NewDomain) -> list[str]:
+    """Text is compared as text, since batching moves the last digits of its activations."""
+    seen = []
+    for name, domain in study.probed.domains.items():
+        if new.rows:
+            trained = {row.content for row in domain.rows}
+            count = sum(row.content in trained for row in new.rows)
+        else:
+            stored = domain.activations(study.layer)
+            hashes = {hash(row.tobytes()) for row in stored}
+            count = sum(
+                hash(row.astype(stored.dtype).tobytes()) in hashes for row in new.activations
+            )
+        seen += [f"{name} ({count:,})"] * (count > 0)
+    return [
+        f"Some of these rows trained a probe, whose AUROC is then optimistic: {', '.join(seen)}."
+    ] * bool(seen)
+
+
+def of_labels(pool: Pool, picked: Integers, positive: Flags, *, is_measured: bool) -> list[str]:
+    """The theory's conditions, as far as the labelled rows `picked` can show them."""
+    if not len(picked):
+        return [
+            "Without labels, this trusts the probes' consensus. Where that is flipped, as under "
+            "negation, the ranking is upside down and the intervals miss. Label 8 rows or more."
+        ]
+    n_positive, measures = int(positive.sum()), dict.fromkeys(("skew", "kurtosis"), np.nan)
+    fewest = min(n_positive, len(picked) - n_positive)
+    if not fewest:
+        return ["Separation, balance and tails cannot be checked on labels of one class."]
+    warnings, separation = [], np.nan
+    if fewest < MIN_LABELS_PER_CLASS:
+        warnings.append(
+            f"Separation and tails cannot be checked with under {MIN_LABELS_PER_CLASS} labels of "
+            "each class."
+        )
+    else:
+        scores = left_out_scores(pool, picked, positive)
+        separation = signal_to_noise(scores, positive)
+        if len(picked) >= MIN_LABELS_FOR_SHAPE:
+            measures["skew"], measures["kurtosis"] = within_class_shape(scores, positive)
+    # A few labels from even classes often lean one way.
+    leans = binomtest(n_positive, len(picked)).pvalue < 0.05
+    share = n_positive / len(picked) if leans else 0.5
+    for condition in failed_conditions(separation=separation, positive_share=share, **measures):
+        effect = "A measured AUROC does not depend on that." if is_measured else EFFECTS[condition]
+        warnings.append(f"{condition.cause} among the labelled rows. {effect}")
+    return warnings
+
+
+def of_calibration(study: SourceStudy, n_rows: int) -> list[str]:
+    warnings = []
+    if (n_families := len(set(study.families))) < MIN_DOMAINS_FOR_INTERVAL:
+        warnings.append(
+            f"The study has only {n_families} unrelated domains to calibrate on, so the intervals "
+            "may be far too narrow."
+        )
+    if n_rows < FEW_ROWS:
+        warnings.append(f"{n_rows} rows say little of a domain. Add more; they need no labels.")
+    return warnings

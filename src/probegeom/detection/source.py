@@ -1,0 +1,150 @@
+"""The finished transfer study whose probes are ranked, and what it left in the store."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from probegeom.activations.settings import ModelSettings
+from probegeom.errors import InputError
+from probegeom.files import read_json
+from probegeom.pipeline.adapter.command import make
+from probegeom.pipeline.locations import RESULTS
+from probegeom.pipeline.manifest import MANIFEST, read_manifest
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.store import RECORD, Stored
+from probegeom.probing.protocol import Protocol
+from probegeom.probing.settings import ProbeChoice
+from probegeom.stages.imports import UNKNOWN
+from probegeom.stages.models import pinned_model
+from probegeom.stages.probe import ProbedDomains, plan_probes
+from probegeom.stages.stored_domain import StoredDomain
+from probegeom.stages.upstream import UpstreamSettings, plan_upstream
+
+
+@dataclass(frozen=True)
+class SourceStudy:
+    """One point of a study, at its headline `layer`. `root` is that of its store, and absolute."""
+
+    root: Path
+    config: dict[str, Any]
+    facts: dict[str, Any]
+    layer: int
+    probes: dict[str, Stored]
+
+    @property
+    def families(self) -> list[str]:
+        return [domain["family"] for domain in self.facts["domains"]]
+
+    @cached_property
+    def probed(self) -> ProbedDomains:
+        """A probe's record names the rows and activations that trained it."""
+        sources = {name: probe.sources() for name, probe in self.probes.items()}
+        domains = {
+            name: StoredDomain(one["rows"], {self.layer: one[f"layer{self.layer}"]})
+            for name, one in sources.items()
+        }
+        protocol = Protocol.of("held_out", self.config["splits"], self.config["seed"])
+        return ProbedDomains(domains, self.probes, [self.layer], protocol)
+
+    def model_settings(self, plan: Plan) -> ModelSettings:
+        """Those that load the study's model on this machine, which may not be the study's."""
+        model, commit = self.config["model"] | {"device": "auto"}, self.facts["commit"]
+        if not commit.startswith("sha256:"):
+            return ModelSettings(**model | {"revision": commit})
+        if not (folder := self._located(model["name"])).is_dir():
+            raise InputError(f"The study's model is not at {folder}. Name its folder with --model.")
+        settings = ModelSettings(**model | {"name": str(folder)})
+        if pinned_model(plan, settings)[0].commit != commit:
+            raise InputError(
+                f"The files in {folder} have changed since the study was run, so its probes may "
+                "not fit them. Restore the model, or run the study again."
+            )
+        return settings
+
+    def repair(self, *, slurm: bool) -> None:
+        """Compute again what is damaged, if the study's data and model are still at hand."""
+        outputs = list(self.probes.values())
+        if all(probe.record() for probe in outputs):
+            outputs = list(self.probed.labelled().values())
+        if not (damaged := [one for one in outputs if not one.is_whole(thorough=True)]):
+            return
+        try:
+            plan = Plan(self.root)
+            probed = self._plan_again(plan)
+            if probed.probes != self.probes:
+                raise InputError("The data, or probegeom's way of storing it, has changed since.")
+            make(plan, list(probed.labelled().values()), slurm=slurm)
+        except InputError as error:
+            raise InputError(
+                f"{damaged[0].folder} is damaged, and could not be computed again: {error} Run the "
+                "study again with `-- -R probe`, and predict from the folder that it names."
+            ) from None
+
+    def _plan_again(self, plan: Plan) -> ProbedDomains:
+        config, data = self.config, self.config["data"]
+        data = data | {
+            key: str(self._located(data[key])) for key in ("path", "mirror") if data[key]
+        }
+        is_text = self.facts["commit"] != UNKNOWN
+        settings = UpstreamSettings(
+            model=self.model_settings(plan) if is_text else ModelSettings(name=UNKNOWN),
+            data=data,
+            layers=config["layers"],
+            pooling=config.get("pooling", "last"),
+        )
+        protocol = Protocol.of("held_out", config["splits"], config["seed"])
+        probe = ProbeChoice(probe=config["probe"]).probe
+        return plan_probes(plan, plan_upstream(plan, settings), probe, protocol)[0]
+
+    def _located(self, path: str) -> Path:
+        """A study's paths start from the folder where it ran, which holds the store or, for a
+        module with a prefix, lies above it."""
+        places = [home / Path(path).expanduser() for home in self.root.parents]
+        return next((one for one in places if one.exists()), places[0])
+
+
+def open_study(path: Path) -> SourceStudy:
+    folder, index = _find_point(path)
+    manifest = read_manifest(folder)
+    if manifest.kind != "transfer":
+        raise InputError(f"{path} is a {manifest.kind} study. Name a transfer study's folder.")
+    if index is None and len(manifest.points) > 1:
+        example = min(path.glob("probes/*/"), default=path / "probes")
+        raise InputError(f"{path} is a sweep. Name one point's folder, such as {example}.")
+    index = index or 0
+    point = manifest.points[index]
+    if point["config"]["protocol"] != "held_out":
+        raise InputError(
+            f"{path} is in sample, and intervals calibrated on it would be too narrow. Run the "
+            "study with protocol=held_out."
+        )
+    layer = next(
+        int(run.params["layer"]) for run in manifest.runs if run.main and run.point == index
+    )
+    recorded = read_json(folder / RECORD)["inputs"] if (folder / RECORD).exists() else {}
+    names = [domain["domain"] for domain in point["facts"]["domains"]]
+    # The study's folder is ROOT/studies/NAME, or a copy of it at ROOT/latest or elsewhere.
+    for root in (folder.parent.parent, folder.parent, RESULTS.absolute()):
+        probes = {
+            name: Stored(root, *recorded.get(f"{index}/{name}/probe", "probe/unknown").split("/"))
+            for name in names
+        }
+        labels = ("rows", f"layer{layer}")
+        read = [probe.sources().get(label, probe) for probe in probes.values() for label in labels]
+        if all(one.folder.is_dir() for one in read):
+            return SourceStudy(root, point["config"], point["facts"], layer, probes)
+    raise InputError(
+        f"The probes, rows or activations behind {path} are missing. Intervals are calibrated on "
+        "them, so keep results/probe, results/domains and results/activations (or "
+        "results/imported) beside results/studies, or run the study again with `-- -R probe`."
+    )
+
+
+def _find_point(path: Path) -> tuple[Path, int | None]:
+    folder = path.resolve()
+    number = folder.name.partition("-")[0]
+    is_point = folder.parent.name == "probes" and folder.is_dir() and number.isdigit()
+    if is_point and (folder.parents[1] / MANIFEST).exists():
+        return folder.parents[1], int(number)
+    return folder, None

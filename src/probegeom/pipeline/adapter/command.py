@@ -1,0 +1,46 @@
+"""Starting Snakemake: for the command line, and for outputs that the library needs."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from probegeom.errors import InputError
+from probegeom.pipeline.adapter.schedule import Schedule
+from probegeom.pipeline.adapter.worker import FAILURES, read_notes
+from probegeom.pipeline.locations import SCRATCH, WORKFLOW_ROOT
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.store import Stored
+
+REQUEST_VARIABLE = "PROBEGEOM_REQUEST"
+
+
+def snakemake_command(arguments: Sequence[str], *, slurm: bool) -> list[str]:
+    profile = "workflow/profiles/slurm" if slurm else "profiles/default"
+    return [
+        # -P keeps a file in the working folder from shadowing a package.
+        *(sys.executable, "-P", "-m", __package__),
+        *("--snakefile", str(WORKFLOW_ROOT / "Snakefile")),
+        *("--workflow-profile", str(WORKFLOW_ROOT / profile)),
+        *arguments,
+    ]
+
+
+def make(plan: Plan, targets: list[Stored], *, slurm: bool) -> None:
+    """Compute those of `targets` that are missing or damaged. The plan's root must be absolute.
+    The workflow runs in the folder that holds it, and leaves `results/latest` alone."""
+    if all(target.is_whole(thorough=True) for target in targets):
+        return
+    home = plan.root.parent
+    (home / SCRATCH).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=home / SCRATCH) as scratch:
+        request = Path(scratch, "request")
+        Schedule(plan.root, plan.tasks, targets).save(request)
+        environment = os.environ | {REQUEST_VARIABLE: str(request)}
+        command = snakemake_command(["outputs"], slurm=slurm)
+        # Standard output is the caller's, so all that the workflow prints goes to standard error.
+        if subprocess.run(command, cwd=home, env=environment, stdout=2, check=False).returncode:
+            causes = read_notes(Path(scratch), FAILURES)
+            raise InputError(" ".join(causes) or "The workflow failed, as shown above.")

@@ -1,0 +1,210 @@
+"""What the rules under `workflow/` call. Snakemake's objects have no published types."""
+
+import atexit
+import itertools
+import os
+import shlex
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, cast
+
+from snakemake.io import local
+
+from probegeom.errors import InputError
+from probegeom.pipeline.adapter.command import REQUEST_VARIABLE
+from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Job, Schedule
+from probegeom.pipeline.adapter.terminal import Terminal, describe
+from probegeom.pipeline.adapter.worker import FAILURES, explain, read_notes
+from probegeom.pipeline.locations import LATEST, RESULTS, SCRATCH, STUDIES
+from probegeom.pipeline.presence import announce_run
+from probegeom.pipeline.store import RECORD, Stored
+from probegeom.pipeline.study import Study, WriteReport, plan_study
+
+# A module's Snakefile is parsed once for each `use rule`, in the same order in every process.
+_PARSES = itertools.count()
+
+OfJob = Callable[[Any], list[str]]
+
+
+class Rules:
+    """The paths, inputs and resources of a schedule's jobs. The wildcard `job` names one."""
+
+    def __init__(self, workflow: Any, schedule: Schedule, path: Path) -> None:
+        self._workflow, self._schedule, self._path = workflow, schedule, path
+        self._study = schedule.study or Stored(schedule.root, STUDIES, "none")
+        self._report_job = f"{WriteReport.rule}-1"
+        self.resources = {
+            kind: partial(self._resource, kind) for kind in ("mem_mb", "runtime", "gpu")
+        }
+
+    def reads(self, *folders: str) -> OfJob:
+        """An input function: the receipts of the jobs that write what this one reads there."""
+        names = [Path(folder).name for folder in folders]
+
+        def receipts(wildcards: Any) -> list[str]:
+            upstream = self._settled.upstream(self._job(wildcards))
+            return [_path(job.receipt) for job in upstream if job.folder in names]
+
+        return receipts
+
+    def writes(self, folder: str) -> str:
+        """The receipt of a job that writes outputs in `folder`."""
+        return _path(self._schedule.receipts / Path(folder).name / "{job}.txt")
+
+    def targets(self, _wildcards: Any) -> list[str]:
+        return [_path(self._settled.job_of[one].receipt) for one in self._schedule.targets]
+
+    def study(self, name: str) -> str:
+        return _path(self._study.folder / name)
+
+    def study_files(self, pattern: str) -> list[str]:
+        """Which files a study has beside its page and summary is known once it has been written."""
+        names = set(self._study.files()) - {"summary.csv"}
+        return [self.study(name) for name in sorted(names) if Path(name).match(pattern)]
+
+    def latest(self, name: str) -> str:
+        return _path(self._schedule.root / LATEST / name)
+
+    def for_latest(self, wildcards: Any) -> list[str]:
+        """The study's record. A file of another study does not count as the one that is wanted."""
+        if Path(self.latest("")).resolve() != self._study.folder.resolve():
+            self._workflow.dag.forcefiles.add(self.latest(wildcards.file))
+        return self.targets(wildcards)
+
+    def log(self, name: str = "{job}") -> str:
+        return _path(self._schedule.root / "logs" / self._schedule.name / f"{name}.log")
+
+    def _job(self, wildcards: Any) -> Job:
+        return self._schedule.jobs[wildcards.get("job", self._report_job)]
+
+    def _resource(self, kind: str, wildcards: Any, attempt: int) -> int:
+        return self._settled.resources(self._job(wildcards), attempt)[kind]
+
+    @cached_property
+    def _settled(self) -> Schedule:
+        """The schedule with what is due. What is forced is known only once the DAG is begun."""
+        schedule, dag = self._schedule, self._workflow.dag
+        if not self._workflow.is_main_process:
+            return schedule
+
+        def is_forced(job: Job) -> bool:
+            named = (path for path in dag.forcefiles if Path(path).parent == self._study.folder)
+            return (
+                str(job.receipt) in dag.forcefiles
+                or any(rule.is_producer(str(job.receipt)) for rule in dag.forcerules)
+                or (job.name == self._report_job and any(named))
+            )
+
+        jobs = list(schedule.jobs.values())
+        schedule.find_due(task.output for job in filter(is_forced, jobs) for task in job.tasks)
+        schedule.save(self._path)
+        due = (job for job in jobs if schedule.due_in(job))
+        dag.forcefiles.update(str(job.receipt) for job in due if job.receipt.exists())
+        self._vouch_for([job for job in jobs if not schedule.due_in(job)])
+        dag.clean = partial(self._clean, dag, dag.clean)
+        return schedule
+
+    def _vouch_for(self, jobs: list[Job]) -> None:
+        """Give these jobs receipts that are no newer than what follows from them. Their outputs may
+        come from another study, or from another machine."""
+        times: dict[Job, int] = {}
+        for job in jobs:
+            if job.name == self._report_job:
+                written = [self._study.folder / name for name in [*self._study.files(), RECORD]]
+                times[job] = min(path.stat().st_mtime_ns for path in written)
+            else:
+                if not job.receipt.exists():
+                    job.write_receipt()
+                times[job] = job.receipt.stat().st_mtime_ns
+        pending = list(jobs)
+        while pending:
+            for before in self._schedule.upstream(job := pending.pop()):
+                if times[before] > times[job]:
+                    times[before] = times[job]
+                    os.utime(before.receipt, ns=(times[job], times[job]))
+                    pending.append(before)
+
+    async def _clean(self, dag: Any, clean: Any, *, only_temp: bool, dryrun: bool) -> None:
+        """`--delete-all-output` deletes what the receipts stand for, and not just the receipts."""
+        declared = {path for job in dag.jobs for path in job.output}
+        for job in self._schedule.jobs.values() if not only_temp else []:
+            for task in job.tasks if str(job.receipt) in declared else []:
+                if task.output.folder.exists():
+                    print(f"{'Would delete' if dryrun else 'Deleting'} {task.output.folder}")
+                    if not dryrun:
+                        task.output.remove()
+        await clean(only_temp=only_temp, dryrun=dryrun)
+        if (latest := Path(self.latest(""))).is_symlink() and not (dryrun or latest.exists()):
+            latest.unlink()
+
+
+def connect(workflow: Any, config: Mapping[str, Any], find_study: Callable[[str], Study]) -> Rules:
+    """Plan the run while the Snakefile is parsed. Bad input ends the process before any job."""
+    name = f"{next(_PARSES)}.schedule"
+    if not workflow.is_main_process:
+        path = Path(os.environ[SCRATCH_VARIABLE], name)
+        return Rules(workflow, Schedule.load(path), path)
+    # In a module, the terminal and the locks are the other workflow's.
+    is_ours, shown = workflow.modifier.is_main_snakefile(), workflow.output_settings
+    try:
+        announce_run(unlock=is_ours)
+        if request := os.environ.get(REQUEST_VARIABLE):
+            scratch, schedule = Path(request).parent, Schedule.load(Path(request))
+        else:
+            scratch, root = _scratch(), Path(workflow.modifier.modify_path(f"{RESULTS}/"))
+            planned = plan_study(_overrides(workflow, config, is_ours), find_study, root)
+            study = planned.report
+            schedule = Schedule(root, planned.plan.tasks, [study], study, planned.tracking)
+            if shown.dryrun or shown.verbose:
+                atexit.register(describe, workflow, schedule, planned.n_points)
+        schedule.is_quiet = is_ours and not shown.verbose
+        schedule.save(scratch / name)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {explain(error)}")
+    os.environ[SCRATCH_VARIABLE] = str(scratch)
+    if schedule.is_quiet and not shown.dryrun:
+        Terminal(scratch, is_silent=bool(shown.quiet)).attach()
+    return Rules(workflow, schedule, scratch / name)
+
+
+@cache
+def _scratch() -> Path:
+    """This run's own folder. When the run ends, the causes of failures are its last lines."""
+    scratch = SCRATCH.absolute() / uuid.uuid4().hex
+
+    @atexit.register
+    def finish() -> None:
+        for cause in read_notes(scratch, FAILURES):
+            print(f"error: {cause}", file=sys.stderr)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    return scratch
+
+
+def _path(path: Path) -> str:
+    """The schedule's paths have a module's prefix already, and must not get it again."""
+    return cast(str, local(str(path)))
+
+
+def _overrides(workflow: Any, config: Mapping[str, Any], is_ours: bool) -> list[str]:
+    for key in config:
+        if key != "hydra":
+            raise InputError(
+                f"The config key '{key}' is not read. Put all settings in one string under the "
+                'key hydra, as in --config hydra="model=gpt2 seed=1".'
+            )
+    text = config.get("hydra") or ""
+    arguments = workflow.config_settings.config_args
+    if is_ours and (typed := [one for one in arguments if one.startswith("hydra=")]):
+        # Snakemake strips quotes from the value's ends and retypes it, so take it as it was typed.
+        text = " ".join(one.removeprefix("hydra=") for one in typed)
+        # Snakemake would paste it into cluster jobs' commands, badly quoted and to no purpose.
+        workflow.config_settings.config_args = []
+    try:
+        return shlex.split(str(text))
+    except ValueError as error:
+        raise InputError(f"Cannot split --config hydra={text}: {error}.") from None

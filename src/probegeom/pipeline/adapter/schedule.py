@@ -1,0 +1,145 @@
+"""A plan's tasks as Snakemake's jobs, and which of them are due.
+
+A task is the unit of caching, and a job the unit of scheduling. Snakemake deletes a job's declared
+outputs before it runs, and so would lose the finished tasks that share the job. A job therefore
+declares only a receipt, which lists its tasks' folders. The store alone says what is finished.
+"""
+
+import math
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import cast
+
+from probegeom.files import write_whole
+from probegeom.pipeline.locations import SCRATCH
+from probegeom.pipeline.stage import Cost, Stage, Task
+from probegeom.pipeline.store import Stored, slugify
+from probegeom.pipeline.study import TrackingSettings
+
+SCRATCH_VARIABLE = "PROBEGEOM_SCRATCH"
+STARTUP_MEMORY_MB = 1000
+STARTUP_MINUTES = 5
+# Estimates are cautious: a job of this size takes about ten times as long as Python's start.
+MAX_JOB_SECONDS = 120
+MIN_TASK_SECONDS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    name: str
+    receipt: Path
+    tasks: list[Task[Stage]]
+
+    @property
+    def folder(self) -> str:
+        return self.tasks[0].output.stage
+
+    def write_receipt(self) -> None:
+        write_whole(
+            self.receipt, "".join(f"{task.output.folder}\n" for task in self.tasks).encode()
+        )
+
+
+@dataclass
+class Schedule:
+    """What a run is to make. Jobs read it from a file, so an edit cannot change a queued one.
+
+    `due` has, for each output to compute, when the one that it replaces was finished. `study` is
+    absent when the targets are outputs that the library asked for.
+    """
+
+    root: Path
+    tasks: dict[Stored, Task[Stage]]
+    targets: list[Stored]
+    study: Stored | None = None
+    tracking: TrackingSettings | None = None
+    is_quiet: bool = True
+    due: dict[Stored, float | None] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.targets[0].name
+
+    @property
+    def receipts(self) -> Path:
+        # Two modules may make the same study under different roots.
+        return SCRATCH / "jobs" / f"{slugify(self.root.as_posix())}-{self.name}"
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        """They follow from the plan alone, so that Snakemake knows them again in the next run."""
+        members: dict[Hashable, list[Task[Stage]]] = defaultdict(list)
+        parts: dict[type, tuple[int, float]] = {}
+        for task in self.tasks.values():
+            kind = type(task.stage)
+            if (batch := task.stage.batch()) is None:
+                seconds = max(task.stage.cost().seconds, MIN_TASK_SECONDS)
+                part, filled = parts.get(kind, (0, 0.0))
+                is_full = filled + seconds > MAX_JOB_SECONDS
+                parts[kind] = (part + 1, seconds) if is_full else (part, filled + seconds)
+            members[kind, batch or parts[kind][0]].append(task)
+        jobs, counts = {}, Counter[str]()
+        for tasks in members.values():
+            rule, output = tasks[0].stage.rule, tasks[0].output
+            counts[rule] += 1
+            name = f"{rule}-{counts[rule]}"
+            receipt = self.receipts / output.stage / f"{name}.txt"
+            jobs[name] = Job(name, output.record_path if output == self.study else receipt, tasks)
+        return jobs
+
+    @cached_property
+    def job_of(self) -> dict[Stored, Job]:
+        return {task.output: job for job in self.jobs.values() for task in job.tasks}
+
+    def due_in(self, job: Job) -> list[Task[Stage]]:
+        return [task for task in job.tasks if task.output in (self.due or {})]
+
+    def upstream(self, job: Job) -> list[Job]:
+        """The jobs that it waits for. One with nothing due waits for none that will run, since
+        Snakemake would then run it too: new labels, for one, must not start an extraction."""
+        sources = (source for task in job.tasks for source in task.sources.values())
+        jobs = dict.fromkeys(self.job_of[source] for source in sources)
+        return list(jobs) if self.due_in(job) else [one for one in jobs if not self.due_in(one)]
+
+    def find_due(self, forced: Iterable[Stored]) -> None:
+        """Due is what is forced, what a target lacks, and what was computed from any of those."""
+        due = set(forced)
+        for output, task in self.tasks.items():  # A plan lists each task after its sources.
+            if not due.isdisjoint(task.sources.values()):
+                due.add(output)
+        consumers = defaultdict(list)
+        for output, task in self.tasks.items():
+            for source in task.stage.inputs().values():
+                consumers[source].append(output)
+        # Jobs verify what they read, but no job reads the targets.
+        pending = [*due, *(one for one in self.targets if not one.is_whole(thorough=True))]
+        is_whole = cache(Stored.is_whole)
+        self.due = {}
+        while pending:
+            if (output := pending.pop()) not in self.due:
+                self.due[output] = output.finished_at()
+                pending += [one for one in self.tasks[output].sources.values() if not is_whole(one)]
+                pending += consumers[output]
+
+    def resources(self, job: Job, attempt: int) -> dict[str, int]:
+        """Memory and minutes double with each attempt, in case the last one ran out of either."""
+        costs = [task.stage.cost() for task in self.due_in(job)] or [Cost()]
+        memory = STARTUP_MEMORY_MB + max(cost.memory_mb for cost in costs)
+        seconds = max(cost.setup_seconds for cost in costs) + sum(cost.seconds for cost in costs)
+        return {
+            "mem_mb": math.ceil(memory * 2 ** (attempt - 1)),
+            "runtime": math.ceil((STARTUP_MINUTES + seconds / 60) * 2 ** (attempt - 1)),
+            "gpu": max(cost.gpus for cost in costs),
+        }
+
+    def save(self, path: Path) -> None:
+        """For this run's own jobs; the file goes when the run ends."""
+        write_whole(path, pickle.dumps(self))
+
+    @staticmethod
+    def load(path: Path) -> "Schedule":
+        return cast(Schedule, pickle.loads(path.read_bytes()))

@@ -1,0 +1,115 @@
+"""Writing a study's folder: its tables, report and configs, and the manifest for tracking."""
+
+import json
+import pkgutil
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from probegeom.files import write_whole
+from probegeom.pipeline.manifest import Manifest, Run, write_manifest
+from probegeom.pipeline.points import flatten, spelled
+from probegeom.pipeline.progress import progress_bar
+from probegeom.pipeline.provenance import code_version, package_versions, stage_timings
+from probegeom.pipeline.reporting.findings import Findings
+from probegeom.pipeline.reporting.page import Report
+from probegeom.pipeline.store import slugify
+from probegeom.pipeline.study import WriteReport
+
+
+def write_study(folder: Path, stage: WriteReport, key: str) -> None:
+    report = Report(folder, f"{stage.name}: a probegeom report")
+    kind: type[Findings] = pkgutil.resolve_name(stage.study.findings)
+    points = stage.points
+    swept = list(dict.fromkeys(key for point in points for key in point.swept))
+    found, summaries = [], []
+    runs: list[Run] = []
+    with progress_bar("Writing tables", len(points), "point") as progress:
+        for index, point in enumerate(points):
+            found.append(findings := kind(point))
+            summaries.append(_write_point(report, findings, index, swept))
+            runs += _runs(findings, summaries[-1], index)
+            progress.update()
+    report.csv("summary.csv", pd.concat(summaries, ignore_index=True))
+    printed = kind.describe_all(report, found)
+    _describe_run(report, stage)
+    report.save(printed[0])
+    manifest = Manifest(
+        key=key,
+        kind=stage.kind,
+        name=stage.name,
+        code_version=code_version(),
+        printed=printed,
+        figures=report.figures,
+        points=[{"config": one.config, "tags": one.tags, "facts": one.facts} for one in points],
+        runs=runs,
+    )
+    write_manifest(folder, manifest)
+
+
+def _write_point(report: Report, findings: Findings, index: int, swept: list[str]) -> pd.DataFrame:
+    """Write the point's tables and files, and return its part of the summary."""
+    point = findings.point
+    leading: dict[str, Any] = {"point": point.label}
+    for key in swept:
+        value = point.swept.get(key)
+        # Hydra's group `experiment` gives way to a study's own column of that name.
+        column = "preset" if key == "experiment" and key in findings.KEYS else key
+        leading[column] = spelled(value) if isinstance(value, list | dict) else value
+    leading |= findings.columns()
+
+    def labelled(table: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame(leading | dict(table.reset_index(drop=True).items()))
+
+    for title, table in findings.tables():
+        if len(table):
+            report.csv(f"{title}.csv", labelled(table))
+    name = f"{index:03d}-{slugify(point.label)}"
+    for parent, file_name, source in findings.files():
+        (report.folder / parent / name).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, report.folder / parent / name / file_name)
+    config = yaml.safe_dump(point.config, sort_keys=False, allow_unicode=True)
+    write_whole(report.folder / "configs" / f"{name}.yaml", config.encode())
+    return labelled(findings.summary)
+
+
+def _runs(findings: Findings, summary: pd.DataFrame, index: int) -> Iterator[Run]:
+    metrics = [one for one in findings.summary if one not in (*findings.KEYS, *findings.FLAGS)]
+    point, main = findings.point, findings.main_row()
+    # JSON turns NaN into None and numpy's numbers into plain ones.
+    for place, row in enumerate(json.loads(summary.to_json(orient="records", double_precision=15))):
+        # A word speaks for itself, and a number needs its key.
+        told_apart = [
+            row[key] if isinstance(row[key], str) else f"{key}={spelled(row[key])}"
+            for key in findings.KEYS
+            if row[key] not in ("none", None)
+        ]
+        yield Run(
+            name=" ".join([*told_apart, point.label if point.swept else ""]).strip(),
+            point=index,
+            main=place == main,
+            params={key: spelled(value) for key, value in row.items() if key not in metrics},
+            metrics={str(key): row[key] for key in metrics if row[key] is not None},
+        )
+
+
+def _describe_run(report: Report, stage: WriteReport) -> None:
+    report.heading("Settings, versions and timings")
+    report.paragraph(f"Overrides: {' '.join(stage.overrides) or 'none'}")
+    values: dict[str, dict[str, None]] = {}
+    for point in stage.points:
+        for key, value in (flatten(point.config) | point.tags).items():
+            values.setdefault(key, {})[spelled(value)] = None
+    settings = [{"Setting": key, "Value": " | ".join(seen)} for key, seen in values.items()]
+    report.table(settings, folded="Settings")
+    versions = [{"Package": name, "Version": found} for name, found in package_versions().items()]
+    report.table(versions, folded="Versions")
+    timings = [
+        {"Stage": stage, "Outputs": len(seconds), "Seconds of work": f"{sum(seconds):.1f}"}
+        for stage, seconds in stage_timings(stage.inputs().values()).items()
+    ]
+    report.table(timings, folded="Timings, from when each output was computed")

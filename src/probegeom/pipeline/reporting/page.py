@@ -1,0 +1,106 @@
+"""A study's report: one HTML file that needs nothing else, and its figures and tables as files."""
+
+import base64
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+from probegeom.pipeline.reporting.style import use_style
+from probegeom.pipeline.store import slugify
+
+DPI = 130
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Report:
+    """Built from top to bottom. All text is escaped, so users' names need no care."""
+
+    def __init__(self, folder: Path, title: str) -> None:
+        use_style()
+        self.folder = folder
+        self.title = title
+        self.figures: list[str] = []
+        self._prefix = ""
+        self._blocks: list[dict[str, Any]] = []
+
+    def heading(self, text: str) -> None:
+        self._blocks.append({"kind": "heading", "text": text, "level": 3 if self._prefix else 2})
+
+    @contextmanager
+    def about_point(self, index: int) -> Iterator[None]:
+        """For one point of a sweep: headings go a level down, and figures get its number."""
+        self._prefix = f"{index:03d}-"
+        yield
+        self._prefix = ""
+
+    def paragraph(self, text: str) -> None:
+        self._blocks.append({"kind": "paragraph", "text": text})
+
+    def warning(self, text: str) -> None:
+        self._blocks.append({"kind": "warning", "text": text})
+
+    def figure(self, name: str, figure: Figure, caption: str) -> None:
+        """Save `figures/<name>` as PNG and PDF, and show it."""
+        stem = f"figures/{slugify(self._prefix + name)}"
+        (self.folder / "figures").mkdir(exist_ok=True)
+        with warnings.catch_warnings():
+            # A script that the font lacks is drawn as boxes; the tables have the names in full.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            figure.savefig(self.folder / f"{stem}.png", dpi=DPI)
+            figure.set_layout_engine("none")  # The layout is done, and it is the slow part.
+            figure.savefig(self.folder / f"{stem}.pdf", metadata={"CreationDate": None})
+        self.figures.append(f"{stem}.png")
+        image = base64.b64encode((self.folder / f"{stem}.png").read_bytes()).decode()
+        width = round(figure.get_figwidth() * 96)
+        self._blocks.append({"kind": "figure", "image": image, "text": caption, "width": width})
+
+    def table(self, rows: Iterable[Mapping[Any, Any]], *, folded: str | None = None) -> None:
+        """Show rows that share their keys; `folded` is the title that they hide behind."""
+        cells = [{column: shown(value) for column, value in row.items()} for row in rows]
+        self._blocks.append({"kind": "table", "rows": cells, "text": folded})
+
+    def csv(self, name: str, table: pd.DataFrame) -> None:
+        """Write a table, or append to one, so that a spreadsheet runs none of its text."""
+        path = self.folder / name
+        texts = table.select_dtypes(include=["object", "string", "category"])
+        safe = table.assign(
+            **{name: texts[name].astype("category").map(_inert) for name in texts.columns}
+        )
+        safe.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.10g")
+
+    def save(self, finding: str) -> None:
+        environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+        page = environment.get_template("page.html.jinja").render(
+            title=self.title, finding=finding, blocks=self._blocks
+        )
+        (self.folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def shown(value: object, digits: int = 3) -> str:
+    """A value for people to read."""
+    if isinstance(value, float):
+        return "undefined" if math.isnan(value) else f"{value:.{digits}f}"
+    return str(value)
+
+
+def with_interval(value: float, low: float, high: float, digits: int = 3) -> str:
+    interval = "" if math.isnan(low) else f" [{low:.{digits}f}, {high:.{digits}f}]"
+    return shown(float(value), digits) + interval
+
+
+def as_lines(rows: Iterable[Mapping[Any, Any]]) -> list[str]:
+    """A table for the terminal, below an empty line."""
+    cells = [{name: shown(cell) for name, cell in row.items()} for row in rows]
+    return ["", *tabulate(cells, "keys", disable_numparse=True).splitlines()]
+
+
+def _inert(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

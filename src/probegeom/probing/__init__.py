@@ -1,0 +1,1 @@
+"""The protocol in memory: splits, fits, predictors and the regression. No files."""

@@ -1,0 +1,194 @@
+"""Scoring every probe on every target, beside each predictor of that score."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Flags, Floats
+from probegeom.geometry.covariance.estimators import (
+    Estimator,
+    Scope,
+    can_estimate,
+    estimate_from_spectrum,
+)
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.covariance.sample import SampleSpectrum
+from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scores import (
+    accuracy,
+    auroc,
+    group_resampling_weights,
+    linear_scores,
+    percentile_interval,
+    true_positive_rate,
+    weighted_aurocs,
+)
+from probegeom.probing.fitting import SplitProbes, headline_index, stack_field
+from probegeom.probing.predictors import Evidence, Predictor, list_predictors
+from probegeom.probing.protocol import Labels
+from probegeom.probing.settings import CovarianceSettings
+
+SCORES = ("auroc", "auroc_low", "auroc_high", "tpr_at_1pct_fpr", "accuracy")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Every source's probe on every target.
+
+    `values` is indexed by predictor, layer, split, source and target, and the scores by the last
+    four. The other arrays have no source axis. The sources are the domains, and then the
+    `given` probes.
+    """
+
+    domains: list[str]
+    given: list[str]
+    layers: list[int]
+    predictors: list[Predictor]
+    values: Floats
+    auroc: Floats
+    auroc_low: Floats
+    auroc_high: Floats
+    tpr_at_1pct_fpr: Floats
+    accuracy: Floats
+    shrinkage: Floats
+    effective_dimension: Floats
+    cv_auroc: Floats
+    penalty: Floats
+
+    @property
+    def sources(self) -> list[str]:
+        return self.domains + self.given
+
+    @property
+    def different(self) -> Flags:
+        """Whether a source (row) was trained elsewhere than on a target (column)."""
+        return ~np.eye(len(self.sources), len(self.domains), dtype=bool)
+
+    @property
+    def headline(self) -> int:
+        return headline_index(self.cv_auroc)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A domain whose arrays are fetched when needed, so that only one is in memory at a time."""
+
+    labels: Labels
+    activations: Callable[[int], Floats]
+    spectrum: Callable[[int, int, Scope], SampleSpectrum]
+
+
+def compare(
+    targets: Mapping[str, Target],
+    probes: Sequence[Sequence[SplitProbes]],
+    layers: list[int],
+    settings: CovarianceSettings,
+    *,
+    seed: int,
+    given: Mapping[str, Sequence[Probe]] | None = None,
+    progress: Callable[[], object] = lambda: None,
+) -> Comparison:
+    """`probes[domain][layer]` and `given[name][layer]` follow `targets` and `layers`."""
+    weights, biases = stack_sources(probes, (given or {}).values())
+    predictors = list_predictors(settings)
+    shape = (*biases.shape, len(targets))
+    values = np.full((len(predictors), *shape), np.nan)
+    shrinkage, dimension = np.full((2, len(predictors), *shape[:2], len(targets)), np.nan)
+    scored = np.empty((len(SCORES), *shape))
+    for own, target in enumerate(targets.values()):
+        positive = target.labels.positive
+        resamplings = [
+            group_resampling_weights(target.labels.groups[split.evaluation], seed)
+            for split in target.labels.splits
+        ]
+        for at, layer in enumerate(layers):
+            rows = target.activations(layer)
+            for k, split in enumerate(target.labels.splits):
+                scores = linear_scores(rows, weights[at, k], np.nan_to_num(biases[at, k]))
+                scored[:, at, k, :, own] = np.transpose(
+                    [
+                        _evaluate(one[split.evaluation], positive[split.evaluation], resamplings[k])
+                        for one in scores
+                    ]
+                )
+                estimates = _estimates(target, rows, layer, k, predictors, settings)
+                seen = weights[at, k], own, scores[:, split.fit], positive[split.fit]
+                for p, predictor in enumerate(predictors):
+                    cov = estimates.get(predictor)
+                    if cov or predictor.covariance == "none":
+                        values[p, at, k, :, own] = predictor.entry.function(Evidence(*seen, cov))
+                    if cov:
+                        shrinkage[p, at, k, own] = (
+                            np.nan if cov.shrinkage is None else cov.shrinkage
+                        )
+                        dimension[p, at, k, own] = cov.participation_ratio
+        progress()
+    scored[SCORES.index("accuracy"), np.isnan(biases)] = np.nan  # No bias, so no threshold.
+    return Comparison(
+        domains=list(targets),
+        given=list(given or {}),
+        layers=layers,
+        predictors=predictors,
+        values=values,
+        **dict(zip(SCORES, scored, strict=True)),
+        shrinkage=shrinkage,
+        effective_dimension=dimension,
+        cv_auroc=stack_field(probes, "cv_auroc"),
+        penalty=stack_field(probes, "penalty"),
+    )
+
+
+def stack_sources(
+    probes: Sequence[Sequence[SplitProbes]], given: Iterable[Sequence[Probe]]
+) -> tuple[Floats, Floats]:
+    """Weights and biases by layer, split and source. A given probe is the same in every split."""
+    weights, biases = stack_field(probes, "weights"), stack_field(probes, "bias")
+    for layers in given:
+        if any(len(probe.weights) != weights.shape[-1] for probe in layers):
+            raise InputError(
+                f"A probe in study.probes lacks the activations' {weights.shape[-1]} features. "
+                "Use probes of the same model."
+            )
+        own = np.array([probe.weights for probe in layers])[:, None, None]
+        weights = np.concatenate([weights, own.repeat(weights.shape[1], axis=1)], axis=2)
+        bias = np.array([probe.bias for probe in layers])[:, None, None]
+        biases = np.concatenate([biases, bias.repeat(biases.shape[1], axis=1)], axis=2)
+    return weights, biases
+
+
+def _evaluate(scores: Floats, positive: Flags, resampling: Floats) -> list[float]:
+    """The entries of SCORES."""
+    return [
+        auroc(scores, positive),
+        *percentile_interval(weighted_aurocs(scores, positive, resampling)),
+        true_positive_rate(scores, positive, false_positive_rate=0.01),
+        accuracy(scores, positive),
+    ]
+
+
+def _estimates(
+    target: Target,
+    rows: Floats,
+    layer: int,
+    split: int,
+    predictors: list[Predictor],
+    settings: CovarianceSettings,
+) -> dict[Predictor, Covariance]:
+    """The covariance of each predictor that has one, and that these fit rows can give."""
+    wanted: dict[Scope, dict[Predictor, Estimator]] = defaultdict(dict)
+    for predictor in predictors:
+        if predictor.scope != "none" and predictor.covariance != "none":
+            wanted[predictor.scope][predictor] = predictor.covariance
+    estimates = {}
+    for scope, methods in wanted.items():
+        sample = target.spectrum(layer, split, scope)
+        directions = sample.directions(*target.labels.fit_rows(rows, split, scope))
+        for predictor, method in methods.items():
+            if can_estimate(sample, method):
+                estimates[predictor] = estimate_from_spectrum(
+                    sample, directions, method, shrinkage=settings.shrinkage, rank=settings.rank
+                )
+    return estimates

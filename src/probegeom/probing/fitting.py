@@ -1,0 +1,102 @@
+"""Training domains' probes as the settings and the protocol say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.probes.crossval import (
+    best_fit,
+    fold_average,
+    grouped_folds,
+    out_of_fold_scores,
+)
+from probegeom.geometry.probes.fits import (
+    Fit,
+)
+from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scores import auroc
+from probegeom.geometry.probes.theory import signal_to_noise, within_class_shape
+from probegeom.probing.probe_kinds import ProbeSettings
+from probegeom.probing.protocol import Labels, Protocol
+
+
+@dataclass(frozen=True)
+class SplitProbes:
+    """One domain's probes at one layer. The first axis is the split; `cv_auroc` is cross-validated
+    within its fit rows, and `penalty` the C or alpha that was used. The last three describe the
+    same out-of-fold scores: in sample, even shuffled labels would look well separated."""
+
+    weights: Floats
+    bias: Floats
+    cv_auroc: Floats
+    penalty: Floats
+    separation: Floats
+    skew: Floats
+    kurtosis: Floats
+
+
+def fit_splits(
+    rows: Floats, labels: Labels, settings: ProbeSettings, protocol: Protocol
+) -> SplitProbes:
+    probes, penalties, diagnoses = [], [], []
+    for split in labels.splits:
+        seen, positive = rows[split.fit], labels.positive[split.fit]
+        folds = grouped_folds(positive, labels.groups[split.fit], protocol.seed)
+        penalty, fit = _choose(settings, seen, positive, folds)
+        probes.append(_train(fit, seen, positive, protocol))
+        penalties.append(penalty)
+        scores = out_of_fold_scores(fit, seen, positive, folds)
+        shape = within_class_shape(scores, positive)
+        diagnoses.append([auroc(scores, positive), signal_to_noise(scores, positive), *shape])
+    cv_auroc, separation, skew, kurtosis = np.transpose(diagnoses)
+    return SplitProbes(
+        weights=np.stack([probe.weights for probe in probes]),
+        bias=np.array([probe.bias for probe in probes]),
+        cv_auroc=cv_auroc,
+        penalty=np.array(penalties),
+        separation=separation,
+        skew=skew,
+        kurtosis=kurtosis,
+    )
+
+
+def fit_by_protocol(
+    rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, protocol: Protocol
+) -> Probe:
+    """The probe that `fit_splits` would train on these fit rows, without its diagnosis."""
+    _, fit = _choose(settings, rows, positive, grouped_folds(positive, groups, protocol.seed))
+    return _train(fit, rows, positive, protocol)
+
+
+def fit_one(
+    rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, seed: int
+) -> Probe:
+    """A probe on all of `rows`."""
+    _, fit = _choose(settings, rows, positive, grouped_folds(positive, groups, seed))
+    return fit(rows, positive)
+
+
+def stack_field(probes: Sequence[Sequence[SplitProbes]], field: str) -> Floats:
+    """From `probes[domain][layer]`, an array indexed by layer, split and domain."""
+    stacked = np.array([[getattr(one, field) for one in layers] for layers in probes])
+    return np.moveaxis(stacked, 0, 2)
+
+
+def headline_index(cv_auroc: Floats) -> int:
+    """The layer with the best cross-validated AUROC within domains. R² plays no part."""
+    return int(np.argmax(cv_auroc.mean(axis=(1, 2))))
+
+
+def _train(fit: Fit, rows: Floats, positive: Flags, protocol: Protocol) -> Probe:
+    if protocol.name == "in_sample":
+        return fold_average(fit, rows, positive, protocol.seed)
+    return fit(rows, positive)
+
+
+def _choose(
+    settings: ProbeSettings, rows: Floats, positive: Flags, folds: Integers
+) -> tuple[float, Fit]:
+    candidates = settings.candidates()
+    return candidates[best_fit([fit for _, fit in candidates], rows, positive, folds)]

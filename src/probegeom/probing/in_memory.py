@@ -1,0 +1,137 @@
+"""The transfer analysis on arrays, without files or a workflow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from probegeom.data.domain import Domain, Row
+from probegeom.data.groups import join_copies
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Floats, binary_labels, finite_array
+from probegeom.geometry.covariance.estimators import Estimator, Scope
+from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
+from probegeom.geometry.probes.linear import Probe
+from probegeom.hashing import row_digests
+from probegeom.probing.comparison import Target, compare
+from probegeom.probing.fitting import fit_one, fit_splits
+from probegeom.probing.protocol import Labels, Protocol, check_enough_domains
+from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice, ProtocolName
+from probegeom.probing.tables import pair_tables, summarise
+
+ProbeSpec = str | Mapping[str, Any]
+ALL_ESTIMATORS = get_args(Estimator)
+
+
+def fit_probe(
+    X: ArrayLike,
+    labels: ArrayLike,
+    probe: ProbeSpec = "logistic",
+    *,
+    groups: ArrayLike | None = None,
+) -> Probe:
+    """Train a probe on `X` (n_rows, n_features). Its weights read raw activations.
+
+    `probe` is a kind, or a kind with its settings: `{"kind": "logistic", "C": [0.1, 1]}`. A list of
+    penalties is chosen from by cross-validation, which keeps `groups` whole.
+    """
+    rows = finite_array(X, "X", ndim=2)
+    positive = binary_labels(labels, len(rows))
+    keys = row_digests([rows]) if groups is None else _group_keys(groups, len(rows))
+    settings = ProbeChoice.checked({"probe": _as_settings(probe)}).probe
+    return fit_one(rows, positive, np.unique(keys, return_inverse=True)[1], settings, seed=0)
+
+
+def analyse_transfer(
+    activations: Mapping[str, ArrayLike | Mapping[int, ArrayLike]],
+    labels: Mapping[str, ArrayLike],
+    *,
+    groups: Mapping[str, ArrayLike] | None = None,
+    families: Mapping[str, str] | None = None,
+    probe: ProbeSpec = "logistic",
+    covariance: Estimator | Sequence[Estimator] = ALL_ESTIMATORS,
+    protocol: ProtocolName = "held_out",
+    splits: int = 3,
+    seed: int = 0,
+    table: Literal["summary", "pairs"] = "summary",
+) -> pd.DataFrame:
+    """Probe every domain, and regress cross-domain AUROC on each predictor.
+
+    Each mapping is by domain name. A domain's activations are an array (n_rows, n_features), which
+    counts as layer 0, or a mapping from layers to arrays, as `extract` returns. Rows that share a
+    key in `groups`, in any domain, stay on one side of a split, as do equal rows. The result has
+    the columns of a study's `summary.csv`, or of its `pairs.csv`.
+    """
+    if table not in ("summary", "pairs"):
+        raise InputError(f"table must be 'summary' or 'pairs', not {table!r}.")
+    settings = Analysis.checked(
+        {"probe": _as_settings(probe), "covariance": {"methods": covariance}}
+        | {"protocol": protocol, "splits": splits, "seed": seed}
+    )
+    check_enough_domains(list(activations))
+    for argument, given in {"labels": labels, "groups": groups, "families": families}.items():
+        if strays := set(given or ()) - set(activations):
+            raise InputError(f"{argument} names '{min(strays)}', which has no activations.")
+    arrays = {name: _by_layer(name, given) for name, given in activations.items()}
+    if len({tuple((k, one[k].shape[1]) for k in one) for one in arrays.values()}) > 1:
+        raise InputError("Every domain must have the same layers and number of features.")
+    layers = list(next(iter(arrays.values())))
+
+    splitting = Protocol.of(settings.protocol, settings.splits, settings.seed)
+    domains = [_domain(name, arrays[name], labels, (groups or {}).get(name)) for name in arrays]
+    targets, probes = {}, []
+    for domain in join_copies(domains):
+        own = _Arrays(arrays[domain.name], splitting.apply(domain.rows))
+        splitting.check(domain.name, own.labels)
+        targets[domain.name] = Target(own.labels, own.by_layer.__getitem__, own.spectrum)
+        probes.append(
+            [fit_splits(own.by_layer[k], own.labels, settings.probe, splitting) for k in layers]
+        )
+    comparison = compare(targets, probes, layers, settings.covariance, seed=seed)
+    if table == "pairs":
+        return pd.concat(pair_tables(comparison), ignore_index=True)
+    family_of = [(families or {}).get(name, name) for name in targets]
+    return pd.DataFrame(summarise(comparison, family_of, weak_auroc=WEAK_AUROC, seed=seed))
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    by_layer: dict[int, Floats]
+    labels: Labels
+
+    def spectrum(self, layer: int, split: int, scope: Scope) -> SampleSpectrum:
+        return decompose(*self.labels.fit_rows(self.by_layer[layer], split, scope))
+
+
+def _as_settings(probe: ProbeSpec) -> dict[str, Any]:
+    return {"kind": probe} if isinstance(probe, str) else {"kind": "logistic", **probe}
+
+
+def _by_layer(name: str, given: Any) -> dict[int, Floats]:
+    layers = given if isinstance(given, Mapping) else {0: given}
+    arrays = {int(k): finite_array(layers[k], f"'{name}'", ndim=2) for k in sorted(layers)}
+    if len({len(array) for array in arrays.values()}) != 1:
+        raise InputError(f"'{name}' needs one layer or more, all with the same number of rows.")
+    return arrays
+
+
+def _domain(
+    name: str, arrays: dict[int, Floats], labels: Mapping[str, ArrayLike], groups: ArrayLike | None
+) -> Domain:
+    digests = row_digests(arrays.values())
+    try:
+        positive = binary_labels(labels.get(name, []), len(digests))
+        keys = digests if groups is None else _group_keys(groups, len(digests))
+    except InputError as error:
+        raise InputError(f"Domain '{name}': {error}") from None
+    return Domain(name, name, tuple(map(Row, digests, map(int, positive), keys)), "")
+
+
+def _group_keys(groups: ArrayLike, n_rows: int) -> list[str]:
+    keys = np.asarray(groups)
+    if keys.shape != (n_rows,):
+        raise InputError(f"Expected {n_rows} groups, one a row, but got shape {keys.shape}.")
+    return list(map(str, keys.tolist()))

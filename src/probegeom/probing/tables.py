@@ -1,0 +1,88 @@
+"""A comparison as long tables, and as statistics for each layer and predictor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probegeom.geometry.probes.regression import r2_among, regress
+from probegeom.probing.comparison import SCORES, Comparison
+from probegeom.probing.protocol import family_numbers
+
+
+def summarise(
+    comparison: Comparison, families: Sequence[str], *, weak_auroc: float, seed: int
+) -> list[dict[str, Any]]:
+    family = family_numbers(families, len(comparison.given))
+    # One domain stands for each family: its namesake, or else its first.
+    standing = {name: index for index, name in reversed(list(enumerate(families)))}
+    standing |= {name: i for i, name in enumerate(families) if name == comparison.domains[i]}
+    kept = np.isin(np.arange(len(family)), [*standing.values(), *range(len(families), len(family))])
+    without_twins = kept[:, None] & kept[: len(families)]
+    rows = []
+    for at, layer in enumerate(comparison.layers):
+        aurocs, cv_auroc = comparison.auroc[at], comparison.cv_auroc[at]
+        strong_target = cv_auroc[:, None, :] >= weak_auroc
+        for predictor, values in zip(comparison.predictors, comparison.values[:, at], strict=True):
+            rows.append(
+                {"layer": layer}
+                | asdict(predictor)
+                | asdict(regress(values, aurocs, family, seed=seed))
+                | {
+                    "r2_without_weak": r2_among(values, aurocs, strong_target),
+                    "r2_without_twins": r2_among(values, aurocs, without_twins),
+                    "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
+                    "cv_auroc": float(cv_auroc.mean()),
+                    "headline": at == comparison.headline,
+                }
+            )
+    return rows
+
+
+def pair_tables(comparison: Comparison) -> Iterator[pd.DataFrame]:
+    """The pairs of different domains, one table for each layer and predictor."""
+    names = np.array(comparison.sources, dtype=object)
+    different = np.broadcast_to(comparison.different, comparison.auroc.shape[1:])
+    split, source, target = np.nonzero(different)
+    for at, layer in enumerate(comparison.layers):
+        scores = {name: getattr(comparison, name)[at][different] for name in SCORES}
+        for predictor, values in zip(comparison.predictors, comparison.values[:, at], strict=True):
+            pairs = {"split": split, "source": names[source], "target": names[target]}
+            yield pd.DataFrame(
+                {"layer": layer, **asdict(predictor), **pairs, "value": values[different]}
+                | scores
+                | {"headline": at == comparison.headline}
+            )
+
+
+def domain_table(comparison: Comparison) -> pd.DataFrame:
+    """Each domain's own probe, by layer and split."""
+    at, split, own = np.indices(comparison.cv_auroc.shape).reshape(3, -1)
+    return pd.DataFrame(
+        {
+            "layer": np.array(comparison.layers)[at],
+            "split": split,
+            "domain": np.array(comparison.domains, dtype=object)[own],
+            "penalty": comparison.penalty[at, split, own],
+            "cv_auroc": comparison.cv_auroc[at, split, own],
+        }
+        | {name: getattr(comparison, name)[at, split, own, own] for name in SCORES}
+        | {"headline": at == comparison.headline}
+    )
+
+
+def covariance_table(comparison: Comparison) -> pd.DataFrame:
+    """Each estimate's shrinkage amount, where it has one, and participation ratio."""
+    keys = domain_table(comparison)[["layer", "split", "domain"]]
+    return pd.concat(
+        keys.assign(
+            covariance=predictor.covariance,
+            scope=predictor.scope,
+            shrinkage=comparison.shrinkage[p].ravel(),
+            effective_dimension=comparison.effective_dimension[p].ravel(),
+        )
+        for p, predictor in enumerate(comparison.predictors)
+        if predictor.entry.covariance == "each"
+    )

@@ -1,0 +1,1 @@
+"""The cached stages that studies share, from the rows of a domain to its probes."""

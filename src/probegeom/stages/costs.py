@@ -1,0 +1,69 @@
+"""What stages may take on a cluster. The rates are cautious guesses, not measurements."""
+
+import math
+from dataclasses import dataclass
+
+from probegeom.activations.identity import ModelIdentity
+from probegeom.activations.settings import ModelSettings
+from probegeom.pipeline.stage import Cost
+
+CPU_FLOPS = 5e10
+GPU_FLOPS = 2e13
+GPU_MEMORY_MB = 80_000
+LOAD_MB_PER_SECOND = 100
+# Torch itself, a batch, and prepacked weights.
+TORCH_MEMORY_MB = 3000
+WORKING_ROOM = 1.1
+
+FLOPS = 2e9
+# A fit's products with the rows, over its folds, and the float64 copies of them that a stage holds.
+PASSES_PER_FIT = 5000
+COPIES = 8
+SECONDS_PER_PAIR = 2e-4
+
+
+def model_cost(
+    identity: ModelIdentity, model: ModelSettings, n_tokens: float, *, depth: int
+) -> Cost:
+    """For loading `depth` blocks, and running `n_tokens` tokens through them."""
+    on_gpu = model.device != "cpu"
+    is_half = model.dtype in ("bfloat16", "float16") or (model.dtype == "auto" and on_gpu)
+    # The two extra blocks stand for the embeddings.
+    share = 1 if model.trust_remote_code else min((depth + 2) / identity.n_layers, 1)
+    weights_mb = share * identity.n_parameters * (2 if is_half else 4) / 1e6
+    n_gpus = math.ceil(WORKING_ROOM * weights_mb / GPU_MEMORY_MB) if model.device == "auto" else 1
+    return Cost(
+        memory_mb=TORCH_MEMORY_MB + WORKING_ROOM * weights_mb,
+        seconds=2 * share * identity.n_parameters * n_tokens / (GPU_FLOPS if on_gpu else CPU_FLOPS),
+        setup_seconds=weights_mb / LOAD_MB_PER_SECOND,
+        gpus=n_gpus if on_gpu else 0,
+    )
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of a point's activations. `rows` is by domain, and `n_sites` counts layers times splits."""
+
+    rows: list[int]
+    width: int
+    n_sites: int
+
+    def megabytes(self, n_rows: int) -> float:
+        return n_rows * self.width * 8 * COPIES / 1e6
+
+    def fitting(self, n_rows: int) -> Cost:
+        seconds = self.n_sites * n_rows * self.width * PASSES_PER_FIT / FLOPS
+        return Cost(self.megabytes(n_rows), seconds)
+
+    def decomposing(self, n_rows: int) -> Cost:
+        seconds = self.n_sites * n_rows * self.width * min(n_rows, self.width) * 4 / FLOPS
+        return Cost(self.megabytes(n_rows), seconds)
+
+    def reading(self) -> Cost:
+        """For going through the domains one by one, with all probes in memory."""
+        memory = self.megabytes(max(self.rows) + len(self.rows) * self.n_sites)
+        return Cost(memory, sum(self.decomposing(n_rows).seconds for n_rows in self.rows))
+
+    def pairs(self, n_predictors: int) -> Cost:
+        n_values = len(self.rows) ** 2 * self.n_sites * n_predictors
+        return Cost(n_values * 8 * 3 / 1e6, n_values * SECONDS_PER_PAIR)

@@ -1,0 +1,54 @@
+"""The stage that decomposes a domain's covariance. One decomposition serves every estimator."""
+
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import get_args
+
+from probegeom.files import read_fields, write_fields
+from probegeom.geometry.covariance.estimators import Scope
+from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.stage import Cost, Stage, Unkeyed
+from probegeom.pipeline.store import Stored
+from probegeom.probing.protocol import Protocol
+from probegeom.stages.costs import Size
+from probegeom.stages.probe import ProbedDomains
+from probegeom.stages.stored_domain import StoredDomain
+
+
+class Decompose(Stage, name="covariance", version=1):
+    layers: list[int]
+    protocol: Protocol
+    stored: Unkeyed[StoredDomain]
+    estimate: Unkeyed[Cost]
+
+    def inputs(self) -> dict[str, Stored]:
+        return self.stored.labelled()
+
+    def cost(self) -> Cost:
+        return self.estimate
+
+    def write(self, folder: Path) -> None:
+        labels = self.protocol.apply(self.stored.rows)
+        for layer in self.layers:
+            rows = self.stored.activations(layer)
+            for split, scope in product(range(len(labels.splits)), get_args(Scope)):
+                sample = decompose(*labels.fit_rows(rows, split, scope))
+                write_fields(folder / _file_name(layer, split, scope), vars(sample))
+
+
+def plan_covariances(plan: Plan, probed: ProbedDomains, size: Size) -> dict[str, Stored]:
+    stage = partial(Decompose, layers=probed.layers, protocol=probed.protocol)
+    return {
+        name: plan.add(name, stage(stored=stored, estimate=size.decomposing(n_rows)))
+        for (name, stored), n_rows in zip(probed.domains.items(), size.rows, strict=True)
+    }
+
+
+def read_spectrum(stored: Stored, layer: int, split: int, scope: Scope) -> SampleSpectrum:
+    return SampleSpectrum(**read_fields(stored.file(_file_name(layer, split, scope))))
+
+
+def _file_name(layer: int, split: int, scope: Scope) -> str:
+    return f"layer{layer}-split{split}-{scope}.safetensors"

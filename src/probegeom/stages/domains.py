@@ -1,0 +1,102 @@
+"""Domains are read once for planning, and stored so that later stages never read users' files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from probegeom.data.domain import Domain
+from probegeom.data.given_activations import Contents, read_contents
+from probegeom.data.groups import count_shared_texts
+from probegeom.data.sources import DataSettings, load_domains
+from probegeom.errors import InputError
+from probegeom.files import write_json
+from probegeom.hashing import digest
+from probegeom.pipeline.memos import remembered
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.stage import Stage, Task, Unkeyed
+from probegeom.pipeline.store import Stored
+from probegeom.stages.stored_domain import ROWS_FILE
+
+
+class StoreDomain(Stage, name="domains", version=1):
+    """`rows` is their digest. A job reads them again from `source`, unless that is the domain."""
+
+    rows: str
+    domain: Unkeyed[str]
+    source: Unkeyed[DataSettings | Domain]
+
+    def batch(self) -> str:
+        return "all"
+
+    @classmethod
+    def run(cls, tasks: Sequence[Task[Self]]) -> None:
+        plan = Plan(tasks[0].output.root)
+        for task in tasks:
+            name, source = task.stage.domain, task.stage.source
+            found = [source] if isinstance(source, Domain) else _load(plan, source)
+            rows = next((_stored_form(one) for one in found if one.name == name), None)
+            if digest(rows) != task.stage.rows:
+                raise InputError(f"The domain '{name}' changed after the run began. Run it again.")
+            with task.writing() as folder:
+                write_json(folder / ROWS_FILE, rows)
+
+
+@dataclass(frozen=True)
+class PlannedDomain:
+    """`facts` describe the domain for a report."""
+
+    domain: Domain
+    rows: Stored
+    texts_digest: str
+    n_characters: int
+    facts: dict[str, Any]
+
+
+def plan_domains(plan: Plan, settings: DataSettings) -> list[PlannedDomain]:
+    def add_all() -> list[PlannedDomain]:
+        domains = _load(plan, settings)
+        shared = count_shared_texts(domains)
+        return [add_domain(plan, domain, settings, shared[domain.name]) for domain in domains]
+
+    return plan.once(settings.model_dump_json(), add_all)
+
+
+def add_domain(
+    plan: Plan, domain: Domain, data: DataSettings | None = None, shared: int = 0
+) -> PlannedDomain:
+    content = digest(_stored_form(domain))
+    rows = plan.add(
+        domain.name, StoreDomain(rows=content, domain=domain.name, source=data or domain)
+    )
+    facts = {
+        "domain": domain.name,
+        "family": domain.family,
+        "rows": len(domain.rows),
+        "positive": sum(row.label == 1 for row in domain.rows),
+        "groups": len({row.group for row in domain.rows}),
+        "shared_texts": shared,
+        "provenance": domain.provenance,
+        "notes": list(domain.notes),
+    }
+    contents = [row.content for row in domain.rows]
+    n_characters = sum(len(str(row.messages or row.text)) for row in domain.rows)
+    return PlannedDomain(domain, rows, digest(contents), n_characters, facts)
+
+
+def remembered_contents(root: Path, path: Path) -> Contents:
+    return Contents(**remembered(root, _contents_as_json, path))
+
+
+def _contents_as_json(path: Path) -> dict[str, Any]:
+    return vars(read_contents(path))
+
+
+def _load(plan: Plan, settings: DataSettings) -> list[Domain]:
+    load = partial(load_domains, settings, partial(remembered_contents, plan.root))
+    return plan.once(("domains", settings.model_dump_json()), load)
+
+
+def _stored_form(domain: Domain) -> list[dict[str, Any]]:
+    return [vars(row) for row in domain.rows]

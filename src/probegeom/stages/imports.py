@@ -1,0 +1,159 @@
+"""Activations and probes made elsewhere, which enter the workflow in place of its own."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from probegeom.data.arrays import find_array_files, open_arrays
+from probegeom.data.given_activations import Contents, read_layers
+from probegeom.data.sources import DataSettings
+from probegeom.errors import InputError
+from probegeom.files import write_arrays
+from probegeom.geometry.probes.linear import Probe
+from probegeom.hashing import digest
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.stage import Stage, Task, Unkeyed
+from probegeom.pipeline.store import Stored
+from probegeom.stages.domains import PlannedDomain, remembered_contents
+from probegeom.stages.probe_files import PROBES_FILE, read_origin, read_vectors, write_probes
+from probegeom.stages.stored_domain import ACTIVATIONS_FILE, StoredDomain, read_rows
+
+# The commit and pooling of activations that were made elsewhere.
+UNKNOWN = "unknown"
+
+
+class ImportActivations(Stage, name="import_arrays", version=2, folder="imported"):
+    """`texts` is a digest of the rows' numbers over all the file's layers. It does not know what
+    they are called, so `widths` lists each layer's number and width, in the same order."""
+
+    texts: str
+    layer: int
+    widths: list[tuple[int, int]]
+    rows: Unkeyed[Stored]
+    path: Unkeyed[Path]
+
+    def inputs(self) -> dict[str, Stored]:
+        return {}
+
+    def unkeyed_inputs(self) -> dict[str, Stored]:
+        return {"rows": self.rows}
+
+    def batch(self) -> str:
+        return "all"
+
+    @classmethod
+    def run(cls, tasks: Sequence[Task[Self]]) -> None:
+        by_file: dict[Path, list[Task[Self]]] = defaultdict(list)
+        for task in tasks:
+            by_file[task.stage.path].append(task)
+        for path, of_file in by_file.items():
+            contents = remembered_contents(tasks[0].output.root, path)
+            position = {name: index for index, name in enumerate(contents.digests)}
+            if _widths(contents) != of_file[0].stage.widths:
+                raise _changed(path)
+            with open_arrays(path) as file:
+                for layer, array in read_layers(file, len(contents.digests)):
+                    for task in (task for task in of_file if task.stage.layer == layer):
+                        picked = [position.get(row.text, -1) for row in read_rows(task.stage.rows)]
+                        if -1 in picked:
+                            raise _changed(path)
+                        with task.writing() as folder:
+                            stored, about = (
+                                {"activations": array[picked]},
+                                {"dtype": str(array.dtype)},
+                            )
+                            write_arrays(folder / ACTIVATIONS_FILE, stored, about)
+
+
+class ImportProbes(Stage, name="import_arrays", version=1, folder="imported"):
+    """`probes` is a digest of their weights and biases at `layers`."""
+
+    probes: str
+    layers: list[int]
+    path: Unkeyed[Path]
+
+    def write(self, folder: Path) -> None:
+        probes = read_vectors(self.path, self.layers)
+        if _digest_of(probes) != self.probes:
+            raise _changed(self.path)
+        write_probes(folder / PROBES_FILE, probes, {}, {})
+
+
+def plan_imports(
+    plan: Plan,
+    settings: DataSettings,
+    domains: list[PlannedDomain],
+    wanted: list[int] | Literal["auto", "all"],
+) -> tuple[list[int], int, dict[str, StoredDomain]]:
+    """The layers, their greatest width, and each domain's outputs."""
+    paths = {file.stem: file for file in settings.array_files()}
+    layers = None if isinstance(wanted, str) else sorted(set(wanted))
+    widths: dict[int, int] = {}
+    stored = {}
+    for planned in domains:
+        name = planned.domain.name
+        contents = remembered_contents(plan.root, paths[name])
+        own = dict(_widths(contents))
+        layers = layers or sorted(own)
+        stored[name] = StoredDomain(planned.rows, {})
+        for layer in layers:
+            if layer not in own:
+                raise InputError(
+                    f"{paths[name]} lacks layer {layer}. Set layers= among {list(own)}."
+                )
+            if widths.setdefault(layer, own[layer]) != own[layer] or len(set(widths.values())) > 1:
+                raise InputError(
+                    f"{paths[name]} has {own[layer]} features at layer {layer}, unlike the "
+                    f"{next(iter(widths.values()))} before it. Use one model and one width."
+                )
+            stage = ImportActivations(
+                texts=planned.texts_digest,
+                layer=layer,
+                widths=_widths(contents),
+                rows=planned.rows,
+                path=paths[name],
+            )
+            stored[name].layers[layer] = plan.add(f"{name} L{layer}", stage)
+    return layers or [], max(widths.values()), stored
+
+
+def plan_given_probes(
+    plan: Plan, pattern: str, layers: list[int], width: int, origin: dict[str, str]
+) -> dict[str, Stored]:
+    """The user's probes by name, checked against the activations that they will read."""
+    files = find_array_files(pattern)
+    if not files:
+        raise InputError(f"study.probes={pattern} names no npz, npy or safetensors file.")
+    planned = {}
+    for file in files:
+        stated = read_origin(file)
+        for key in ("commit", "pooling"):
+            if len({stated.get(key, origin[key]), origin[key]} - {UNKNOWN}) > 1:
+                raise InputError(
+                    f"{file} was trained with the {key} {stated[key]}, and this study has "
+                    f"{origin[key]}. Use the same model and pooling, or leave the file out."
+                )
+        probes = read_vectors(file, layers)
+        for probe in probes.values():
+            if width not in (0, len(probe.weights)):
+                raise InputError(
+                    f"{file} has {len(probe.weights)} weights, and the activations have {width} "
+                    "features. Use probes of the same model."
+                )
+        stage = ImportProbes(probes=_digest_of(probes), layers=layers, path=file)
+        planned[file.stem] = plan.add(file.stem, stage)
+    return planned
+
+
+def _widths(contents: Contents) -> list[tuple[int, int]]:
+    return list(zip(contents.layers, contents.widths, strict=True))
+
+
+def _digest_of(probes: dict[int, Probe]) -> str:
+    numbers: list[Any] = [[probe.weights.tolist(), probe.bias] for probe in probes.values()]
+    return digest(numbers)
+
+
+def _changed(path: Path) -> InputError:
+    return InputError(f"{path} changed after the run began. Run it again.")

@@ -1,0 +1,179 @@
+"""The stage that trains a domain's probes, and the base of the stages that read all of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probegeom.data.sources import DataSettings
+from probegeom.errors import InputError
+from probegeom.files import Arrays, read_arrays
+from probegeom.geometry.arrays import Floats
+from probegeom.geometry.covariance.estimators import Estimator
+from probegeom.geometry.covariance.nonlinear import NONLINEAR_MIN_DEGREES
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.stage import Cost, Stage, Unkeyed
+from probegeom.pipeline.store import Stored
+from probegeom.probing.fitting import SplitProbes, fit_one, fit_splits, headline_index, stack_field
+from probegeom.probing.probe_kinds import Lda, ProbeSettings
+from probegeom.probing.protocol import Labels, Protocol, check_enough_domains
+from probegeom.stages.costs import Size
+from probegeom.stages.domains import PlannedDomain, plan_domains
+from probegeom.stages.probe_files import PROBES_FILE, write_probes
+from probegeom.stages.stored_domain import StoredDomain
+from probegeom.stages.upstream import Upstream
+
+
+class TrainProbes(Stage, name="probe", version=2):
+    """A probe for each layer and split, and one on all rows for use elsewhere."""
+
+    layers: list[int]
+    protocol: Protocol
+    probe: ProbeSettings
+    model: str
+    commit: str
+    pooling: str
+    domain: str
+    stored: Unkeyed[StoredDomain]
+    estimate: Unkeyed[Cost]
+
+    def inputs(self) -> dict[str, Stored]:
+        return self.stored.labelled()
+
+    def cost(self) -> Cost:
+        return self.estimate
+
+    def write(self, folder: Path) -> None:
+        labels, seed = self.protocol.apply(self.stored.rows), self.protocol.seed
+        on_all_rows = {}
+        per_split: Arrays = {}
+        for layer in self.layers:
+            rows, computed = self.stored.read_layer(layer)
+            probes = fit_splits(rows, labels, self.probe, self.protocol)
+            per_split |= {f"layer{layer}.split_{name}": one for name, one in vars(probes).items()}
+            on_all_rows[layer] = fit_one(rows, labels.positive, labels.groups, self.probe, seed)
+        write_probes(folder / PROBES_FILE, on_all_rows, self.settings() | computed, per_split)
+
+
+@dataclass(frozen=True)
+class ProbedLayer:
+    """All domains at one layer. `activations` reads the domain of that number from the store."""
+
+    layer: int
+    labels: list[Labels]
+    probes: list[SplitProbes]
+    activations: Callable[[int], Floats]
+
+    @property
+    def weights(self) -> Floats:
+        """By split, domain and feature."""
+        return np.stack([one.weights for one in self.probes], axis=1)
+
+
+@dataclass(frozen=True)
+class ProbedDomains:
+    """Every domain's rows, activations and probes in the store, by its name."""
+
+    domains: dict[str, StoredDomain]
+    probes: dict[str, Stored]
+    layers: list[int]
+    protocol: Protocol
+
+    def labelled(self) -> dict[str, Stored]:
+        return {
+            f"{name}/{label}": output
+            for name, domain in self.domains.items()
+            for label, output in (domain.labelled() | {"probe": self.probes[name]}).items()
+        }
+
+    def read_probes(self) -> list[list[SplitProbes]]:
+        """By domain and layer."""
+        files = (read_arrays(stored.file(PROBES_FILE))[0] for stored in self.probes.values())
+        names = [field.name for field in fields(SplitProbes)]
+        return [
+            [
+                SplitProbes(*(arrays[f"layer{k}.split_{name}"] for name in names))
+                for k in self.layers
+            ]
+            for arrays in files
+        ]
+
+    def at_headline(self) -> ProbedLayer:
+        probes, domains = self.read_probes(), list(self.domains.values())
+        at = headline_index(stack_field(probes, "cv_auroc"))
+        return ProbedLayer(
+            self.layers[at],
+            [self.protocol.apply(domain.rows) for domain in domains],
+            [by_layer[at] for by_layer in probes],
+            lambda index: domains[index].activations(self.layers[at]),
+        )
+
+
+class AcrossDomains(Stage):
+    """The base of a stage that reads every domain and its probes."""
+
+    probed: Unkeyed[ProbedDomains]
+    size: Unkeyed[Size]
+
+    def settings(self) -> dict[str, Any]:
+        probed = self.probed
+        shared = {"domains": list(probed.domains), "layers": probed.layers}
+        return shared | {"protocol": probed.protocol.model_dump()} | super().settings()
+
+    def inputs(self) -> dict[str, Stored]:
+        return self.probed.labelled()
+
+
+def plan_probes(
+    plan: Plan, upstream: Upstream, probe: ProbeSettings, protocol: Protocol
+) -> tuple[ProbedDomains, Size]:
+    rows = [len(one.domain.rows) for one in upstream.domains]
+    size = Size(rows, upstream.width, len(upstream.layers) * protocol.n_splits)
+    probes = {}
+    for (name, stored), n_rows in zip(upstream.stored.items(), rows, strict=True):
+        stage = TrainProbes(
+            layers=upstream.layers,
+            protocol=protocol,
+            probe=probe,
+            **upstream.origin,
+            domain=name,
+            stored=stored,
+            estimate=size.fitting(n_rows),
+        )
+        probes[name] = plan.add(f"{name[:24]} {point_slug(upstream, probe)}", stage)
+    return ProbedDomains(upstream.stored, probes, upstream.layers, protocol), size
+
+
+def point_slug(upstream: Upstream, probe: ProbeSettings) -> str:
+    return f"{upstream.origin['model'].rpartition('/')[2]} {probe.kind}"
+
+
+def check_domains(
+    plan: Plan,
+    data: DataSettings,
+    protocol: Protocol,
+    leading: list[Estimator],
+    probe: ProbeSettings,
+) -> None:
+    """Refuse domains too few or too small for the protocol, the probe or a `leading` estimator."""
+    domains = plan_domains(plan, data)
+    check_enough_domains([planned.domain.name for planned in domains])
+    needs_nonlinear = "nonlinear" in leading or (
+        isinstance(probe, Lda) and probe.estimator == "nonlinear"
+    )
+    for planned in domains:
+        n_fit = plan.once((planned.rows, protocol), partial(_fewest_fit_rows, planned, protocol))
+        if needs_nonlinear and n_fit < NONLINEAR_MIN_DEGREES + 2:
+            raise InputError(
+                f"The nonlinear estimator needs {NONLINEAR_MIN_DEGREES + 2} fit rows, and "
+                f"'{planned.domain.name}' has {n_fit}. Add rows, or use ledoit_wolf."
+            )
+
+
+def _fewest_fit_rows(planned: PlannedDomain, protocol: Protocol) -> int:
+    labels = protocol.apply(planned.domain.rows)
+    protocol.check(planned.domain.name, labels)
+    return min(int(split.fit.sum()) for split in labels.splits)

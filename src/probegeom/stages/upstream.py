@@ -1,0 +1,75 @@
+"""Planning the domains and activations of one point, whether from text or from arrays."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from probegeom.activations.settings import ModelSettings, Pooling, resolve_layers
+from probegeom.data.sources import DataSettings
+from probegeom.hashing import digest
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.points import Point
+from probegeom.pipeline.stage import Cost
+from probegeom.pipeline.store import KEY_LENGTH, Stored
+from probegeom.settings import OneOrMore, Settings
+from probegeom.stages.domains import PlannedDomain, plan_domains
+from probegeom.stages.extract import plan_layers
+from probegeom.stages.imports import UNKNOWN, plan_imports
+from probegeom.stages.models import pinned_model
+from probegeom.stages.stored_domain import StoredDomain
+
+
+class UpstreamSettings(Settings):
+    model: ModelSettings
+    data: DataSettings
+    layers: OneOrMore[int] | Literal["auto", "all"]
+    pooling: Pooling
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """`origin` says what the activations are of, and `unused` which settings played no part. A
+    `width` of 0 is not known before extraction."""
+
+    domains: list[PlannedDomain]
+    layers: list[int]
+    width: int
+    stored: dict[str, StoredDomain]
+    origin: dict[str, str]
+    positive_label: object
+    unused: tuple[str, ...] = ()
+
+    @property
+    def families(self) -> list[str]:
+        return [planned.domain.family for planned in self.domains]
+
+    def point(self, results: dict[str, Stored], report_cost: Cost | None = None) -> Point:
+        # `predict` reads new files with the study's positive label, so it is part of the key.
+        facts = {
+            "domains": [one.facts for one in self.domains],
+            "positive_label": self.positive_label,
+        }
+        content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
+        tags = {"model_commit": self.origin["commit"], "data_hash": content[:KEY_LENGTH]}
+        return Point(results, self.origin | facts, tags, report_cost or Cost(), self.unused)
+
+
+def plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
+    # Most points of a sweep share this part, and it has the most tasks.
+    key = settings.model_dump_json(include=set(UpstreamSettings.model_fields))
+    return plan.once(key, lambda: _plan_upstream(plan, settings))
+
+
+def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
+    domains, label = plan_domains(plan, settings.data), settings.data.positive_label
+    if settings.data.array_files():
+        imported = plan_imports(plan, settings.data, domains, settings.layers)
+        origin = {"model": "imported", "commit": UNKNOWN, "pooling": UNKNOWN}
+        return Upstream(domains, *imported, origin, label, unused=("model", "pooling"))
+    identity, _ = pinned_model(plan, settings.model)
+    layers = resolve_layers(settings.layers, identity.n_layers)
+    stored = {
+        one.domain.name: plan_layers(plan, settings.model, layers, settings.pooling, one, index)
+        for index, one in enumerate(domains)
+    }
+    origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
+    return Upstream(domains, layers, identity.width, stored, origin, label)

@@ -1,0 +1,105 @@
+"""Reading from the model the parts of its output space. None depends on the estimator."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probegeom.activations import head, passages
+from probegeom.activations.loading import load_model, load_tokenizer
+from probegeom.activations.settings import ModelSettings
+from probegeom.activations.words import single_tokens
+from probegeom.data.decoding import read_text
+from probegeom.errors import InputError
+from probegeom.files import write_arrays, write_fields, write_json
+from probegeom.geometry.causal.duality import summarise_states
+from probegeom.geometry.causal.output_layer import OutputLayer
+from probegeom.geometry.covariance.sample import decompose
+from probegeom.hashing import digest
+from probegeom.pipeline.progress import progress_bar
+from probegeom.studies.concepts import stored
+from probegeom.studies.concepts.settings import MIN_TOKENS_PER_FEATURE
+from probegeom.studies.concepts.stages import ReadPart
+
+
+class PartReader:
+    """Writes each part. New words alone need only the tokeniser, so the weights load late."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.tokenizer = load_tokenizer(settings)
+
+    @cached_property
+    def model(self) -> Any:
+        return load_model(self.settings, head=True).model
+
+    def words(self, part: ReadPart, folder: Path) -> None:
+        ids = single_tokens(self.tokenizer, part.words or [])
+        write_json(folder / stored.WORDS_FILE, ids)
+
+    def matrix(self, _part: ReadPart, folder: Path) -> None:
+        matrix, bias = head.output_weights(self.model, self.tokenizer)
+        if len(matrix) <= matrix.shape[1]:
+            raise InputError(
+                f"{self.settings.name} has {len(matrix)} tokens in {matrix.shape[1]} dimensions, "
+                "too few for a covariance. Choose a model with more tokens than dimensions."
+            )
+        layer = OutputLayer(matrix, bias, *head.logit_scale_and_cap(self.model))
+        write_fields(folder / stored.LAYER_FILE, vars(layer))
+        write_fields(folder / stored.SPECTRUM_FILE, vars(decompose(matrix)))
+        tokens = self.tokenizer.batch_decode([[row] for row in range(len(matrix))])
+        write_json(folder / stored.TOKENS_FILE, tokens)
+
+    def contexts(self, part: ReadPart, folder: Path) -> None:
+        texts, leading = part.texts or [], passages.leading_tokens(self.tokenizer)
+        rows = [leading + ids for ids in self.tokenizer(texts, add_special_tokens=False).input_ids]
+        found = head.head_states(self.model, rows, batch_tokens=self.settings.batch_tokens)
+        last = {row: states[-1].copy() for row, states in found}
+        states = np.stack([last[row] for row in range(len(texts))])
+        write_arrays(folder / stored.STATES_FILE, {"states": states}, {"texts": texts})
+
+    def text(self, part: ReadPart, folder: Path) -> None:
+        model = self.model
+        width = model.get_output_embeddings().in_features
+        wanted = (part.tokens_per_feature or 0) * width
+        with progress_bar("Reading text", wanted, "token") as bar:
+            if part.text:
+                rows = self._own_passages(part, wanted, MIN_TOKENS_PER_FEATURE * width)
+                states = passages.read_passages(
+                    model, rows, batch_tokens=self.settings.batch_tokens, progress=bar.update
+                )
+            else:
+                rows, states = passages.sample_passages(
+                    model,
+                    self.tokenizer,
+                    part.openings or [],
+                    wanted,
+                    seed=part.seed or 0,
+                    progress=bar.update,
+                )
+        constant = head.constant_directions(model)
+        write_fields(folder / stored.STATISTICS_FILE, vars(summarise_states(states, constant)))
+        write_json(folder / stored.PASSAGES_FILE, self.tokenizer.batch_decode(rows))
+        facts = {
+            "is_sampled": not part.text,
+            "n_states": len(states),
+            "n_states_wanted": wanted,
+            "n_constant": constant.shape[1],
+            "dtype": str(model.dtype).removeprefix("torch."),
+            "device": model.device.type,
+        }
+        write_json(folder / stored.FACTS_FILE, facts)
+
+    def _own_passages(self, part: ReadPart, wanted: int, least: int) -> list[list[int]]:
+        location = str(part.text_file)
+        text = read_text(Path(location).expanduser())
+        if digest(text) != part.text:
+            raise InputError(f"{location} changed during the run. Run the same command again.")
+        rows = passages.cut_passages(self.tokenizer, text, wanted)
+        if (found := sum(len(row) - 1 for row in rows)) < least:
+            raise InputError(
+                f"study.text={location} gives {found} tokens, and this model's covariance needs "
+                f"{least} or more. Use a longer text, or leave study.text out."
+            )
+        return rows

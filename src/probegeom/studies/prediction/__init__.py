@@ -1,1 +1,0 @@
-"""`probegeom predict`: how a finished study's probes will do on a new domain."""

@@ -1,1 +1,0 @@
-"""The stages that studies of a language model share: its domains and their activations."""

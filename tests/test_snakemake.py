@@ -1,0 +1,235 @@
+"""Snakemake's own flags, targets and modules, through the real command."""
+
+import base64
+import io
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from fixed_inputs import SMALL_STUDY, save_inputs
+from running import jobs_of, probegeom, snakemake
+
+import probegeom as pg
+from probegeom.pipeline.locations import WORKFLOW_ROOT
+
+AFTER_PROBES = {"compare", "pooled_probe", "controls", "regress", "studies"}
+AFTER_ACTIVATIONS = AFTER_PROBES | {"probe", "covariance"}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    save_inputs(folder)
+    (folder / "printed.txt").write_text(probegeom(folder, "run", *SMALL_STUDY).stderr)
+    return folder
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy", symlinks=True)
+
+
+def run(folder, *flags, **options):
+    return probegeom(folder, "run", *SMALL_STUDY, "--", *flags, **options)
+
+
+def contents(folder):
+    files = (path for path in folder.glob("results/*/*/**/*") if path.is_file())
+    return {path: path.read_bytes() for path in files if "logs" not in path.parts}
+
+
+def summary(folder):
+    return pd.read_csv(folder / "results/latest/summary.csv")
+
+
+@pytest.mark.parametrize(
+    ("flags", "stages"),
+    [
+        (["-R", "probe"], AFTER_PROBES | {"probe"}),
+        (["-R", "extract"], AFTER_ACTIVATIONS | {"activations"}),
+        (["--forceall"], AFTER_ACTIVATIONS | {"activations", "domains"}),
+    ],
+)
+def test_forcing_computes_a_stage_and_all_that_follows(folder, finished, flags, stages):
+    before = {path: path.read_text() for path in folder.glob("results/*/*/stage.json")}
+    planned = run(folder, "--dry-run", *flags)
+    assert f"{sum(jobs_of(planned).values())} jobs to run" in planned.stdout.splitlines()[-1]
+    assert sum(jobs_of(planned).values()) == len(stages)
+    run(folder, *flags)
+    changed = {path for path, record in before.items() if path.read_text() != record}
+    assert changed == {path for path in before if path.parts[-3] in stages}
+    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-9)
+
+
+def test_summaries_call_fresh_outputs_up_to_date(finished):
+    for flag in ("--summary", "--detailed-summary"):
+        table = pd.read_csv(io.StringIO(run(finished, flag).stdout), sep="\t")
+        assert set(table["status"] + ", " + table["plan"]) == {"ok, no update"}
+        assert {"domains", "extract", "probe", "regress", "report"} <= set(table["rule"])
+
+
+@pytest.mark.parametrize("flag", ["-S", "-D", "-n", "--dag"])
+def test_describing_changes_nothing(folder, flag):
+    (folder / "results/latest/summary.csv").write_text("edited")
+    before = contents(folder)
+    printed = run(folder, flag).stdout
+    assert contents(folder) == before
+    assert flag not in ("-S", "-D") or "update pending" in printed
+
+
+def test_an_edited_table_is_set_aside_when_it_is_written_again(folder, finished):
+    for name in ("summary.csv", "pairs.csv"):
+        (folder / "results/latest" / name).write_text("edited")
+    run(folder)
+    assert [path.read_text() for path in folder.glob("results/latest/*.changed-*")] == [
+        "edited"
+    ] * 2
+    pd.testing.assert_frame_equal(summary(folder), summary(finished))
+
+
+def test_deleting_all_output_leaves_only_the_users_files(folder):
+    notes = (folder / "results/latest").resolve() / "notes.txt"
+    notes.write_text("mine")
+    before = contents(folder)
+    assert "Would delete results/activations/" in run(folder, "--delete-all-output", "-n").stdout
+    assert contents(folder) == before
+    run(folder, "--delete-all-output")
+    assert list(contents(folder)) == [notes]
+    assert not list(folder.glob("results/activations/*"))
+    assert jobs_of(run(folder, "-n"))["extract"] == 1
+
+
+def test_the_cache_sees_and_prunes_a_folder_that_lost_its_record(folder):
+    orphan = folder / "results/activations/left-0123456789ab"
+    orphan.mkdir()
+    (orphan / "activations.safetensors").write_bytes(bytes(2_000_000))
+    assert "would free 2.0 MB" in probegeom(folder, "cache").stdout
+    probegeom(folder, "cache", "--prune")
+    assert not orphan.exists()
+    assert jobs_of(run(folder, "-n")) == {}
+
+
+def test_snakemakes_report_holds_the_figures_and_the_summary(folder):
+    run(folder, "--report", "report.zip")
+    with zipfile.ZipFile(folder / "report.zip") as archive:
+        held = {archive.read(name) for name in archive.namelist()}
+    study = folder / "results/latest"
+    wanted = [*study.glob("figures/*.png"), study / "summary.csv", study / "report.html"]
+    assert len(wanted) > 8
+    assert all(path.read_bytes() in held for path in wanted)
+    run(folder, "--report", "report.html")
+    assert base64.b64encode(wanted[0].read_bytes()).decode() in (folder / "report.html").read_text()
+
+
+def test_a_readable_file_can_be_the_target(folder):
+    first = (folder / "results/latest").resolve()
+    kept = (first / "pairs.csv").read_bytes()
+    probegeom(folder, "run", *SMALL_STUDY, "name=other", "--", "results/latest/pairs.csv")
+    assert (folder / "results/latest").resolve().name.startswith("other-")
+    assert (first / "pairs.csv").read_bytes() == kept
+
+    (first / "report.html").unlink()
+    run(folder, first.relative_to(folder) / "report.html")
+    assert (first / "report.html").exists()
+    failed = run(folder, "results/latest/pair.csv", check=False)
+    assert failed.stderr.splitlines()[-1].endswith("no file pair.csv. Did you mean 'pairs.csv'?")
+
+
+def test_the_workflow_serves_as_a_module_twice_over(tmp_path, finished):
+    save_inputs(tmp_path)
+    (tmp_path / "Snakefile").write_text(f"""
+rule both:
+    input: "first.csv", "b/results/latest/summary.csv"
+
+module first:
+    snakefile: "{WORKFLOW_ROOT}/workflow/Snakefile"
+    config: {{"hydra": "{" ".join(SMALL_STUDY)}"}}
+use rule * from first as first_*
+
+module second:
+    snakefile: "{WORKFLOW_ROOT}/Snakefile"
+    config: {{"hydra": "data.path=arrays splits=1 covariance=oas"}}
+    prefix: "b"
+use rule * from second as second_*
+
+rule copy:
+    input: rules.first_report.output.summary
+    output: "first.csv"
+    shell: "cp {{input}} {{output}}"
+""")
+    snakemake(tmp_path, "--cores", "2")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "first.csv"), summary(finished), atol=1e-9)
+    assert set(summary(tmp_path / "b")["model"]) == {"imported"}
+    assert (tmp_path / "b/results/mlflow.db").exists()
+    assert "Nothing to be done" in snakemake(tmp_path, "--dry-run").stdout
+    assert "activations 0/3" in snakemake(tmp_path, "--dry-run", "-R", "first_extract").stdout
+    rows = np.load(tmp_path / "arrays/a.npz")["layer_5"]
+    assert len(pg.predict(tmp_path / "b/results/latest", rows).probes) == 6
+
+
+def test_the_jobs_environment_has_the_pinned_dependencies_and_no_path():
+    needed = tomllib.loads((WORKFLOW_ROOT / "pyproject.toml").read_text())["project"][
+        "dependencies"
+    ]
+    environment = yaml.safe_load((WORKFLOW_ROOT / "workflow/envs/probegeom.yaml").read_text())
+    pins = environment["dependencies"][-1]["pip"]
+    assert set(pins) <= set((WORKFLOW_ROOT / "constraints.txt").read_text().splitlines())
+    names = [
+        [re.split("[<>=]", one)[0].lower().replace("_", "-") for one in each]
+        for each in (pins, needed)
+    ]
+    assert names[0] == names[1]
+
+
+@pytest.mark.conda
+def test_jobs_run_in_a_conda_environment(tmp_path, finished):
+    save_inputs(tmp_path)
+    # Each Python that starts leaves its prefix here.
+    (tmp_path / "site").mkdir()
+    script = f"import sys\nopen('{tmp_path}/pythons', 'a').write(f'{{sys.prefix}} {{sys.argv}}\\n')"
+    (tmp_path / "site/sitecustomize.py").write_text(script)
+    flags = ["--software-deployment-method", "conda", "--conda-not-block-search-path-envvars"]
+    run(tmp_path, *flags[:2], "--until", "extract")
+    run(tmp_path, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    jobs = [line for line in (tmp_path / "pythons").read_text().splitlines() if "job.py" in line]
+    assert len(jobs) == 7
+    assert all("/.snakemake/conda/" in line.split()[0] for line in jobs)
+    pd.testing.assert_frame_equal(summary(tmp_path), summary(finished), atol=1e-6)
+
+
+def test_a_log_of_a_run_holds_only_lines_of_progress(finished):
+    for line in (finished / "printed.txt").read_text().splitlines():
+        assert re.match(r"\[\d\d:\d\d\] job \d+/10 · ", line), line
+
+
+def test_a_terminal_shows_one_line_of_progress_which_the_result_replaces(folder):
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "probegeom", "run", *SMALL_STUDY, "--", "-R", "regress"]
+    with subprocess.Popen(command, cwd=folder, stdout=terminal, stderr=terminal):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(reader, 4096):
+                shown += chunk
+    os.close(reader)
+    progress, _, result = shown.decode().partition("\n")
+    assert "job 2/3 · report" in progress
+    assert progress.rstrip("\r").rpartition("\r")[2].strip() == ""
+    assert result.startswith("At layer 2")
+    assert "job " not in result
+
+
+def test_verbose_shows_job_tables_steps_and_loading_bars(folder):
+    printed = run(folder, "--verbose", "-R", "extract", "--until", "extract").stderr
+    for part in ("Job stats:", "1 of 1 steps", "Loading weights"):
+        assert part in printed

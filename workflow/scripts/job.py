@@ -1,0 +1,3 @@
+from probegeom.pipeline.adapter.worker import run_job
+
+run_job(snakemake)
