@@ -16,10 +16,10 @@ from peers import USUAL, USUAL_BATCH, Peer, build_peers
 from tabulate import tabulate
 
 from probegeom.activations.extractor import Extractor
+from probegeom.activations.layouts import tolerance
 from probegeom.activations.loading import choose_device, choose_dtype
-from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
-from probegeom.activations.trial import tolerance
+from probegeom.activations.tokens import Prompt
 from probegeom.data.public import public_domain
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from probegeom.data.builtin import builtin_domain
+from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.groups import limit_rows
 
 SMALL_DATA = ["data.domains=[cities,neg_cities,larger_than]", "data.max_rows=80"]

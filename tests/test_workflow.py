@@ -17,7 +17,7 @@ from scipy.stats import linregress
 from sklearn.metrics import roc_auc_score
 
 import probegeom as pg
-from probegeom.data.builtin import builtin_domain
+from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.groups import in_fit_half, limit_rows
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 from probegeom.pipeline.tracking import MlflowClient

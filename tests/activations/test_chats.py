@@ -3,8 +3,7 @@ import pytest
 from tiny_models import tiny_tokenizer
 
 import probegeom as pg
-from probegeom.activations.prompts import Prompt
-from probegeom.activations.tokens import tokenize
+from probegeom.activations.tokens import Prompt, tokenize
 
 TEMPLATE = (
     "{{ bos_token }}{% for turn in messages %}[{{ turn.role }}]\n{{ turn.content | trim }}"

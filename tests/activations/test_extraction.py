@@ -10,9 +10,8 @@ from transformers import AutoTokenizer, BertConfig, BertModel
 import probegeom as pg
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.loading import choose_dtype
-from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, resolve_layers
-from probegeom.activations.tokens import tokenize
+from probegeom.activations.tokens import Prompt, tokenize
 
 TEXTS = [
     "A robin is a kind of bird.",

@@ -7,7 +7,7 @@ from transformers import BertConfig, BertForMaskedLM, GPT2ForSequenceClassificat
 from probegeom.activations import head, passages
 from probegeom.activations.loading import load_model
 from probegeom.activations.settings import ModelSettings
-from probegeom.activations.words import single_tokens
+from probegeom.activations.tokens import single_tokens
 from probegeom.errors import InputError
 from probegeom.geometry.causal.output_layer import OutputLayer
 

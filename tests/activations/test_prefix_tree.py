@@ -8,11 +8,11 @@ from tiny_models import save_tiny, tiny_model
 from probegeom.activations import extractor as extractor_module
 from probegeom.activations import layouts
 from probegeom.activations.extractor import Extractor
+from probegeom.activations.layouts import error_against_singles
 from probegeom.activations.prefix_tree import PrefixTree, packs_as_batch
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.tokens import TokenRow
 from probegeom.activations.tree_mask import TreeMask
-from probegeom.activations.trial import error_against_singles
 
 SITES = [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
-from probegeom.data.builtin import BUILTIN_NAMES, builtin_domain
+from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain
 from probegeom.data.domain import Row
 
 every_domain = pytest.mark.parametrize("name", BUILTIN_NAMES)
@@ -165,7 +165,7 @@ def test_a_city_row_is_false_only_if_the_country_has_no_city_of_that_name():
 
 def test_rows_do_not_depend_on_the_hash_seed():
     script = (
-        "from probegeom.data.builtin import BUILTIN_NAMES, builtin_domain;"
+        "from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain;"
         "print(ascii([builtin_domain(name) for name in BUILTIN_NAMES]))"
     )
     here = ascii([builtin_domain(name) for name in BUILTIN_NAMES])

@@ -1,8 +1,7 @@
 import pytest
 
-from probegeom.data.concepts.builtin import builtin_concepts
+from probegeom.data.concepts.builtin import builtin_concepts, contrasting_contexts
 from probegeom.data.concepts.pair_files import read_pair_file, read_pair_files
-from probegeom.data.concepts.texts import contrasting_contexts
 from probegeom.errors import InputError
 
 

@@ -7,8 +7,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from probegeom.data.reading import limits, read_domains
-from probegeom.data.reading.inspection import as_jsonl, describe
+from probegeom.cli.inspect import as_jsonl, describe
+from probegeom.data.reading import limits
+from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError
 

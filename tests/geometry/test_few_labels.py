@@ -5,8 +5,7 @@ from sklearn.metrics import roc_auc_score
 from synthetic import related_domains
 
 from probegeom.geometry.few_labels.calibration import Calibration, measure
-from probegeom.geometry.few_labels.general_probe import GeneralProbe
-from probegeom.geometry.few_labels.pool import Pool
+from probegeom.geometry.few_labels.pool import GeneralProbe, Pool
 from probegeom.geometry.few_labels.posterior import Estimate, estimate_aurocs, left_out_scores
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.geometry.probes.scores import auroc

@@ -8,13 +8,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from synthetic import two_classes
 
-from probegeom.geometry.probes.crossval import (
+from probegeom.geometry.probes.fits import (
     best_fit,
+    fit_lda,
+    fit_logistic,
+    fit_mean_difference,
+    fit_ridge,
     fold_average,
     grouped_folds,
     out_of_fold_scores,
 )
-from probegeom.geometry.probes.fits import fit_lda, fit_logistic, fit_mean_difference, fit_ridge
 from probegeom.geometry.probes.scores import auroc
 
 LOGISTIC = partial(fit_logistic, C=0.1)

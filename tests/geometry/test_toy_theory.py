@@ -9,19 +9,19 @@ from scipy.optimize import brentq
 from scipy.stats import ortho_group
 
 from probegeom.errors import InputError
-from probegeom.geometry.toy_models.attack import attack
 from probegeom.geometry.toy_models.dimensionality import (
     dimensions_per_feature,
     feature_dimensionality,
+    find_polytopes,
 )
 from probegeom.geometry.toy_models.losses import (
     antipodal_loss,
+    attack,
     best_linear_loss,
     linear_loss,
     phase_losses,
 )
 from probegeom.geometry.toy_models.model import SparseFeatures, ToyModel
-from probegeom.geometry.toy_models.polytopes import find_polytopes
 
 
 def ring(angles, *height):

@@ -4,9 +4,9 @@ import torch
 from scipy.stats import kstest
 
 from probegeom.errors import InputError
+from probegeom.geometry.toy_models.dimensionality import find_polytopes
 from probegeom.geometry.toy_models.losses import best_linear_loss, linear_loss
 from probegeom.geometry.toy_models.model import SparseFeatures
-from probegeom.geometry.toy_models.polytopes import find_polytopes
 from probegeom.geometry.toy_models.training import ToyBatch, train_toy_models
 
 KINDS = ["linear", "relu", "absolute_value"]

@@ -7,8 +7,7 @@ import pytest
 
 from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Schedule
 from probegeom.pipeline.adapter.worker import FAILURES, read_notes, run_job
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.stage import Cost, Stage
+from probegeom.pipeline.plan import Cost, Plan, Stage
 from probegeom.pipeline.store import Stored
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

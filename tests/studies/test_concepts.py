@@ -18,9 +18,9 @@ from probegeom.pipeline.reporting.page import Report
 from probegeom.pipeline.study import plan_study
 from probegeom.studies import find_study
 from probegeom.studies.concepts import sections
-from probegeom.studies.concepts.experiments import run_experiments
-from probegeom.studies.concepts.input_section import describe_input_statistics
+from probegeom.studies.concepts.sections import describe_input_statistics
 from probegeom.studies.concepts.selection import select_pairs
+from probegeom.studies.concepts.stages import run_experiments
 from probegeom.studies.concepts.stored import OutputSpace
 
 BITS = 8

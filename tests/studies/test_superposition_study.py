@@ -14,7 +14,7 @@ from probegeom.errors import InputError
 from probegeom.pipeline.manifest import read_manifest
 from probegeom.pipeline.study import plan_study
 from probegeom.studies import find_study
-from probegeom.studies.superposition.settings import Experiment
+from probegeom.studies.superposition.plan import Experiment
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 EXPERIMENTS = set(get_args(Experiment))

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from synthetic import related_domains
 
-from probegeom.data.builtin import builtin_domain
+from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.domain import Row
 from probegeom.geometry.probes.theory import (
     IMBALANCED,
@@ -13,9 +13,9 @@ from probegeom.geometry.probes.theory import (
     within_class_shape,
 )
 from probegeom.probing.fitting import fit_splits
-from probegeom.probing.probe_kinds import Ridge
 from probegeom.probing.protocol import Protocol
-from probegeom.studies.transfer.controls import TRUST_MEASURES, run_controls, surface_aurocs
+from probegeom.probing.settings import Ridge
+from probegeom.studies.transfer.baselines import TRUST_MEASURES, run_controls, surface_aurocs
 
 HELD_OUT = Protocol.of("held_out", 2, 0)
 

@@ -13,6 +13,7 @@ dependencies:
       - huggingface-hub==2.8.0
       - hydra-core==1.3.8
       - jinja2==3.1.6
+      - lazy-loader==0.6
       - matplotlib==3.11.2
       - ml-dtypes==0.7.0
       - mlflow==3.18.2

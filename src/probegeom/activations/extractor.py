@@ -1,22 +1,22 @@
 """Running one model over rows of tokens, as quickly as is exact."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
+from typing import get_args
 
 import numpy as np
 import torch
 
+from probegeom.activations import layouts
 from probegeom.activations.batching import Batch, sorted_batches
 from probegeom.activations.hidden import Activations, Site, pool_batch
-from probegeom.activations.layouts import Layout, choose_layout
 from probegeom.activations.loading import LoadedModel, load_config, load_model, load_tokenizer
 from probegeom.activations.prefix_tree import Pack, group_packs, packs_as_batch
-from probegeom.activations.prompts import Prompt
-from probegeom.activations.settings import ModelSettings
-from probegeom.activations.tokens import TokenRow, tokenize
-from probegeom.activations.trial import error_against_singles, tolerance, with_trial_first
-from probegeom.errors import InputError
+from probegeom.activations.settings import Dtype, ModelSettings, Pooling, resolve_layers
+from probegeom.activations.tokens import Prompt, TokenRow, tokenize
+from probegeom.errors import InputError, suggest
 
 Pooled = tuple[list[int], dict[Site, Activations]]
 
@@ -94,9 +94,9 @@ class Extractor:
         needed = [row.ids[: row.pooled["last"][0] + 1] for row in rows]
         whole, budget = [row.ids for row in rows], self._batch_tokens
         layout = (
-            Layout(reason=self._tree_fault)
+            layouts.Layout(reason=self._tree_fault)
             if self._tree_fault
-            else choose_layout(self.loaded.model, whole, needed, batch_tokens=budget)
+            else layouts.choose_layout(self.loaded.model, whole, needed, batch_tokens=budget)
         )
         if layout.packs:
             yield from self._tree_passes(layout.packs, rows, needed, sites)
@@ -118,7 +118,7 @@ class Extractor:
         # The extra row goes in even if it is not compared, so that no domain's passes, and with
         # them its rounding, depend on the domains before it.
         groups = group_packs(packs, batch_tokens=self._batch_tokens)
-        groups, tried = with_trial_first(groups, extra, needed[longest])
+        groups, tried = layouts.with_trial_first(groups, extra, needed[longest])
         extent = max(map(len, packs)), len(needed[longest]), max(sites)[0]
         model = self.loaded.model
         for group in groups:
@@ -139,8 +139,10 @@ class Extractor:
                 found = {
                     site: one[[order.index(row) for row in tried]] for site, one in arrays.items()
                 }
-                error = error_against_singles(self.loaded, found, [rows[row] for row in tried])
-                if not error <= tolerance(model.dtype):
+                error = layouts.error_against_singles(
+                    self.loaded, found, [rows[row] for row in tried]
+                )
+                if not error <= layouts.tolerance(model.dtype):
                     self._tree_fault = f"a trial pack was off by {error:.2g} of a row's norm"
                     return
                 self._passed.append(extent)
@@ -172,3 +174,34 @@ def _check_finite(arrays: dict[Site, Activations], indices: list[int]) -> None:
                 f"Row {indices[faulty[0]] + 1} has NaN or infinite activations at layer {layer}. "
                 "Try model.dtype=float32; if they remain, the checkpoint is damaged."
             )
+
+
+def extract(
+    model: str | PathLike[str],
+    texts: Sequence[str | Sequence[Mapping[str, str]]],
+    *,
+    layers: Sequence[int],
+    pooling: Pooling = "last",
+    dtype: Dtype = "auto",
+    device: str = "auto",
+    revision: str = "main",
+    trust_remote_code: bool = False,
+) -> dict[int, Activations]:
+    """Map each of `layers` to a float32 array (n_rows, n_features), in the order of `texts`.
+
+    `model` is a Hugging Face Hub id or a folder. Layer 0 is the embeddings, and layer k the
+    output of block k, before any final norm. `dtype` is the one that the model computes in.
+    A chat, as a list of `{"role": ..., "content": ...}`, is pooled over its last reply.
+    """
+    if isinstance(texts, str) or not len(texts) or not len(layers):
+        raise InputError("texts and layers must be lists with one item or more.")
+    if pooling not in get_args(Pooling):
+        raise InputError(f"Unknown pooling '{pooling}'. {suggest(pooling, get_args(Pooling))}")
+    values = {"name": str(model), "dtype": dtype, "device": device, "revision": revision}
+    extractor = Extractor(
+        ModelSettings.checked(values | {"trust_remote_code": trust_remote_code}), depth=max(layers)
+    )
+    chosen = resolve_layers(list(layers), extractor.config.num_hidden_layers)
+    rows = extractor.tokenize([Prompt.of(text) for text in texts])
+    pooled = extractor.pool(rows, [(layer, pooling) for layer in chosen])
+    return {layer: pooled[layer, pooling] for layer in chosen}

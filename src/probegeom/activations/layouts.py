@@ -1,14 +1,20 @@
-"""Choosing between the prefix tree and sorted batches."""
+"""Choosing between the prefix tree and sorted batches, and trying the choice on single rows."""
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from probegeom.activations.batching import sorted_batches
+from probegeom.activations.hidden import Activations, Site, pool_batch
+from probegeom.activations.loading import LoadedModel
 from probegeom.activations.prefix_tree import Pack, PrefixTree
+from probegeom.activations.tokens import TokenRow
 from probegeom.activations.tree_mask import BLOCK
 
 # A custom mask replaces these windows, so they must not bind.
@@ -21,6 +27,7 @@ PACK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
 # measured on a CPU, and the best pack size is not sensitive to it.
 ATTENTION_COST = 1.2
 MIN_SAVING = 0.1
+N_TRIED_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -78,3 +85,37 @@ def _obstacle(model: Any, config: Any, longest: int) -> str | None:
 def _settings(config: Any, keys: Sequence[str]) -> list[int]:
     values = (getattr(config, key, None) for key in keys)
     return [value for value in values if isinstance(value, int) and value > 0]
+
+
+def tolerance(dtype: torch.dtype) -> float:
+    """The relative error that rounding can explain."""
+    return 1e-4 if dtype == torch.float32 else 0.05
+
+
+def with_trial_first(
+    groups: list[list[Pack]], extra_row: int, longest: list[int]
+) -> tuple[list[list[Pack]], list[int]]:
+    """Move the fullest branching pack to the end of the first pass, and add the longest row to it
+    as `extra_row`. Also gives that pack's last rows: faults of windows and positions show only far
+    into a pack, and only in long rows."""
+    trial = max(
+        (pack for group in groups for pack in group), key=lambda p: (len(p.paths) > 1, len(p))
+    )
+    trial.add(extra_row, longest, shared=[])
+    ordered = sorted(groups, key=lambda group: not any(pack is trial for pack in group))
+    ordered[0].sort(key=lambda pack: pack is trial)
+    return ordered, list(trial.paths)[-N_TRIED_ROWS:]
+
+
+def error_against_singles(
+    loaded: LoadedModel, found: Mapping[Site, Activations], rows: Sequence[TokenRow]
+) -> float:
+    """The worst distance of a row of `found` from that row run alone, relative to its norm."""
+    errors = []
+    for index, row in enumerate(rows):
+        (batch,) = sorted_batches([row.ids], batch_tokens=1)
+        for site, (alone,) in pool_batch(loaded, batch, [row], found).items():
+            with np.errstate(invalid="ignore"):
+                distance = np.linalg.norm(found[site][index] - alone)
+                errors.append(distance / (np.linalg.norm(alone) or 1))
+    return float(np.max(errors))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tabulate import tabulate
 
 from probegeom.pipeline.locations import RESULTS, STUDIES
+from probegeom.pipeline.plan import Stage
 from probegeom.pipeline.pruning import prune, survey
-from probegeom.pipeline.stage import Stage
 from probegeom.studies import KINDS, find_study
 
 

@@ -4,10 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.hidden import Site
-from probegeom.activations.prompts import Prompt
+from probegeom.activations.layouts import error_against_singles, tolerance
 from probegeom.activations.settings import Pooling, resolve_layers
-from probegeom.activations.tokens import TokenRow
-from probegeom.activations.trial import error_against_singles, tolerance
+from probegeom.activations.tokens import Prompt, TokenRow
 from probegeom.cli import add_overrides
 from probegeom.data.sources import load_domains
 from probegeom.errors import InputError

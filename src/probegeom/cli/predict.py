@@ -26,15 +26,9 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    prediction = predict(
-        arguments.study,
-        arguments.path,
-        label_next=arguments.next,
-        domain=arguments.domain,
-        model=arguments.model,
-        slurm=arguments.slurm,
-        **read_options(arguments.overrides).model_dump(),
-    )
+    options = {name: getattr(arguments, name) for name in ("domain", "model", "slurm")}
+    options |= read_options(arguments.overrides).model_dump()
+    prediction = predict(arguments.study, arguments.path, label_next=arguments.next, **options)
     print(_as_json(prediction) if arguments.json else _as_text(prediction))
 
 

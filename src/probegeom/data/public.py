@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from probegeom.data.domain import Domain
-from probegeom.data.reading import read_domains
+from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.formats import read_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError, suggest

@@ -9,13 +9,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from probegeom.data.arrays import find_array_files
-from probegeom.data.builtin import BUILTIN_NAMES, builtin_domain
-from probegeom.data.chats import as_replies
-from probegeom.data.domain import Domain
+from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain
+from probegeom.data.domain import Domain, as_replies
 from probegeom.data.given_activations import Contents, read_contents
 from probegeom.data.groups import join_copies, limit_rows
 from probegeom.data.public import PUBLIC_NAMES, public_domain
-from probegeom.data.reading import read_domains
+from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError, suggest
 from probegeom.settings import OneOrMore

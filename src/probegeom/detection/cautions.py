@@ -9,25 +9,18 @@ from probegeom.detection.source import SourceStudy
 from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.few_labels.pool import Pool
 from probegeom.geometry.few_labels.posterior import left_out_scores
+from probegeom.geometry.probes import theory
 from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL
-from probegeom.geometry.probes.theory import (
-    IMBALANCED,
-    NOT_GAUSSIAN,
-    WEAK,
-    failed_conditions,
-    signal_to_noise,
-    within_class_shape,
-)
 
 FLIPPED_BELOW = 0.4
 MIN_LABELS_PER_CLASS = 3
 MIN_LABELS_FOR_SHAPE = 50
 FEW_ROWS = 32
 EFFECTS = {
-    WEAK: "The labels are hard to read from these activations, or still too few to learn from, "
-    "so strong probes may be underrated.",
-    IMBALANCED: "Predictions shrink towards 0.5, and the intervals may not hold.",
-    NOT_GAUSSIAN: "A few unusual rows may sway the prediction.",
+    theory.WEAK: "The labels are hard to read from these activations, or still too few to learn "
+    "from, so strong probes may be underrated.",
+    theory.IMBALANCED: "Predictions shrink towards 0.5, and the intervals may not hold.",
+    theory.NOT_GAUSSIAN: "A few unusual rows may sway the prediction.",
 }
 
 
@@ -88,13 +81,15 @@ def of_labels(pool: Pool, picked: Integers, positive: Flags, *, is_measured: boo
         )
     else:
         scores = left_out_scores(pool, picked, positive)
-        separation = signal_to_noise(scores, positive)
+        separation = theory.signal_to_noise(scores, positive)
         if len(picked) >= MIN_LABELS_FOR_SHAPE:
-            measures["skew"], measures["kurtosis"] = within_class_shape(scores, positive)
+            measures["skew"], measures["kurtosis"] = theory.within_class_shape(scores, positive)
     # A few labels from even classes often lean one way.
     leans = binomtest(n_positive, len(picked)).pvalue < 0.05
     share = n_positive / len(picked) if leans else 0.5
-    for condition in failed_conditions(separation=separation, positive_share=share, **measures):
+    for condition in theory.failed_conditions(
+        separation=separation, positive_share=share, **measures
+    ):
         effect = "A measured AUROC does not depend on that." if is_measured else EFFECTS[condition]
         warnings.append(f"{condition.cause} among the labelled rows. {effect}")
     return warnings

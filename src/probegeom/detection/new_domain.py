@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.data.arrays import find_array_files, open_arrays
-from probegeom.data.chats import as_replies
-from probegeom.data.domain import Domain, Row
+from probegeom.data.domain import Domain, Row, as_replies
 from probegeom.data.given_activations import read_contents, read_layers
-from probegeom.data.reading import read_domains
+from probegeom.data.reading.domains import chosen_name, read_domains
 from probegeom.data.reading.options import ReadOptions
 from probegeom.detection.source import SourceStudy
-from probegeom.errors import InputError, suggest
+from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, finite_array
 from probegeom.pipeline.adapter.command import make
 from probegeom.pipeline.plan import Plan
@@ -62,11 +61,12 @@ def from_file(
     study: SourceStudy, path: Path, name: str | None, options: ReadOptions, *, slurm: bool
 ) -> NewDomain:
     """`name` picks one domain, where the file or the study's prompts make several."""
+    request = f"Pick one domain of {path} with --domain."
     if files := find_array_files(str(path)):
         if options != ReadOptions():
             raise InputError(f"{path} holds activations. Drop the settings for reading text.")
         by_name = {file.stem: file for file in files}
-        return _from_array_file(study, by_name[_chosen(list(by_name), name, path)])
+        return _from_array_file(study, by_name[chosen_name(list(by_name), name, request)])
     notes = []
     positive_label = study.config["data"]["positive_label"]
     if positive_label is not None and options.positive_label is None:
@@ -81,7 +81,7 @@ def from_file(
         )
     prompt = study.config["data"]["prompt"]
     domains = {twin.name: twin for domain in found for twin in as_replies(domain, prompt)}
-    domain = domains[_chosen(list(domains), name, path)]
+    domain = domains[chosen_name(list(domains), name, request)]
     activations = _extract(study, domain, slurm=slurm)
     return NewDomain(
         activations, _labels(domain), domain.groups, domain.rows, (*notes, *domain.notes)
@@ -112,14 +112,6 @@ def _from_array_file(study: SourceStudy, path: Path) -> NewDomain:
             if unnumbered or layer == study.layer:
                 return NewDomain(array, _labels(contents.as_domain(path)), contents.groups)
     raise InputError(f"{path} has layers {contents.layers}, and the probes read {study.layer}.")
-
-
-def _chosen(names: list[str], name: str | None, path: Path) -> str:
-    if name is None and len(names) == 1:
-        return names[0]
-    if name is None or name not in names:
-        raise InputError(f"Pick one domain of {path} with --domain. {suggest(name or '', names)}")
-    return name
 
 
 def _labels(domain: Domain) -> Floats:

@@ -15,10 +15,10 @@ from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import RECORD, Stored
 from probegeom.probing.protocol import Protocol
 from probegeom.probing.settings import ProbeChoice
+from probegeom.stages.domains import StoredDomain
 from probegeom.stages.imports import UNKNOWN
 from probegeom.stages.models import pinned_model
 from probegeom.stages.probe import ProbedDomains, plan_probes
-from probegeom.stages.stored_domain import StoredDomain
 from probegeom.stages.upstream import UpstreamSettings, plan_upstream
 
 

@@ -22,7 +22,7 @@ from yaml import YAMLError
 from probegeom.errors import InputError, suggest
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
 from probegeom.pipeline.overrides import MAX_POINTS, read_overrides
-from probegeom.pipeline.points import flatten
+from probegeom.pipeline.plan import flatten
 
 YAML_SUFFIXES = (".yaml", ".yml")
 

@@ -110,14 +110,8 @@ class Stored:
         replaced = self.finished_at()
         try:
             yield partial
-            files = {
-                path.relative_to(partial).as_posix(): {
-                    "bytes": path.stat().st_size,
-                    "sha256": file_digest(path),
-                }
-                for path in sorted(partial.rglob("*"))
-                if path.is_file()
-            }
+            paths = (path for path in sorted(partial.rglob("*")) if path.is_file())
+            files = {path.relative_to(partial).as_posix(): _entry(path) for path in paths}
             stamp = {"format": FORMAT, "stage": self.stage, "finished": time.time()}
             write_json(partial / RECORD, stamp | record | {"files": files})
             self._take_over(partial, [*files, RECORD], replaced)
@@ -153,7 +147,10 @@ def slugify(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:60].strip("-.") or "unnamed"
 
 
+def _entry(path: Path) -> dict[str, Any]:
+    return {"bytes": path.stat().st_size, "sha256": file_digest(path)}
+
+
 def _matches(path: Path, entry: dict[str, Any], *, thorough: bool) -> bool:
-    if not path.is_file() or path.stat().st_size != entry["bytes"]:
-        return False
-    return not thorough or file_digest(path) == entry["sha256"]
+    has_size = path.is_file() and path.stat().st_size == entry["bytes"]
+    return has_size and (not thorough or file_digest(path) == entry["sha256"])

@@ -8,9 +8,7 @@ from typing import Any, Self
 from probegeom.errors import InputError
 from probegeom.pipeline.config import Composed, compose_sweep
 from probegeom.pipeline.locations import RESULTS, STUDIES
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
-from probegeom.pipeline.stage import Cost, Stage, Task, Unkeyed
+from probegeom.pipeline.plan import Cost, Plan, Point, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.settings import Settings
 

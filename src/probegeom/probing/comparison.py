@@ -7,13 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.covariance.estimators import (
-    Estimator,
-    Scope,
-    can_estimate,
-    estimate_from_spectrum,
-)
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.covariance import estimators
+from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.factored import Covariance
 from probegeom.geometry.covariance.sample import SampleSpectrum
 from probegeom.geometry.probes.linear import Probe
@@ -26,12 +22,14 @@ from probegeom.geometry.probes.scores import (
     true_positive_rate,
     weighted_aurocs,
 )
+from probegeom.geometry.probes.similarity import contributions_to
 from probegeom.probing.fitting import SplitProbes, headline_index, stack_field
 from probegeom.probing.predictors import Evidence, Predictor, list_predictors
 from probegeom.probing.protocol import Labels
 from probegeom.probing.settings import CovarianceSettings
 
 SCORES = ("auroc", "auroc_low", "auroc_high", "tpr_at_1pct_fpr", "accuracy")
+N_RANK_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -108,12 +106,9 @@ def compare(
             rows = target.activations(layer)
             for k, split in enumerate(target.labels.splits):
                 scores = linear_scores(rows, weights[at, k], np.nan_to_num(biases[at, k]))
-                scored[:, at, k, :, own] = np.transpose(
-                    [
-                        _evaluate(one[split.evaluation], positive[split.evaluation], resamplings[k])
-                        for one in scores
-                    ]
-                )
+                labels = positive[split.evaluation]
+                found = [_evaluate(one[split.evaluation], labels, resamplings[k]) for one in scores]
+                scored[:, at, k, :, own] = np.transpose(found)
                 estimates = _estimates(target, rows, layer, k, predictors, settings)
                 seen = weights[at, k], own, scores[:, split.fit], positive[split.fit]
                 for p, predictor in enumerate(predictors):
@@ -187,8 +182,38 @@ def _estimates(
         sample = target.spectrum(layer, split, scope)
         directions = sample.directions(*target.labels.fit_rows(rows, split, scope))
         for predictor, method in methods.items():
-            if can_estimate(sample, method):
-                estimates[predictor] = estimate_from_spectrum(
+            if estimators.can_estimate(sample, method):
+                estimates[predictor] = estimators.estimate_from_spectrum(
                     sample, directions, method, shrinkage=settings.shrinkage, rank=settings.rank
                 )
     return estimates
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """The sample covariance at the headline layer, in the first split.
+
+    `spectra` (target, rank) has its eigenvalues, padded with zeros. `cumulative` (source, target,
+    step) has the Mahalanobis cosine that the leading `ranks[step]` eigendirections add up to.
+    """
+
+    spectra: Floats
+    ranks: Integers
+    cumulative: Floats
+
+
+def dissect(targets: Iterable[Target], weights: Floats, layer: int) -> Anatomy:
+    """Where the probes `weights` (source, feature) of the first split agree, at `layer`."""
+    targets = list(targets)
+    eigenvalues = [target.spectrum(layer, 0, "total").eigenvalues for target in targets]
+    longest = max(1, *map(len, eigenvalues))
+    ranks = np.unique(np.geomspace(1, longest, N_RANK_STEPS).round().astype(int))
+    cumulative = np.full((len(weights), len(targets), len(ranks)), np.nan)
+    for own, target in enumerate(targets):
+        sample = target.spectrum(layer, 0, "total")
+        if rank := len(sample.eigenvalues):
+            basis = sample.directions(target.activations(layer)[target.labels.splits[0].fit])
+            sums = contributions_to(weights, own, sample.eigenvalues, basis).cumsum(axis=1)
+            cumulative[:, own] = sums[:, np.minimum(ranks, rank) - 1]
+    spectra = np.array([np.pad(one, (0, longest - len(one))) for one in eigenvalues])
+    return Anatomy(spectra, ranks, cumulative)

@@ -6,20 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.probes.crossval import (
-    best_fit,
-    fold_average,
-    grouped_folds,
-    out_of_fold_scores,
-)
-from probegeom.geometry.probes.fits import (
-    Fit,
-)
+from probegeom.geometry.probes import fits
+from probegeom.geometry.probes.fits import Fit
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import auroc
 from probegeom.geometry.probes.theory import signal_to_noise, within_class_shape
-from probegeom.probing.probe_kinds import ProbeSettings
 from probegeom.probing.protocol import Labels, Protocol
+from probegeom.probing.settings import ProbeSettings
 
 
 @dataclass(frozen=True)
@@ -43,30 +36,23 @@ def fit_splits(
     probes, penalties, diagnoses = [], [], []
     for split in labels.splits:
         seen, positive = rows[split.fit], labels.positive[split.fit]
-        folds = grouped_folds(positive, labels.groups[split.fit], protocol.seed)
+        folds = fits.grouped_folds(positive, labels.groups[split.fit], protocol.seed)
         penalty, fit = _choose(settings, seen, positive, folds)
         probes.append(_train(fit, seen, positive, protocol))
         penalties.append(penalty)
-        scores = out_of_fold_scores(fit, seen, positive, folds)
+        scores = fits.out_of_fold_scores(fit, seen, positive, folds)
         shape = within_class_shape(scores, positive)
         diagnoses.append([auroc(scores, positive), signal_to_noise(scores, positive), *shape])
-    cv_auroc, separation, skew, kurtosis = np.transpose(diagnoses)
-    return SplitProbes(
-        weights=np.stack([probe.weights for probe in probes]),
-        bias=np.array([probe.bias for probe in probes]),
-        cv_auroc=cv_auroc,
-        penalty=np.array(penalties),
-        separation=separation,
-        skew=skew,
-        kurtosis=kurtosis,
-    )
+    cv_auroc, *shape_by_split = np.transpose(diagnoses)
+    weights, biases = np.stack([one.weights for one in probes]), [one.bias for one in probes]
+    return SplitProbes(weights, np.array(biases), cv_auroc, np.array(penalties), *shape_by_split)
 
 
 def fit_by_protocol(
     rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, protocol: Protocol
 ) -> Probe:
     """The probe that `fit_splits` would train on these fit rows, without its diagnosis."""
-    _, fit = _choose(settings, rows, positive, grouped_folds(positive, groups, protocol.seed))
+    _, fit = _choose(settings, rows, positive, fits.grouped_folds(positive, groups, protocol.seed))
     return _train(fit, rows, positive, protocol)
 
 
@@ -74,7 +60,7 @@ def fit_one(
     rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, seed: int
 ) -> Probe:
     """A probe on all of `rows`."""
-    _, fit = _choose(settings, rows, positive, grouped_folds(positive, groups, seed))
+    _, fit = _choose(settings, rows, positive, fits.grouped_folds(positive, groups, seed))
     return fit(rows, positive)
 
 
@@ -91,7 +77,7 @@ def headline_index(cv_auroc: Floats) -> int:
 
 def _train(fit: Fit, rows: Floats, positive: Flags, protocol: Protocol) -> Probe:
     if protocol.name == "in_sample":
-        return fold_average(fit, rows, positive, protocol.seed)
+        return fits.fold_average(fit, rows, positive, protocol.seed)
     return fit(rows, positive)
 
 
@@ -99,4 +85,4 @@ def _choose(
     settings: ProbeSettings, rows: Floats, positive: Flags, folds: Integers
 ) -> tuple[float, Fit]:
     candidates = settings.candidates()
-    return candidates[best_fit([fit for _, fit in candidates], rows, positive, folds)]
+    return candidates[fits.best_fit([fit for _, fit in candidates], rows, positive, folds)]

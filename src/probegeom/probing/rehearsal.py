@@ -8,14 +8,10 @@ from typing import Self
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.few_labels import posterior
 from probegeom.geometry.few_labels.calibration import ANY_SLOPE, Calibration
-from probegeom.geometry.few_labels.general_probe import GeneralProbe
-from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
-from probegeom.geometry.few_labels.posterior import (
-    Estimate,
-    estimate_aurocs,
-    estimate_without_labels,
-)
+from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, GeneralProbe, Pool
+from probegeom.geometry.few_labels.posterior import Estimate
 from probegeom.geometry.probes.scores import auroc, linear_scores, standardised
 from probegeom.probing.protocol import Labels
 
@@ -72,8 +68,8 @@ Method = Callable[[Rehearsal, Integers], Estimate]
 
 def from_few_labels(target: Rehearsal, picked: Integers) -> Estimate:
     if not picked.size:
-        return estimate_without_labels(target.pool, target.general[None])
-    return estimate_aurocs(target.pool, picked, target.positive[picked])
+        return posterior.estimate_without_labels(target.pool, target.general[None])
+    return posterior.estimate_aurocs(target.pool, picked, target.positive[picked])
 
 
 def general_probe(

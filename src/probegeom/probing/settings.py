@@ -1,16 +1,61 @@
-"""How probes are trained and compared."""
+"""How probes are trained and compared. Each kind of probe offers the fits to choose among."""
 
+from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
 
+from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.covariance.estimators import Estimator, Scope
-from probegeom.probing.probe_kinds import ProbeSettings
+from probegeom.geometry.probes import fits
+from probegeom.geometry.probes.fits import Fit
+from probegeom.geometry.probes.linear import Probe
 from probegeom.settings import OneOrMore, Seed, Settings, Share
 
+# A fit, beside the penalty that it uses, or NaN.
+Candidates = list[tuple[float, Fit]]
 ProtocolName = Literal["held_out", "in_sample"]
 
 WEAK_AUROC = 0.8
+
+
+class Logistic(Settings):
+    kind: Literal["logistic"]
+    C: OneOrMore[PositiveFloat] = Field([0.1])
+    loss: Literal["sum", "mean"] = "sum"
+
+    def candidates(self) -> Candidates:
+        return [(C, partial(self._fit, C=C)) for C in self.C]
+
+    def _fit(self, rows: Floats, positive: Flags, *, C: float) -> Probe:
+        return fits.fit_logistic(rows, positive, C=C if self.loss == "sum" else C / len(rows))
+
+
+class Ridge(Settings):
+    kind: Literal["ridge"]
+    alpha: OneOrMore[PositiveFloat] = Field([100.0])
+
+    def candidates(self) -> Candidates:
+        return [(alpha, partial(fits.fit_ridge, alpha=alpha)) for alpha in self.alpha]
+
+
+class Lda(Settings):
+    kind: Literal["lda"]
+    estimator: Estimator = "ledoit_wolf"
+
+    def candidates(self) -> Candidates:
+        return [(np.nan, partial(fits.fit_lda, estimator=self.estimator))]
+
+
+class MeanDifference(Settings):
+    kind: Literal["mean_difference"]
+
+    def candidates(self) -> Candidates:
+        return [(np.nan, fits.fit_mean_difference)]
+
+
+ProbeSettings = Annotated[Logistic | Ridge | Lda | MeanDifference, Field(discriminator="kind")]
 
 
 class EstimatorSettings(Settings):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import ModelSettings
-from probegeom.pipeline.stage import Cost
+from probegeom.pipeline.plan import Cost
 
 CPU_FLOPS = 5e10
 GPU_FLOPS = 2e13

@@ -9,26 +9,12 @@ from probegeom.files import read_fields, write_fields
 from probegeom.geometry.covariance.estimators import Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
 from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.stage import Cost, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
-from probegeom.probing.protocol import Protocol
 from probegeom.stages.costs import Size
-from probegeom.stages.probe import ProbedDomains
-from probegeom.stages.stored_domain import StoredDomain
+from probegeom.stages.probe import OfDomain, ProbedDomains
 
 
-class Decompose(Stage, name="covariance", version=1):
-    layers: list[int]
-    protocol: Protocol
-    stored: Unkeyed[StoredDomain]
-    estimate: Unkeyed[Cost]
-
-    def inputs(self) -> dict[str, Stored]:
-        return self.stored.labelled()
-
-    def cost(self) -> Cost:
-        return self.estimate
-
+class Decompose(OfDomain, name="covariance", version=1):
     def write(self, folder: Path) -> None:
         labels = self.protocol.apply(self.stored.rows)
         for layer in self.layers:

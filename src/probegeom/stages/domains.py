@@ -2,22 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-from probegeom.data.domain import Domain
+from pydantic import TypeAdapter
+
+from probegeom.data.domain import Domain, Row
 from probegeom.data.given_activations import Contents, read_contents
 from probegeom.data.groups import count_shared_texts
 from probegeom.data.sources import DataSettings, load_domains
 from probegeom.errors import InputError
-from probegeom.files import write_json
+from probegeom.files import read_arrays, read_json, write_json
+from probegeom.geometry.arrays import Floats
 from probegeom.hashing import digest
 from probegeom.pipeline.memos import remembered
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.stage import Stage, Task, Unkeyed
+from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
-from probegeom.stages.stored_domain import ROWS_FILE
+
+ROWS_JSON = TypeAdapter(list[Row])
+ROWS_FILE = "rows.json"
+ACTIVATIONS_FILE = "activations.safetensors"
 
 
 class StoreDomain(Stage, name="domains", version=1):
@@ -100,3 +105,31 @@ def _load(plan: Plan, settings: DataSettings) -> list[Domain]:
 
 def _stored_form(domain: Domain) -> list[dict[str, Any]]:
     return [vars(row) for row in domain.rows]
+
+
+def read_rows(stored: Stored) -> list[Row]:
+    return ROWS_JSON.validate_python(read_json(stored.file(ROWS_FILE)))
+
+
+@dataclass(frozen=True)
+class StoredDomain:
+    """Its rows, and its activations at each layer, whether extracted or imported."""
+
+    stored_rows: Stored
+    layers: dict[int, Stored]
+
+    def labelled(self) -> dict[str, Stored]:
+        """The outputs under the labels that keys and records know them by."""
+        return {"rows": self.stored_rows} | {f"layer{k}": one for k, one in self.layers.items()}
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return read_rows(self.stored_rows)
+
+    def activations(self, layer: int) -> Floats:
+        return self.read_layer(layer)[0]
+
+    def read_layer(self, layer: int) -> tuple[Floats, dict[str, Any]]:
+        """The array (n_rows, n_features), and how it was computed."""
+        arrays, about = read_arrays(self.layers[layer].file(ACTIVATIONS_FILE))
+        return arrays["activations"], about

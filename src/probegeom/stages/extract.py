@@ -11,18 +11,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, Pooling
+from probegeom.activations.tokens import Prompt
 from probegeom.errors import InputError
 from probegeom.files import write_arrays
-from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
-from probegeom.pipeline.stage import Cost, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.stages.costs import model_cost
-from probegeom.stages.domains import PlannedDomain
+from probegeom.stages.domains import ACTIVATIONS_FILE, PlannedDomain, StoredDomain, read_rows
 from probegeom.stages.models import pinned_model, plan_fetch
-from probegeom.stages.stored_domain import ACTIVATIONS_FILE, StoredDomain, read_rows
 
 if TYPE_CHECKING:  # These bring in torch, which planning must not load.
     from probegeom.activations.extractor import Extractor
@@ -44,7 +42,6 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
     domain: Unkeyed[str]
     waits_for: Unkeyed[dict[str, Stored]]
     shard: Unkeyed[int]
-    estimate: Unkeyed[Cost]
 
     def settings(self) -> dict[str, Any]:
         numerics = {"dtype", "max_tokens", "prefix_tree", "trust_remote_code"}
@@ -54,9 +51,6 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
 
     def unkeyed_inputs(self) -> dict[str, Stored]:
         return self.waits_for
-
-    def cost(self) -> Cost:
-        return self.estimate
 
     def batch(self) -> str:
         return f"{self.model!r} {self.shard}"

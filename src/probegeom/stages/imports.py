@@ -12,12 +12,16 @@ from probegeom.errors import InputError
 from probegeom.files import write_arrays
 from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import digest
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.stage import Stage, Task, Unkeyed
+from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
-from probegeom.stages.domains import PlannedDomain, remembered_contents
+from probegeom.stages.domains import (
+    ACTIVATIONS_FILE,
+    PlannedDomain,
+    StoredDomain,
+    read_rows,
+    remembered_contents,
+)
 from probegeom.stages.probe_files import PROBES_FILE, read_origin, read_vectors, write_probes
-from probegeom.stages.stored_domain import ACTIVATIONS_FILE, StoredDomain, read_rows
 
 # The commit and pooling of activations that were made elsewhere.
 UNKNOWN = "unknown"

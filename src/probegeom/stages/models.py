@@ -16,8 +16,7 @@ from probegeom.errors import InputError
 from probegeom.files import check_format, read_json, write_json
 from probegeom.hashing import digest, file_digest
 from probegeom.pipeline.memos import remembered
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.stage import Stage
+from probegeom.pipeline.plan import Plan, Stage
 from probegeom.pipeline.store import KEY_LENGTH, Stored, slugify
 
 PIN_FORMAT = 1

@@ -14,37 +14,36 @@ from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.covariance.estimators import Estimator
 from probegeom.geometry.covariance.nonlinear import NONLINEAR_MIN_DEGREES
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.stage import Cost, Stage, Unkeyed
+from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.fitting import SplitProbes, fit_one, fit_splits, headline_index, stack_field
-from probegeom.probing.probe_kinds import Lda, ProbeSettings
 from probegeom.probing.protocol import Labels, Protocol, check_enough_domains
+from probegeom.probing.settings import Lda, ProbeSettings
 from probegeom.stages.costs import Size
-from probegeom.stages.domains import PlannedDomain, plan_domains
+from probegeom.stages.domains import PlannedDomain, StoredDomain, plan_domains
 from probegeom.stages.probe_files import PROBES_FILE, write_probes
-from probegeom.stages.stored_domain import StoredDomain
 from probegeom.stages.upstream import Upstream
 
 
-class TrainProbes(Stage, name="probe", version=2):
-    """A probe for each layer and split, and one on all rows for use elsewhere."""
+class OfDomain(Stage):
+    """The base of a stage that reads one domain."""
 
     layers: list[int]
     protocol: Protocol
+    stored: Unkeyed[StoredDomain]
+
+    def inputs(self) -> dict[str, Stored]:
+        return self.stored.labelled()
+
+
+class TrainProbes(OfDomain, name="probe", version=2):
+    """A probe for each layer and split, and one on all rows for use elsewhere."""
+
     probe: ProbeSettings
     model: str
     commit: str
     pooling: str
     domain: str
-    stored: Unkeyed[StoredDomain]
-    estimate: Unkeyed[Cost]
-
-    def inputs(self) -> dict[str, Stored]:
-        return self.stored.labelled()
-
-    def cost(self) -> Cost:
-        return self.estimate
 
     def write(self, folder: Path) -> None:
         labels, seed = self.protocol.apply(self.stored.rows), self.protocol.seed
@@ -92,14 +91,8 @@ class ProbedDomains:
     def read_probes(self) -> list[list[SplitProbes]]:
         """By domain and layer."""
         files = (read_arrays(stored.file(PROBES_FILE))[0] for stored in self.probes.values())
-        names = [field.name for field in fields(SplitProbes)]
-        return [
-            [
-                SplitProbes(*(arrays[f"layer{k}.split_{name}"] for name in names))
-                for k in self.layers
-            ]
-            for arrays in files
-        ]
+        names = [[f"layer{k}.split_{one.name}" for one in fields(SplitProbes)] for k in self.layers]
+        return [[SplitProbes(*map(arrays.__getitem__, own)) for own in names] for arrays in files]
 
     def at_headline(self) -> ProbedLayer:
         probes, domains = self.read_probes(), list(self.domains.values())
@@ -132,17 +125,11 @@ def plan_probes(
 ) -> tuple[ProbedDomains, Size]:
     rows = [len(one.domain.rows) for one in upstream.domains]
     size = Size(rows, upstream.width, len(upstream.layers) * protocol.n_splits)
+    shared: dict[str, Any] = {"layers": upstream.layers, "protocol": protocol} | upstream.origin
+    train = partial(TrainProbes, probe=probe, **shared)
     probes = {}
     for (name, stored), n_rows in zip(upstream.stored.items(), rows, strict=True):
-        stage = TrainProbes(
-            layers=upstream.layers,
-            protocol=protocol,
-            probe=probe,
-            **upstream.origin,
-            domain=name,
-            stored=stored,
-            estimate=size.fitting(n_rows),
-        )
+        stage = train(domain=name, stored=stored, estimate=size.fitting(n_rows))
         probes[name] = plan.add(f"{name[:24]} {point_slug(upstream, probe)}", stage)
     return ProbedDomains(upstream.stored, probes, upstream.layers, protocol), size
 

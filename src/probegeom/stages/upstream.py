@@ -6,16 +6,13 @@ from typing import Literal
 from probegeom.activations.settings import ModelSettings, Pooling, resolve_layers
 from probegeom.data.sources import DataSettings
 from probegeom.hashing import digest
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
-from probegeom.pipeline.stage import Cost
+from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
 from probegeom.settings import OneOrMore, Settings
-from probegeom.stages.domains import PlannedDomain, plan_domains
+from probegeom.stages.domains import PlannedDomain, StoredDomain, plan_domains
 from probegeom.stages.extract import plan_layers
 from probegeom.stages.imports import UNKNOWN, plan_imports
 from probegeom.stages.models import pinned_model
-from probegeom.stages.stored_domain import StoredDomain
 
 
 class UpstreamSettings(Settings):

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from operator import gt, lt
 
-from probegeom.data.builtin.facts import Fact, table_facts
-from probegeom.data.builtin.inference import inference_rows
-from probegeom.data.builtin.numeric import arithmetic_rows, comparison_rows
-from probegeom.data.builtin.references import city_facts, element_facts
-from probegeom.data.builtin.swapping import swapped_rows
+from probegeom.data.builtin.facts import Fact, city_facts, element_facts, swapped_rows, table_facts
+from probegeom.data.builtin.logical import arithmetic_rows, comparison_rows, inference_rows
 from probegeom.data.domain import Domain, Row
 
 _COMPUTED = "Logical; labels computed."

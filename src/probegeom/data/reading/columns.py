@@ -1,8 +1,7 @@
 """Which column holds the text, the label and the rest."""
 
 from probegeom.data.reading.labels import is_label_word
-from probegeom.data.reading.names import PAIRS, TIERS, simplified
-from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.options import PAIRS, TIERS, ReadOptions, simplified
 from probegeom.data.reading.table import Table, is_blank, listed, quoted
 from probegeom.errors import InputError
 

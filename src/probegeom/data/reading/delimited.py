@@ -8,10 +8,15 @@ from contextlib import suppress
 from itertools import islice
 
 from probegeom.data.reading import limits
-from probegeom.data.reading.grid import HEADER_WITHIN, fill_table, filled_width, find_header
-from probegeom.data.reading.names import count_known
-from probegeom.data.reading.options import ReadOptions
-from probegeom.data.reading.table import Record, Table
+from probegeom.data.reading.options import ReadOptions, count_known
+from probegeom.data.reading.table import (
+    HEADER_WITHIN,
+    Record,
+    Table,
+    fill_table,
+    filled_width,
+    find_header,
+)
 from probegeom.errors import InputError
 
 _SEPARATORS = ("\t", ",", ";", "|")

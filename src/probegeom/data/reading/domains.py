@@ -5,15 +5,15 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 from probegeom.data.domain import Domain, Row
-from probegeom.data.reading.finding import find_files
-from probegeom.data.reading.formats import read_tables
+from probegeom.data.reading.formats import find_files, read_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading, read_rows
 from probegeom.data.reading.table import quoted
-from probegeom.errors import InputError
+from probegeom.errors import InputError, suggest
 
 _INVISIBLE = re.compile("[\xa0\xad\u200b\u202f\u2060\ufeff]")
 _NEGATION = "(?:neg|not|negated|negation|negative)"
@@ -104,3 +104,22 @@ def _with_families(domains: Sequence[Domain]) -> list[Domain]:
             )
         placed.append(replace(domain, family=twin, notes=notes))
     return placed
+
+
+def read_domain(path: str | PathLike[str], name: str | None = None, **options: object) -> Domain:
+    """Read a file as a study would, but keep its unlabelled rows.
+
+    `name` picks one domain where `path` holds several. `options` are the `data.` settings for
+    reading files, such as `text_column` and `positive_label`.
+    """
+    found = read_domains(str(path), ReadOptions.checked(options), need_labels=False)
+    domains = {domain.name: domain for domain in found}
+    return domains[chosen_name(list(domains), name, f"Name one of the domains in {path}.")]
+
+
+def chosen_name(names: list[str], name: str | None, request: str) -> str:
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise InputError(f"{request} {suggest(name or '', names)}")
+    return name

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from probegeom.data.reading import limits
-from probegeom.data.reading.grid import fill_table
-from probegeom.data.reading.names import CHAT_NAMES, count_known, simplified
-from probegeom.data.reading.options import ReadOptions
-from probegeom.data.reading.table import CellError, Table, listed, quoted
+from probegeom.data.reading.options import CHAT_NAMES, ReadOptions, count_known, simplified
+from probegeom.data.reading.table import CellError, Table, fill_table, listed, quoted
 from probegeom.errors import InputError
 
 _GAP = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*")

@@ -3,17 +3,22 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from probegeom.data.domain import Row
 from probegeom.data.reading import limits
 from probegeom.data.reading.columns import choose_columns
 from probegeom.data.reading.content import read_content, read_span
 from probegeom.data.reading.labels import map_labels
-from probegeom.data.reading.names import CHAT_NAMES, simplified
-from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.options import CHAT_NAMES, ReadOptions, simplified
 from probegeom.data.reading.table import CellError, Table, as_key
 from probegeom.errors import InputError
+
+_TEXTLESS = "Rows skipped for having no text"
+_TRIMMED = "Texts trimmed of outer spaces"
+_GROUPLESS = "Rows with a blank group, grouped by their text"
+# The numbers of the records that each note counts.
+_Tally = dict[str, list[int]]
 
 
 @dataclass(frozen=True)
@@ -34,21 +39,12 @@ class _Entry:
     row: Row
 
 
-@dataclass
-class _Tally:
-    """The numbers of the records that each note counts."""
-
-    textless: list[int] = field(default_factory=list)
-    trimmed: list[int] = field(default_factory=list)
-    groupless: list[int] = field(default_factory=list)
-
-
 def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Reading:
     if not table.records:
         raise InputError(f"{table.source} has no rows. It needs a header and rows below it.")
     roles = choose_columns(table, options, need_labels=need_labels)
     entries: list[_Entry] = []
-    tally = _Tally()
+    tally: _Tally = {note: [] for note in (_TEXTLESS, _TRIMMED, _GROUPLESS)}
     for number, cells in table.records:
         try:
             named = {role: cells[index] for role, index in roles.items()}
@@ -57,9 +53,8 @@ def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Readi
             raise InputError(f"{table.place(number)}: {error}") from None
     if not entries:
         raise InputError(f"{table.source} has no rows with text. Check data.text_column.")
-    table.note("Rows skipped for having no text", tally.textless)
-    table.note("Texts trimmed of outer spaces", tally.trimmed)
-    table.note("Rows with a blank group, grouped by their text", tally.groupless)
+    for note, numbers in tally.items():
+        table.note(note, numbers)
     labels = map_labels(table, [(e.number, e.spelling) for e in entries], options.positive_label)
     if need_labels and set(labels.values()) == {None}:
         raise InputError(f"{table.source}: every label is blank. Check data.label_column.")
@@ -81,16 +76,16 @@ def _entries(
         length = sum(len(content) for _, content in messages) or len(text)
         limits.check_row_length(table.place(number), length)
         if not text.strip():
-            tally.textless.append(number)
+            tally[_TEXTLESS].append(number)
             continue
         if "domain" in roles and not domain:
             raise CellError("the domain is blank. Fill it in, or set data.domain_column=''.")
         row = Row(text, None, "", messages, read_span(cells.get("span"), text))
         if not messages and text != text.strip():
             row = _trimmed(row)
-            tally.trimmed.append(number)
+            tally[_TRIMMED].append(number)
         if "group" in roles and not group:
-            tally.groupless.append(number)
+            tally[_GROUPLESS].append(number)
         if paired and not group:
             group = _conversation(row) if messages else row.text
         spelling = role if paired else as_key(cells.get("label"))

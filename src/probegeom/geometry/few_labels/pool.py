@@ -1,5 +1,7 @@
-"""What a target's rows say without any label: which rows are alike, and which to label."""
+"""What can be said of a target's rows without any label: which are alike, how other domains'
+probes vote on them, and which to label."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +21,7 @@ MAX_POOL_ROWS = 1000
 GAIN_POWER = 2
 SCORE_SHARE = 0.4
 AGREEMENT_SLOPE = 3
+PENALTY = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +101,30 @@ class Pool:
             free[np.arange(len(free)), picks[:, step]] = False
             covered += squared[picks[:, step]]
         return picks
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralProbe:
+    """One ridge probe on many domains, any of which can be left out cheaply. `rows` are
+    standardised within their domain, and so must be the rows that it scores."""
+
+    rows: Floats
+    signs: Floats
+    domains: Integers
+    inverse: Floats
+
+    @classmethod
+    def fit(cls, rows: Sequence[Floats], positive: Sequence[Flags]) -> "GeneralProbe":
+        """Both arguments are by domain."""
+        stacked = np.concatenate(rows)
+        kernel = stacked @ stacked.T / stacked.shape[1] + PENALTY * np.eye(len(stacked))
+        domains = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        return cls(stacked, 2.0 * np.concatenate(positive) - 1, domains, np.linalg.inv(kernel))
+
+    def weights(self, without: Flags) -> Floats:
+        """As if fitted without these domains, by the inverse of a partitioned matrix."""
+        gone = without[self.domains]
+        dual = self.inverse @ np.where(gone, 0, self.signs)
+        dual -= np.linalg.solve(self.inverse[np.ix_(gone, gone)], dual[gone]) @ self.inverse[gone]
+        weights: Floats = np.where(gone, 0, dual) @ self.rows
+        return weights

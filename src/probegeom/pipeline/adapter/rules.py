@@ -27,8 +27,6 @@ from probegeom.pipeline.study import Study, WriteReport, plan_study
 # A module's Snakefile is parsed once for each `use rule`, in the same order in every process.
 _PARSES = itertools.count()
 
-OfJob = Callable[[Any], list[str]]
-
 
 class Rules:
     """The paths, inputs and resources of a schedule's jobs. The wildcard `job` names one."""
@@ -37,11 +35,9 @@ class Rules:
         self._workflow, self._schedule, self._path = workflow, schedule, path
         self._study = schedule.study or Stored(schedule.root, STUDIES, "none")
         self._report_job = f"{WriteReport.rule}-1"
-        self.resources = {
-            kind: partial(self._resource, kind) for kind in ("mem_mb", "runtime", "gpu")
-        }
+        self.resources = {one: partial(self._resource, one) for one in ("mem_mb", "runtime", "gpu")}
 
-    def reads(self, *folders: str) -> OfJob:
+    def reads(self, *folders: str) -> Callable[[Any], list[str]]:
         """An input function: the receipts of the jobs that write what this one reads there."""
         names = [Path(folder).name for folder in folders]
 

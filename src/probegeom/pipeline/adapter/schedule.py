@@ -16,7 +16,7 @@ from typing import cast
 
 from probegeom.files import write_whole
 from probegeom.pipeline.locations import SCRATCH
-from probegeom.pipeline.stage import Cost, Stage, Task
+from probegeom.pipeline.plan import Cost, Stage, Task
 from probegeom.pipeline.store import Stored, slugify
 from probegeom.pipeline.study import TrackingSettings
 

@@ -2,8 +2,12 @@
 
 import json
 import pkgutil
+import platform
 import shutil
-from collections.abc import Iterator
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +15,16 @@ import pandas as pd
 import yaml
 
 from probegeom.files import write_whole
+from probegeom.pipeline.locations import WORKFLOW_ROOT
 from probegeom.pipeline.manifest import Manifest, Run, write_manifest
-from probegeom.pipeline.points import flatten, spelled
+from probegeom.pipeline.plan import flatten, spelled
 from probegeom.pipeline.progress import progress_bar
-from probegeom.pipeline.provenance import code_version, package_versions, stage_timings
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report
-from probegeom.pipeline.store import slugify
+from probegeom.pipeline.store import Stored, slugify, upstream_of
 from probegeom.pipeline.study import WriteReport
+
+PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "snakemake", "hydra-core")
 
 
 def write_study(folder: Path, stage: WriteReport, key: str) -> None:
@@ -113,3 +119,29 @@ def _describe_run(report: Report, stage: WriteReport) -> None:
         for stage, seconds in stage_timings(stage.inputs().values()).items()
     ]
     report.table(timings, folded="Timings, from when each output was computed")
+
+
+def code_version() -> str:
+    """The package's version, with the commit when it runs from a clone."""
+    if not (WORKFLOW_ROOT / ".git").exists():
+        return version("probegeom")
+    command = ["git", "-C", str(WORKFLOW_ROOT), "describe", "--always", "--dirty", "--exclude=*"]
+    try:
+        commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return version("probegeom")
+    return f"{version('probegeom')}+{commit.strip()}"
+
+
+def package_versions() -> dict[str, str]:
+    own = {"probegeom": code_version(), "python": platform.python_version()}
+    return own | {name: version(name) for name in PACKAGES}
+
+
+def stage_timings(outputs: Iterable[Stored]) -> dict[str, list[float]]:
+    """The seconds that each output upstream took, by stage, in the order that they ran."""
+    records = [(one.stage, record) for one in upstream_of(outputs) if (record := one.record())]
+    seconds = defaultdict(list)
+    for stage, record in sorted(records, key=lambda pair: pair[1]["finished"]):
+        seconds[stage].append(record["seconds"])
+    return seconds

@@ -24,7 +24,7 @@ from probegeom.errors import InputError
 from probegeom.hashing import digest
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import Manifest, Run, read_manifest
-from probegeom.pipeline.points import flatten, spelled
+from probegeom.pipeline.plan import flatten, spelled
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.tracking.database import ARTIFACTS, DATABASE, local_uri, locked_database
 

@@ -7,18 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from probegeom.geometry.few_labels.calibration import LEVEL
-from probegeom.pipeline.reporting.style import (
-    AMBER,
-    BLUE,
-    GREEN,
-    GREY,
-    PINK,
-    legend_above,
-    new_figure,
-    plain_log_ticks,
-)
+from probegeom.pipeline.reporting import style
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, PINK
 from probegeom.studies.budget.few_labels import CHOSEN, DIRECT, SHIPPED
-from probegeom.studies.budget.tables import METHOD_NAMES, Budgets
+from probegeom.studies.budget.stages import METHOD_NAMES, Budgets
 
 LOOKS = {
     SHIPPED: (BLUE, "o-"),
@@ -30,7 +22,7 @@ LOOKS = {
 
 
 def error_and_regret(found: Budgets) -> Figure:
-    figure, (left, right) = new_figure(10, 4.2, columns=2)
+    figure, (left, right) = style.new_figure(10, 4.2, columns=2)
     low, high = found.by_budget("mae_low"), found.by_budget("mae_high")
     for method in (SHIPPED, DIRECT):
         band = low[method], high[method]
@@ -42,7 +34,7 @@ def error_and_regret(found: Budgets) -> Figure:
 
 
 def intervals(found: Budgets) -> Figure:
-    figure, (left, right) = new_figure(10, 4.2, columns=2)
+    figure, (left, right) = style.new_figure(10, 4.2, columns=2)
     own = found.targets[found.targets["method"] == SHIPPED]
     for _, target in own.groupby("target"):
         left.plot(range(len(target)), target["coverage"], ".-", color="0.8", linewidth=0.6)
@@ -57,23 +49,23 @@ def intervals(found: Budgets) -> Figure:
 
 
 def r2_by_rows(found: Budgets) -> Figure:
-    figure, (axis,) = new_figure(7.5, 4.6)
+    figure, (axis,) = style.new_figure(7.5, 4.6)
     series = {"hue": "covariance", "style": "covariance", "markers": True}
     sns.lineplot(found.few_rows, x="rows", y="r2", **series, ax=axis)
     axis.set(xscale="log", xlabel="Rows for the covariance", ylabel="R²")
     axis.set_xticks(found.few_rows["rows"].unique())
     axis.minorticks_off()
-    plain_log_ticks(axis.xaxis)
-    legend_above(figure, axis)
+    style.plain_log_ticks(axis.xaxis)
+    style.legend_above(figure, axis)
     return figure
 
 
 def _draw(axis: Any, found: Budgets, metric: str, methods: list[str], label: str) -> None:
     table = found.by_budget(metric)
     for method in methods:
-        colour, style = LOOKS[method]
+        colour, line = LOOKS[method]
         name = METHOD_NAMES[method]
-        axis.plot(range(len(table)), table[method], style, color=colour, label=name, markersize=5)
+        axis.plot(range(len(table)), table[method], line, color=colour, label=name, markersize=5)
     axis.set_xticks(range(len(table)), table.index)
     axis.set(xlabel="Labels on the target", ylabel=label, ylim=(0, None))
 

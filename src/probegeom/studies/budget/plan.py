@@ -6,8 +6,7 @@ from pydantic import Field
 
 from probegeom.errors import InputError
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
+from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
 from probegeom.probing.protocol import Protocol
 from probegeom.probing.settings import Analysis

@@ -7,12 +7,12 @@ import pandas as pd
 
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL
-from probegeom.pipeline.points import Point
+from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown, with_interval
 from probegeom.studies.budget import figures
 from probegeom.studies.budget.few_labels import DIRECT, SHIPPED
-from probegeom.studies.budget.tables import METHOD_NAMES, Budgets
+from probegeom.studies.budget.stages import METHOD_NAMES, Budgets
 
 HEADLINE_LABELS = 16
 COVERAGE_SLACK = 0.05

@@ -1,20 +1,35 @@
-"""The budget study's stages. Both work at the headline layer."""
+"""The budget study's stages, both at the headline layer, and their outputs as tables."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from probegeom.files import write_json
+import numpy as np
+import pandas as pd
+
+from probegeom.files import read_json, write_json
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
+from probegeom.geometry.probes.regression import MIN_DOMAINS_FOR_INTERVAL, N_DRAWS
+from probegeom.geometry.probes.scores import percentile_interval, resampling_counts
+from probegeom.pipeline.plan import Cost, Point
 from probegeom.pipeline.progress import progress_bar
-from probegeom.pipeline.stage import Cost
 from probegeom.probing.protocol import family_numbers
 from probegeom.probing.rehearsal import rehearsals
 from probegeom.probing.settings import EstimatorSettings
 from probegeom.stages.costs import FLOPS
 from probegeom.stages.probe import AcrossDomains
-from probegeom.studies.budget.few_labels import score_trial, trials
+from probegeom.studies.budget.few_labels import CHOSEN, DIRECT, SHIPPED, score_trial, trials
 from probegeom.studies.budget.few_rows import r2_by_rows
 
 FOUND_FILE = "found.json"
+METHOD_NAMES = {
+    SHIPPED: "probegeom",
+    CHOSEN: "probegeom, rows chosen",
+    DIRECT: "Direct AUROC",
+    "cosine": "Cosine (all labels)",
+    "constant": "Constant",
+}
+MEANS = ["mae_held_out", "coverage", "top_coverage", "width", "regret"]
 
 
 class FewLabels(AcrossDomains, name="few_labels", version=3):
@@ -43,15 +58,8 @@ class FewLabels(AcrossDomains, name="few_labels", version=3):
         )
         about = {"layer": at.layer, "fewest_rows": min(target.pool.n_rows for target in targets)}
         with progress_bar("Holding out", len(set(families)), "family") as bar:
-            found = trials(
-                targets,
-                families,
-                at.weights,
-                self.labels,
-                n_draws=self.draws,
-                seed=seed,
-                progress=bar.update,
-            )
+            options: dict[str, Any] = {"n_draws": self.draws, "seed": seed, "progress": bar.update}
+            found = trials(targets, families, at.weights, self.labels, **options)
             write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
 
@@ -65,3 +73,47 @@ class FewRows(AcrossDomains, name="few_rows", version=1):
         at, seed = self.probed.at_headline(), self.probed.protocol.seed
         found = r2_by_rows(at.labels, at.activations, at.weights, self.covariance, seed=seed)
         write_json(folder / FOUND_FILE, found)
+
+
+@dataclass(frozen=True)
+class Budgets:
+    """`targets` has a row for each budget, method and target, and `summary` their means."""
+
+    point: Point
+    layer: int
+    fewest_rows: int
+    targets: pd.DataFrame
+    summary: pd.DataFrame
+    few_rows: pd.DataFrame
+
+    @classmethod
+    def read(cls, point: Point) -> "Budgets":
+        found = read_json(point.output_of(FewLabels).file(FOUND_FILE))
+        trials = pd.DataFrame(found["trials"])
+        trials["method"] = pd.Categorical(trials["method"], list(METHOD_NAMES))
+        keys = ["labels", "method", "target"]
+        targets = trials.groupby(keys, as_index=False, observed=True)[MEANS].mean()
+        domains = pd.DataFrame(point.facts["domains"]).iloc[targets["target"]]
+        targets["target"] = domains["domain"].to_numpy()
+        targets.insert(3, "family", domains["family"].to_numpy())
+        targets["method"] = targets["method"].astype(str)
+        summary = pd.DataFrame(
+            {"labels": labels, "method": method} | _summarise(rows, point.config["seed"])
+            for (labels, method), rows in targets.groupby(["labels", "method"], sort=False)
+        )
+        few_rows = pd.DataFrame(read_json(point.output_of(FewRows).file(FOUND_FILE)))
+        return cls(point, found["layer"], found["fewest_rows"], targets, summary, few_rows)
+
+    def by_budget(self, metric: str) -> pd.DataFrame:
+        """A row for each number of labels, and a column for each method."""
+        return self.summary.pivot(index="labels", columns="method", values=metric)
+
+
+def _summarise(targets: pd.DataFrame, seed: int) -> dict[str, float]:
+    by_family = targets.groupby("family")["mae_held_out"]
+    n_draws = N_DRAWS if len(by_family) >= MIN_DOMAINS_FOR_INTERVAL else 0
+    counts = resampling_counts(len(by_family), n_draws, seed)
+    resampled = by_family.sum().to_numpy() @ counts / (by_family.size().to_numpy() @ counts)
+    low, high = percentile_interval(np.asarray(resampled))
+    means = {name: float(targets[name].mean()) for name in MEANS}
+    return means | {"mae_low": low, "mae_high": high, "worst_coverage": targets["coverage"].min()}

@@ -9,7 +9,7 @@ import numpy as np
 from probegeom.activations import head, passages
 from probegeom.activations.loading import load_model, load_tokenizer
 from probegeom.activations.settings import ModelSettings
-from probegeom.activations.words import single_tokens
+from probegeom.activations.tokens import single_tokens
 from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 from probegeom.files import write_arrays, write_fields, write_json
@@ -70,13 +70,9 @@ class PartReader:
                     model, rows, batch_tokens=self.settings.batch_tokens, progress=bar.update
                 )
             else:
+                openings, seed = part.openings or [], part.seed or 0
                 rows, states = passages.sample_passages(
-                    model,
-                    self.tokenizer,
-                    part.openings or [],
-                    wanted,
-                    seed=part.seed or 0,
-                    progress=bar.update,
+                    model, self.tokenizer, openings, wanted, seed=seed, progress=bar.update
                 )
         constant = head.constant_directions(model)
         write_fields(folder / stored.STATISTICS_FILE, vars(summarise_states(states, constant)))

@@ -7,16 +7,13 @@ from typing import Any
 
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import ModelSettings
-from probegeom.data.concepts.builtin import builtin_concepts
+from probegeom.data.concepts import builtin
 from probegeom.data.concepts.concept import Concept, spellings
 from probegeom.data.concepts.pair_files import read_pair_files
-from probegeom.data.concepts.texts import contrasting_contexts, king_prompts, openings
 from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 from probegeom.hashing import digest
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
-from probegeom.pipeline.stage import Cost
+from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
 from probegeom.pipeline.study import Study
 from probegeom.stages.costs import model_cost
@@ -49,7 +46,7 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
 
     cells = {cell for one in concepts for pair in one.pairs for cell in (pair.base, pair.target)}
     words = {word for cell in cells for word in spellings(cell)} | set(TESTED_WORDS)
-    contexts, prompts = contrasting_contexts(), king_prompts()
+    contexts, prompts = builtin.contrasting_contexts(), builtin.king_prompts()
     texts = {text for twins in contexts.values() for twin in twins for text in twin} | set(prompts)
     seed = None if study.text else settings.seed
     parts = [
@@ -82,7 +79,7 @@ def load_concepts(locations: list[str]) -> tuple[list[Concept], list[str]]:
     concepts, ignored = [], []
     for location in locations:
         found, others = (
-            (builtin_concepts(), []) if location == BUILTIN else read_pair_files(location)
+            (builtin.builtin_concepts(), []) if location == BUILTIN else read_pair_files(location)
         )
         concepts += found
         ignored += others
@@ -94,7 +91,7 @@ def load_concepts(locations: list[str]) -> tuple[list[Concept], list[str]]:
 
 def _text_source(location: str | None) -> dict[str, Any]:
     if location is None:
-        return {"openings": openings()}
+        return {"openings": builtin.openings()}
     text = read_text(Path(location).expanduser())
     if not text.strip():
         raise InputError(f"study.text={location} is empty. Give a file of running text.")

@@ -5,13 +5,12 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probegeom.pipeline.points import Point
+from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.studies.concepts import sections
 from probegeom.studies.concepts.figures import METRIC_NAMES
-from probegeom.studies.concepts.input_section import answer, describe_input_statistics
-from probegeom.studies.concepts.sections import metric_row
+from probegeom.studies.concepts.sections import answer, describe_input_statistics, metric_row
 from probegeom.studies.concepts.stages import RunExperiments
 from probegeom.studies.concepts.stored import Results
 

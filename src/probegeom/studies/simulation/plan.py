@@ -6,9 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from probegeom.files import write_arrays
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
-from probegeom.pipeline.stage import Cost, Stage
+from probegeom.pipeline.plan import Cost, Plan, Point, Stage
 from probegeom.pipeline.study import Study
 from probegeom.settings import Seed, Settings
 from probegeom.studies.simulation.cases import CASES, simulate

@@ -1,18 +1,20 @@
-"""The simulation study's report and tables."""
+"""The simulation study's report, tables and figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.probes.regression import fit_line
-from probegeom.pipeline.points import Point
+from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
-from probegeom.studies.simulation import figures, subspace
-from probegeom.studies.simulation.cases import CASES, DISTRIBUTIONS, FAILURES, N_FEATURES, N_PROBES
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREY, new_figure, plain_log_ticks
+from probegeom.studies.simulation import cases, subspace
+from probegeom.studies.simulation.cases import CASES, DISTRIBUTIONS, FAILURES, Case
 from probegeom.studies.simulation.plan import SUBSPACE, Simulate
 
 METRICS = {
@@ -95,17 +97,17 @@ def _describe(report: Report, found: Mapping[str, Arrays], summary: pd.DataFrame
     report.heading("Distributions")
     report.figure(
         "distributions",
-        figures.against_theory(DISTRIBUTIONS, found, _line(found)),
-        f"Each point is one of {N_PROBES} probes in {N_FEATURES} dimensions, at even angles to an "
-        "LDA reference. The closed form assumes Gaussian scores and is given the true separation. "
-        "The dashed line is fitted on the anisotropic Gaussian case.",
+        against_theory(DISTRIBUTIONS, found, _line(found)),
+        f"Each point is one of {cases.N_PROBES} probes in {cases.N_FEATURES} dimensions, at even "
+        "angles to an LDA reference. The closed form assumes Gaussian scores and is given the true "
+        "separation. The dashed line is fitted on the anisotropic Gaussian case.",
     )
     report.table(_table(summary, DISTRIBUTIONS))
 
     report.heading("Where the theory's conditions fail")
     report.figure(
         "failures",
-        figures.against_theory(FAILURES, found, _line(found)),
+        against_theory(FAILURES, found, _line(found)),
         "The anisotropic Gaussian case, with one condition broken in each panel.",
     )
     report.table(_table(summary, FAILURES))
@@ -120,7 +122,7 @@ def _describe(report: Report, found: Mapping[str, Arrays], summary: pd.DataFrame
     equal = np.interp(1, subspace.NUISANCE_VARIANCES, similarity)
     report.figure(
         "subspace",
-        figures.nuisance_sweep(found[SUBSPACE]),
+        nuisance_sweep(found[SUBSPACE]),
         f"Two probes agree in the signal subspace, which holds {subspace.SHARED:.0%} of their "
         f"squared length, and are random elsewhere. Their cosine is "
         f"{found[SUBSPACE]['cosine'][0]:.2f}. Their Mahalanobis cosine is {similarity[0]:.3f} "
@@ -139,3 +141,44 @@ def _table(summary: pd.DataFrame, names: Mapping[str, object]) -> list[dict[str,
 
 def _span(values: "pd.Series[float]") -> str:
     return f"{values.min():.2f} to {values.max():.2f}"
+
+
+def against_theory(
+    cases: Mapping[str, Case], probes: Mapping[str, Arrays], line: tuple[float, float]
+) -> Figure:
+    """`line` has the slope and intercept that every case is held against."""
+    figure, axes = new_figure(10.5, 3.4, columns=len(cases), sharex=True, sharey=True)
+    grid = np.linspace(-1, 1, 201)
+    for axis, (name, case) in zip(axes, cases.items(), strict=True):
+        for predictor, label, colour in [
+            ("cosine", "Cosine", AMBER),
+            ("mahalanobis", "Mahalanobis cosine", BLUE),
+        ]:
+            points = probes[name][predictor], probes[name]["auroc"]
+            axis.scatter(*points, color=colour, s=11, alpha=0.7, linewidth=0, label=label)
+        axis.plot(grid, case.theory(grid), color="black", linewidth=1, label="Closed form")
+        straight = line[0] * grid + line[1]
+        axis.plot(grid, straight, "--", color=GREY, linewidth=1, label="The Gaussian case's line")
+        axis.set(title=case.title, xlabel="Similarity", ylim=(-0.03, 1.03))
+    axes[0].set_ylabel("AUROC on fresh rows")
+    handles = axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, markerscale=1.8)
+    return figure
+
+
+def nuisance_sweep(found: Arrays) -> Figure:
+    figure, (axis,) = new_figure(6.5, 3.8)
+    variances = subspace.NUISANCE_VARIANCES
+    grid = np.geomspace(variances[0], variances[-1], 200)
+    axis.plot(grid, subspace.expected_similarity(grid), color="black", linewidth=1, label="Theory")
+    axis.plot(variances, found["mahalanobis"], "o", color=BLUE, label="Mahalanobis cosine")
+    axis.plot(variances, found["cosine"], "s", color=AMBER, label="Cosine")
+    axis.set(
+        xscale="log",
+        xlabel=f"Variance of {subspace.N_NUISANCE:,} nuisance directions, relative to the signal's",
+        ylabel="Similarity of the two probes",
+        ylim=(0, 1.03),
+    )
+    plain_log_ticks(axis.xaxis)
+    axis.legend(frameon=False, loc="center left")
+    return figure

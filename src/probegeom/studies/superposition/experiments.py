@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probegeom.geometry.toy_models.attack import attack
 from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
+from probegeom.geometry.toy_models.losses import attack
 from probegeom.geometry.toy_models.model import SparseFeatures, ToyKind, ToyModel
 from probegeom.geometry.toy_models.training import Observer, train_toy_models
 from probegeom.pipeline.progress import progress_bar
+from probegeom.studies.superposition.plan import Experiment
 from probegeom.studies.superposition.probing import measure_orthogonality, measure_transfer
-from probegeom.studies.superposition.settings import Experiment
 from probegeom.studies.superposition.stored import Results, Trained
 
 N_CHECKPOINTS = 100
@@ -79,14 +79,8 @@ def _one_for_each_density(recipe: Recipe) -> Results:
 
 def _linear_vs_relu(recipe: Recipe) -> Results:
     small = replace(recipe, n_features=20, n_hidden=5, importance_decay=0.7)
-    return Results(
-        {
-            "small_linear": small.train("linear"),
-            "small_relu": small.train("relu"),
-            "linear": recipe.train("linear"),
-            "relu": recipe.train("relu"),
-        }
-    )
+    groups = {"small_linear": small.train("linear"), "small_relu": small.train("relu")}
+    return Results(groups | {"linear": recipe.train("linear"), "relu": recipe.train("relu")})
 
 
 def _phase_diagram(recipe: Recipe) -> Results:
@@ -126,14 +120,8 @@ def _adversarial(recipe: Recipe) -> Results:
 
 
 def _absolute_value(recipe: Recipe) -> Results:
-    small = replace(
-        recipe,
-        n_features=3,
-        n_hidden=6,
-        importance_decay=1.0,
-        densities=(1.0,),
-        restarts=SMALL_ABSOLUTE_VALUE_RESTARTS,
-    )
+    small = replace(recipe, n_features=3, n_hidden=6, restarts=SMALL_ABSOLUTE_VALUE_RESTARTS)
+    small = replace(small, importance_decay=1.0, densities=(1.0,))
     return Results(
         {"small": small.train("absolute_value"), "absolute_value": recipe.train("absolute_value")}
     )

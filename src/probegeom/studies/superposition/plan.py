@@ -1,16 +1,34 @@
-"""The superposition study's tasks: one for each experiment."""
+"""The superposition study's settings, and its tasks: one for each experiment."""
 
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
-from probegeom.pipeline.stage import Cost, Stage, Unkeyed
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+
+from probegeom.pipeline.plan import Cost, Plan, Point, Stage, Unkeyed
 from probegeom.pipeline.study import Study
-from probegeom.studies.superposition.settings import Experiment, SuperpositionSettings
+from probegeom.settings import OneOrMore, Seed, Settings
 from probegeom.studies.superposition.stored import write_results
 
+Experiment = Literal[
+    "five_features",
+    "linear_vs_relu",
+    "phase_diagram",
+    "uniform",
+    "dynamics",
+    "adversarial",
+    "absolute_value",
+    "probes",
+]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+# From dense to sparse, so that another order finds the same results.
+Densities = Annotated[
+    OneOrMore[Fraction], AfterValidator(lambda given: sorted(set(given), reverse=True))
+]
+# Below this, the rows that a loss is measured on would hardly ever hold a given feature.
+MIN_DENSITY = 1e-4
+MIN_PROBED_FEATURES = 8
 # About twice what one CPU core took.
 SECONDS_PER_STEP = 1e-3
 SECONDS_PER_PRODUCT = 6e-10
@@ -19,6 +37,87 @@ SECONDS_AFTER_TRAINING = 60
 PRODUCTS_PER_UNIT = 12
 # Inputs, outputs and their gradients in float32, with room to spare.
 BYTES_PER_UNIT = 40
+
+
+class Training(Settings):
+    steps: PositiveInt
+    batch_size: PositiveInt
+
+
+class Restarts(Settings):
+    restarts: PositiveInt
+
+
+class Decay(Settings):
+    importance_decay: Fraction
+
+
+class Sparsities(Training):
+    densities: Densities
+
+    @model_validator(mode="after")
+    def _can_be_measured(self) -> Self:
+        if self.densities[-1] < MIN_DENSITY:
+            raise ValueError(f"densities must be {MIN_DENSITY:g} or more")
+        return self
+
+
+class Sized(Sparsities):
+    n_features: Annotated[int, Field(ge=2)]
+    n_hidden: PositiveInt
+
+
+class Bottleneck(Sized):
+    @model_validator(mode="after")
+    def _is_narrow(self) -> Self:
+        if self.n_hidden >= self.n_features:
+            raise ValueError("n_hidden must be below n_features, or nothing has to be superposed")
+        return self
+
+
+class FiveFeatures(Sparsities, Restarts, Decay):
+    pass
+
+
+class LinearVsRelu(Bottleneck, Restarts, Decay):
+    pass
+
+
+class PhaseDiagram(Training, Restarts):
+    grid: Annotated[int, Field(ge=2, le=200)]
+
+
+class EquallyImportant(Bottleneck, Restarts):
+    pass
+
+
+class AbsoluteValue(Sized, Restarts, Decay):
+    pass
+
+
+class Probes(Bottleneck, Restarts, Decay):
+    n_features: Annotated[int, Field(ge=MIN_PROBED_FEATURES)]
+    n_hidden: Annotated[int, Field(ge=2)]
+
+
+class StudySettings(Settings):
+    kind: Literal["superposition"]
+    experiments: OneOrMore[Experiment]
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+    five_features: FiveFeatures
+    linear_vs_relu: LinearVsRelu
+    phase_diagram: PhaseDiagram
+    uniform: EquallyImportant
+    # The best restart changes during training, so a history has only one.
+    dynamics: Bottleneck
+    adversarial: EquallyImportant
+    absolute_value: AbsoluteValue
+    probes: Probes
+
+
+class SuperpositionSettings(Settings):
+    study: StudySettings
+    seed: Seed
 
 
 class TrainToyModels(Stage, name="toy_models", version=1):
@@ -56,13 +155,9 @@ class TrainToyModels(Stage, name="toy_models", version=1):
 def plan_point(plan: Plan, settings: SuperpositionSettings) -> Point:
     study = settings.study
     stage = partial(TrainToyModels, seed=settings.seed, device=study.device)
-    return Point(
-        {
-            name: plan.add(name, stage(experiment=name, own=getattr(study, name).model_dump()))
-            for name in get_args(Experiment)
-            if name in study.experiments
-        }
-    )
+    names = [name for name in get_args(Experiment) if name in study.experiments]
+    own = {name: getattr(study, name).model_dump() for name in names}
+    return Point({name: plan.add(name, stage(experiment=name, own=own[name])) for name in names})
 
 
 STUDY = Study(

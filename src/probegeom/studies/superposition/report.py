@@ -10,14 +10,13 @@ from typing import ClassVar, Self, cast, get_args
 
 import pandas as pd
 
-from probegeom.pipeline.points import Point
-from probegeom.pipeline.reporting.findings import MAX_DETAILED_POINTS, Findings
+from probegeom.pipeline.plan import Point
+from probegeom.pipeline.reporting.findings import MAX_DETAILED_POINTS, Findings, draw_sweep
 from probegeom.pipeline.reporting.page import Report, as_lines
-from probegeom.pipeline.reporting.sweep import draw_sweep
 from probegeom.pipeline.store import Stored
-from probegeom.studies.superposition import sections as section_modules
-from probegeom.studies.superposition.sections.parts import Claim, Section, counted
-from probegeom.studies.superposition.settings import Experiment
+from probegeom.studies.superposition.plan import Experiment
+from probegeom.studies.superposition.sections import Claim, Section
+from probegeom.studies.superposition.sections.parts import counted
 from probegeom.studies.superposition.stored import MODELS_FILE, read_results
 
 SHARED_METRICS = ["features_represented", "dimensions_per_feature", "loss", "loss_se"]
@@ -110,7 +109,7 @@ class ToyFindings(Findings):
 
 @cache
 def _section(experiment: str, source: Stored) -> Section:
-    module = import_module(f"{section_modules.__name__}.{experiment}")
+    module = import_module(f"{__package__}.sections.{experiment}")
     return cast(Section, module.describe(read_results(source)))
 
 

@@ -9,19 +9,11 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from probegeom.geometry.arrays import Floats
+from probegeom.pipeline.reporting import style
 from probegeom.pipeline.reporting.page import shown
-from probegeom.pipeline.reporting.style import (
-    AMBER,
-    BLUE,
-    DIVERGING,
-    GREY,
-    VERMILION,
-    new_figure,
-    plain_log_ticks,
-    shorten,
-)
+from probegeom.pipeline.reporting.style import AMBER, BLUE, DIVERGING, GREY, VERMILION
 from probegeom.probing.predictors import COSINE
-from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.stages import Outcome
 
 POOLED_LABEL = "(all other domains)"
 MAX_ANNOTATED = 20
@@ -30,11 +22,11 @@ MAX_BACKGROUND_CURVES = 400
 
 
 def transfer_matrix(outcome: Outcome) -> Figure:
-    sources = list(map(shorten, outcome.comparison.sources))
+    sources = list(map(style.shorten, outcome.comparison.sources))
     names = sources[: len(outcome.comparison.domains)]
     aurocs = np.vstack([outcome.auroc.mean(axis=0), outcome.pooled_auroc.mean(axis=0)])
     side = min(3.4 + 0.36 * len(sources), 10.5)
-    figure, (axis,) = new_figure(side + 0.6, side - 0.3)
+    figure, (axis,) = style.new_figure(side + 0.6, side - 0.3)
     sns.heatmap(
         pd.DataFrame(aurocs, index=[*sources, POOLED_LABEL], columns=names),
         vmin=0,
@@ -52,13 +44,13 @@ def transfer_matrix(outcome: Outcome) -> Figure:
 
 
 def similarity_matrices(outcome: Outcome) -> Figure:
-    sources = list(map(shorten, outcome.comparison.sources))
+    sources = list(map(style.shorten, outcome.comparison.sources))
     names = sources[: len(outcome.comparison.domains)]
     if len(names) <= MAX_SIDE_BY_SIDE:
         side = min(3.4 + 0.14 * len(sources), 5.5)
-        figure, axes = new_figure(2 * side, side, columns=2, sharey=True)
+        figure, axes = style.new_figure(2 * side, side, columns=2, sharey=True)
     else:
-        figure, axes = new_figure(9, 16, rows=2)
+        figure, axes = style.new_figure(9, 16, rows=2)
     for axis, predictor in zip(axes, [COSINE, outcome.leading], strict=True):
         table = pd.DataFrame(outcome.values(predictor).mean(axis=0), index=sources, columns=names)
         options = {"annot": len(names) <= 6, "fmt": ".2f"} | _heat_options(len(names))
@@ -75,7 +67,7 @@ def spectra(outcome: Outcome) -> Figure:
     names, eigenvalues = outcome.comparison.domains, outcome.anatomy.spectra
     columns = min(len(names), 4 if len(names) <= 20 else 5)
     rows = math.ceil(len(names) / columns)
-    figure, axes = new_figure(10, 0.9 + 1.55 * rows + (rows == 1), rows, columns)
+    figure, axes = style.new_figure(10, 0.9 + 1.55 * rows + (rows == 1), rows, columns)
     floor = 1e-5
     ranks = np.arange(1, eigenvalues.shape[1] + 1)
     for axis, name, spectrum in zip(axes, names, eigenvalues, strict=False):
@@ -86,11 +78,11 @@ def spectra(outcome: Outcome) -> Figure:
         axis.set(xlim=(1, max(len(ranks), 2)), ylim=(floor, 1), xscale="log", yscale="log")
         axis.set_yticks([1e-4, 1e-2, 1])
         axis.minorticks_off()
-        axis.set_title(shorten(name), fontsize=9)
+        axis.set_title(style.shorten(name), fontsize=9)
         corner = {"ha": "right", "va": "top", "transform": axis.transAxes}
         axis.text(1, 1, shown(float(dimension), 1), color=VERMILION, **corner)
-        plain_log_ticks(axis.xaxis)
-        plain_log_ticks(axis.yaxis)
+        style.plain_log_ticks(axis.xaxis)
+        style.plain_log_ticks(axis.yaxis)
         axis.tick_params(labelleft=axes.index(axis) % columns == 0)
     for unused in axes[len(names) :]:
         unused.remove()
@@ -105,7 +97,7 @@ def eigendirections(outcome: Outcome) -> Figure:
     curves: Floats = outcome.anatomy.cumulative[sources, targets]
     defined = np.flatnonzero(~np.isnan(curves[:, -1]))
     ordered = defined[np.argsort(curves[defined, -1])]
-    figure, (axis,) = new_figure(10, 4.2)
+    figure, (axis,) = style.new_figure(10, 4.2)
     step = len(ordered) // MAX_BACKGROUND_CURVES + 1
     axis.plot(ranks, curves[ordered[::step]].T, color=GREY, linewidth=0.5, alpha=0.3)
     picks = [
@@ -115,14 +107,16 @@ def eigendirections(outcome: Outcome) -> Figure:
     ]
     for role, quantile, colour, dashes in picks if len(ordered) else []:
         pair = ordered[round(quantile * (len(ordered) - 1))]
-        label = f"{role}: {shorten(names[sources[pair]])} → {shorten(names[targets[pair]])}"
+        label = (
+            f"{role}: {style.shorten(names[sources[pair]])} → {style.shorten(names[targets[pair]])}"
+        )
         line = {"color": colour, "linestyle": dashes, "linewidth": 2.4, "label": label}
         sns.lineplot(x=ranks, y=curves[pair], **line, ax=axis)
         axis.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     axis.set(xlim=(1, max(ranks[-1], 2)), xscale="log", ylim=(-1.03, 1.03))
     axis.set_xlabel("Leading eigendirections of the target's covariance")
     axis.set_ylabel("Mahalanobis cosine carried so far")
-    plain_log_ticks(axis.xaxis)
+    style.plain_log_ticks(axis.xaxis)
     return figure
 
 

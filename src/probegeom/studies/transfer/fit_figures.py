@@ -6,47 +6,30 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from probegeom.pipeline.reporting import style
 from probegeom.pipeline.reporting.page import with_interval
-from probegeom.pipeline.reporting.style import (
-    AMBER,
-    BLUE,
-    GREEN,
-    GREY,
-    VERMILION,
-    legend_above,
-    new_figure,
-)
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, VERMILION
 from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import domain_table
-from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.stages import Outcome
 
 LOOKS = {"mahalanobis": (BLUE, "o"), "cosine": (AMBER, "s"), "direct_auroc": (GREEN, "D")}
 
 
 def similarity_against_auroc(outcome: Outcome) -> Figure:
-    figure, axes = new_figure(10, 4.4, columns=2, sharey=True)
+    figure, axes = style.new_figure(10, 4.4, columns=2, sharey=True)
     different = outcome.comparison.different
-    kinds = [
-        ("Other domains", ~outcome.twins, BLUE, "o"),
-        ("Twin domains", outcome.twins & different, VERMILION, "^"),
-    ]
     opacity = float(np.clip(15 / np.sqrt(outcome.auroc.size), 0.15, 0.85))
+    kinds = [
+        ("Other domains", ~outcome.twins, BLUE, "o", 18, opacity),
+        ("Twin domains", outcome.twins & different, VERMILION, "^", 34, 0.85),
+    ]
     for axis, predictor in zip(axes, [COSINE, outcome.leading], strict=True):
         values, row = outcome.values(predictor), outcome.row(predictor)
         axis.axhline(0.5, color=GREY, linewidth=0.7, linestyle=":")
-        for label, pairs, colour, marker in kinds:
-            sns.scatterplot(
-                x=values[:, pairs].ravel(),
-                y=outcome.auroc[:, pairs].ravel(),
-                color=colour,
-                marker=marker,
-                s=18 if marker == "o" else 34,
-                alpha=opacity if marker == "o" else 0.85,
-                linewidth=0,
-                label=label,
-                legend=False,
-                ax=axis,
-            )
+        for label, pairs, colour, marker, size, alpha in (one for one in kinds if one[1].any()):
+            x, y = values[:, pairs].ravel(), outcome.auroc[:, pairs].ravel()
+            axis.scatter(x, y, size, color=colour, marker=marker, alpha=alpha, lw=0, label=label)
         if not np.isnan(row["slope"]):
             ends = np.nanpercentile(values[:, different], [0, 100])
             axis.plot(ends, row["slope"] * ends + row["intercept"], color="black", linewidth=1.3)
@@ -75,7 +58,7 @@ def estimators_compared(outcome: Outcome) -> Figure:
     rows["place"] = list(map(order.index, names)) + shifts * (rows["scope"][is_mcs].nunique() - 1)
     looks = {"total covariance": BLUE, "within covariance": VERMILION, "other predictors": "0.25"}
 
-    figure, axes = new_figure(10, 1.3 + 0.34 * len(order), columns=3, sharey=True)
+    figure, axes = style.new_figure(10, 1.3 + 0.34 * len(order), columns=3, sharey=True)
     labels = {
         "r2": "R²",
         "spearman": "Spearman",
@@ -85,30 +68,20 @@ def estimators_compared(outcome: Outcome) -> Figure:
         if f"{metric}_low" in rows:
             spans = rows["place"], rows[f"{metric}_low"], rows[f"{metric}_high"]
             axis.hlines(*spans, colors=list(rows["series"].map(looks)), linewidth=1.2)
-        sns.scatterplot(
-            rows,
-            x=metric,
-            y="place",
-            hue="series",
-            style="series",
-            palette=looks,
-            s=42,
-            zorder=3,
-            legend=axis is axes[0],
-            ax=axis,
-        )
+        series = {"hue": "series", "style": "series", "palette": looks, "legend": axis is axes[0]}
+        sns.scatterplot(rows, x=metric, y="place", **series, s=42, zorder=3, ax=axis)
         axis.set(xlabel=label, ylabel="")
         axis.grid(color="0.92")
     axes[0].set(yticks=range(len(order)), yticklabels=order, ylim=(len(order) - 0.4, -0.6))
     axes[0].set_xlim(0, 1.02)
     axes[2].set_xlim(left=0)
     axes[2].xaxis.set_major_locator(MaxNLocator(4))
-    legend_above(figure, axes[0])
+    style.legend_above(figure, axes[0])
     return figure
 
 
 def layers_compared(outcome: Outcome) -> Figure:
-    figure, (left, right) = new_figure(10, 3.9, columns=2, sharex=True)
+    figure, (left, right) = style.new_figure(10, 3.9, columns=2, sharex=True)
     for predictor in outcome.contenders:
         rows = outcome.by_layer(predictor)
         colour, marker = LOOKS[predictor.predictor]
@@ -123,11 +96,11 @@ def layers_compared(outcome: Outcome) -> Figure:
     sns.lineplot(own, x="layer", y="auroc", color="0.75", **each, ax=right)
     means = outcome.by_layer(COSINE)
     scored = "Mean, in sample" if outcome.in_sample else "Mean, held out"
-    for column, label, style in [
+    for column, label, look in [
         ("in_domain_auroc", scored, {"color": "black", "marker": "o"}),
         ("cv_auroc", "Mean, cross-validated on fit rows", {"color": VERMILION, "marker": "^"}),
     ]:
-        sns.lineplot(means, x="layer", y=column, label=label, **style, ax=right)
+        sns.lineplot(means, x="layer", y=column, label=label, **look, ax=right)
     right.set(xlabel="Layer", ylabel="In-domain AUROC")
     right.legend(frameon=False, loc="best")
     layers = outcome.comparison.layers

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.points import Point
+from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.store import Stored
 from probegeom.pipeline.study import Study
 from probegeom.probing.predictors import list_predictors
@@ -50,7 +49,7 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         weak_auroc=own.weak_auroc,
         seed=settings.seed,
         compare=compared,
-        pairs=pairs,
+        estimate=pairs,
     )
     results = {
         "compare": compared,
@@ -58,9 +57,8 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         "controls": add(RunControls(probed=probed, size=size, probe=probe, has_text=has_text)),
         "regress": add(regress),
     }
-    return upstream.point(
-        results | {f"{name}/probe": one for name, one in probed.probes.items()}, pairs
-    )
+    results |= {f"{name}/probe": one for name, one in probed.probes.items()}
+    return upstream.point(results, pairs)
 
 
 def _given_probes(plan: Plan, pattern: str | None, upstream: Upstream) -> dict[str, Stored]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probegeom.pipeline.points import Point
+from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown
 from probegeom.pipeline.store import Stored, slugify
@@ -15,9 +15,9 @@ from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import covariance_table, domain_table, pair_tables
 from probegeom.stages.probe import TrainProbes
 from probegeom.stages.probe_files import PROBES_FILE, read_origin
-from probegeom.studies.transfer.controls import TRUST_MEASURES
-from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.baselines import TRUST_MEASURES
 from probegeom.studies.transfer.sections import describe_point, finding, statistics_row
+from probegeom.studies.transfer.stages import Outcome
 
 
 class TransferFindings(Findings):
@@ -72,13 +72,10 @@ class TransferFindings(Findings):
 
     def overview(self) -> dict[str, Any]:
         outcome = self.outcome
+        named = {"MCS": outcome.leading, "cosine": COSINE, "direct": DIRECT_AUROC}
         r2 = {
             f"R², {name}": outcome.row(one)["r2"] if one in outcome.contenders else ""
-            for name, one in {
-                "MCS": outcome.leading,
-                "cosine": COSINE,
-                "direct": DIRECT_AUROC,
-            }.items()
+            for name, one in named.items()
         }
         return {
             "Layer": outcome.layer,

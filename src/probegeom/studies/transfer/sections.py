@@ -7,7 +7,7 @@ import numpy as np
 from probegeom.pipeline.reporting.page import Report, shown, with_interval
 from probegeom.probing.predictors import CLOSED_FORM, COSINE, DIRECT_AUROC
 from probegeom.studies.transfer import domain_figures, fit_figures
-from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.stages import Outcome
 from probegeom.studies.transfer.trust import describe_trust
 
 

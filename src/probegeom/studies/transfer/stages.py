@@ -1,27 +1,42 @@
-"""The transfer study's own stages, from the probes to the regression."""
+"""The transfer study's own stages, and their outputs as the report reads them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from probegeom.files import read_fields, write_fields, write_json
+import numpy as np
+import pandas as pd
+
+from probegeom.files import read_fields, read_json, write_fields, write_json
+from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.regression import N_DRAWS
+from probegeom.pipeline.plan import Cost, Point, Stage, Unkeyed
 from probegeom.pipeline.progress import progress_bar
-from probegeom.pipeline.stage import Cost, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
-from probegeom.probing.anatomy import dissect
-from probegeom.probing.comparison import Comparison, Target, compare, stack_sources
-from probegeom.probing.predictors import PREDICTORS, Predictor, list_predictors
-from probegeom.probing.probe_kinds import ProbeSettings
-from probegeom.probing.settings import CovarianceSettings
+from probegeom.probing.comparison import (
+    Anatomy,
+    Comparison,
+    Target,
+    compare,
+    dissect,
+    stack_sources,
+)
+from probegeom.probing.predictors import (
+    COSINE,
+    DIRECT_AUROC,
+    PREDICTORS,
+    Predictor,
+    list_predictors,
+)
+from probegeom.probing.protocol import family_numbers
+from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.tables import summarise
 from probegeom.stages.costs import COPIES
 from probegeom.stages.covariance import read_spectrum
 from probegeom.stages.probe import AcrossDomains
 from probegeom.stages.probe_files import PROBES_FILE, read_vectors
-from probegeom.studies.transfer.controls import run_controls
-from probegeom.studies.transfer.pooled import pooled_aurocs
+from probegeom.studies.transfer.baselines import Controls, pooled_aurocs, run_controls
 
 COMPARISON_FILE = "comparison.safetensors"
 ANATOMY_FILE = "anatomy.safetensors"
@@ -41,42 +56,26 @@ class Compare(AcrossDomains, name="compare", version=1):
 
     def inputs(self) -> dict[str, Stored]:
         spectra = {f"{name}/covariance": one for name, one in self.spectra.items()}
-        return (
-            super().inputs() | spectra | {f"{name}/given": one for name, one in self.given.items()}
-        )
+        given = {f"{name}/given": one for name, one in self.given.items()}
+        return super().inputs() | spectra | given
 
     def cost(self) -> Cost:
         reading, pairs = self.size.reading(), self.size.pairs(len(list_predictors(self.covariance)))
         return Cost(reading.memory_mb + pairs.memory_mb, reading.seconds + pairs.seconds)
 
     def write(self, folder: Path) -> None:
-        layers, protocol, probes = (
-            self.probed.layers,
-            self.probed.protocol,
-            self.probed.read_probes(),
-        )
-        targets = {
-            name: Target(
-                protocol.apply(one.rows),
-                one.activations,
-                partial(read_spectrum, self.spectra[name]),
-            )
-            for name, one in self.probed.domains.items()
-        }
+        layers, protocol = self.probed.layers, self.probed.protocol
+        probes, targets = self.probed.read_probes(), {}
+        for name, domain in self.probed.domains.items():
+            spectrum = partial(read_spectrum, self.spectra[name])
+            targets[name] = Target(protocol.apply(domain.rows), domain.activations, spectrum)
         given = {
             name: list(read_vectors(stored.file(PROBES_FILE), layers).values())
             for name, stored in self.given.items()
         }
         with progress_bar("Comparing", len(targets), "target") as bar:
-            found = compare(
-                targets,
-                probes,
-                layers,
-                self.covariance,
-                seed=protocol.seed,
-                given=given,
-                progress=bar.update,
-            )
+            options: dict[str, Any] = {"seed": protocol.seed, "progress": bar.update}
+            found = compare(targets, probes, layers, self.covariance, given=given, **options)
         predictors = [asdict(predictor) for predictor in found.predictors]
         write_fields(folder / COMPARISON_FILE, vars(found) | {"predictors": predictors})
         weights = stack_sources(probes, given.values())[0][found.headline, 0]
@@ -95,11 +94,10 @@ class Regress(Stage, name="regress", version=1):
     weak_auroc: float
     seed: int
     compare: Stored
-    pairs: Unkeyed[Cost]
 
     def cost(self) -> Cost:
         # A thousand resamplings of every pair, in a few arrays.
-        return Cost(len(self.families) ** 2 * N_DRAWS * 8 * COPIES / 1e6, self.pairs.seconds)
+        return Cost(len(self.families) ** 2 * N_DRAWS * 8 * COPIES / 1e6, self.estimate.seconds)
 
     def write(self, folder: Path) -> None:
         found = read_comparison(self.compare)
@@ -140,3 +138,69 @@ class RunControls(AcrossDomains, name="controls", version=1):
         texts = [domain.rows for domain in self.probed.domains.values()] if self.has_text else None
         found = run_controls(at.labels, at.activations, texts, at.probes, self.probe, protocol)
         write_fields(folder / CONTROLS_FILE, vars(found))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Arrays and rows are those of the headline layer, unless they say otherwise."""
+
+    point: Point
+    comparison: Comparison
+    anatomy: Anatomy
+    statistics: pd.DataFrame
+    pooled_auroc: Floats
+    controls: Controls
+
+    @classmethod
+    def read(cls, point: Point) -> "Outcome":
+        return cls(
+            point,
+            read_comparison(point.output_of(Compare)),
+            Anatomy(**read_fields(point.output_of(Compare).file(ANATOMY_FILE))),
+            pd.DataFrame(read_json(point.output_of(Regress).file(STATISTICS_FILE))),
+            np.array(read_json(point.output_of(PooledProbe).file(POOLED_FILE))),
+            Controls(**read_fields(point.output_of(RunControls).file(CONTROLS_FILE))),
+        )
+
+    @property
+    def layer(self) -> int:
+        return self.comparison.layers[self.comparison.headline]
+
+    @property
+    def in_sample(self) -> bool:
+        return bool(self.point.config["protocol"] == "in_sample")
+
+    @property
+    def leading(self) -> Predictor:
+        return self.comparison.predictors[0]
+
+    @property
+    def contenders(self) -> list[Predictor]:
+        """The leading predictor and its baselines. In sample, direct AUROC is the outcome."""
+        return [self.leading, COSINE] if self.in_sample else [self.leading, COSINE, DIRECT_AUROC]
+
+    @property
+    def auroc(self) -> Floats:
+        aurocs: Floats = self.comparison.auroc[self.comparison.headline]
+        return aurocs
+
+    @property
+    def twins(self) -> Flags:
+        """Whether a source and a target are of one family."""
+        named = [domain["family"] for domain in self.point.facts["domains"]]
+        families = family_numbers(named, len(self.comparison.given))
+        same: Flags = families[:, None] == families[: len(named)]
+        return same
+
+    def values(self, predictor: Predictor) -> Floats:
+        index = self.comparison.predictors.index(predictor)
+        values: Floats = self.comparison.values[index, self.comparison.headline]
+        return values
+
+    def by_layer(self, predictor: Predictor) -> pd.DataFrame:
+        """The predictor's statistics at every layer."""
+        predictors = self.comparison.predictors
+        return self.statistics.iloc[predictors.index(predictor) :: len(predictors)]
+
+    def row(self, predictor: Predictor) -> dict[Any, Any]:
+        return self.by_layer(predictor).iloc[self.comparison.headline].to_dict()

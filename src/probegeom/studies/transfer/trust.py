@@ -8,8 +8,8 @@ from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.theory import Condition, failed_conditions
 from probegeom.pipeline.reporting.page import Report, shown
 from probegeom.pipeline.reporting.style import AMBER, GREEN, GREY, new_figure
-from probegeom.studies.transfer.controls import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
-from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.baselines import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
+from probegeom.studies.transfer.stages import Outcome
 
 # A control counts as above chance from this AUROC, or from 3 standard errors if that is more.
 MAX_CONTROL_AUROC = 0.6

@@ -11,15 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.toy_models.model import ToyModel
 from probegeom.pipeline.reporting.style import DIVERGING, new_figure
-from probegeom.studies.superposition.sections.drawing import framed, spread
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    counted,
-    model_rows,
-    size_of,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
+from probegeom.studies.superposition.sections.parts import counted, size_of
 from probegeom.studies.superposition.stored import Results, Trained
 
 # A neuron is in use if a feature of size 1 moves an output this much through it.
@@ -90,7 +83,7 @@ def describe(results: Results) -> Section:
         ),
         Exhibit(
             "absolute-value",
-            lambda: _figure(spread(group, 7)),
+            lambda: _figure(parts.spread(group, 7)),
             f"{size_of(group[0])}: the input weights of the neurons in use, on the features that "
             "are computed. Each neuron is scaled to length 1, and placed by its strongest feature. "
             f"A monosemantic one has {MONOSEMANTIC_SHARE:.0%} of its squared weights there.",
@@ -111,7 +104,7 @@ def _rows(group: list[Trained]) -> pd.DataFrame:
         }
 
     # The lengths of this model's weights are arbitrary, so nothing is read from them.
-    rows = model_rows(group).drop(columns=["features_represented", "dimensions_per_feature"])
+    rows = parts.model_rows(group).drop(columns=["features_represented", "dimensions_per_feature"])
     return rows.join(pd.DataFrame(measured(Neurons.of(one.model)) for one in group))
 
 
@@ -177,7 +170,7 @@ def _figure(group: list[Trained]) -> Figure:
         tally = f"{own.is_monosemantic.sum()} of {len(own.weights)} monosemantic"
         axis.set_title(f"Density {one.density:g}\n{tally}", fontsize=9.5)
         axis.set(xlabel="Neuron", aspect="auto")
-        framed(axis)
+        parts.framed(axis)
         axis.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     figure.supylabel("Feature", fontsize="medium")
     for unused in axes[len(group) :]:

@@ -5,14 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, new_figure
-from probegeom.studies.superposition.sections.drawing import sparsity_axis
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    model_rows,
-    size_of,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
 from probegeom.studies.superposition.stored import Results
 
 PUBLISHED_RISE = 3
@@ -25,7 +18,7 @@ ATTACKS = {
 
 def describe(results: Results) -> Section:
     group = results.groups["relu"]
-    rows = model_rows(group).join(results.tables["attacks"])
+    rows = parts.model_rows(group).join(results.tables["attacks"])
     rows["features_per_dimension"] = 1 / rows["dimensions_per_feature"]
     worst, worst_each = (rows[column].max() for column in ATTACKS)
     rise = Claim(
@@ -41,7 +34,7 @@ def describe(results: Results) -> Section:
     )
     return Section(
         "The adversarial attack",
-        f"{size_of(group[0])}, equally important. An attack exploits their interference.",
+        f"{parts.size_of(group[0])}, equally important. An attack exploits their interference.",
         rows,
         [Exhibit("adversarial", lambda: _figure(rows), caption, [rise, _tracking_claim(rows)])],
     )
@@ -73,6 +66,6 @@ def _figure(rows: pd.DataFrame) -> Figure:
         axis.axhline(1, color=GREY, linewidth=0.8, linestyle=":")
     left.set(ylabel="Vulnerability (1 = no superposition)", ylim=(0, None))
     right.set_xlabel("Features per dimension")
-    sparsity_axis(left)
+    parts.sparsity_axis(left)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure

@@ -8,15 +8,8 @@ from matplotlib.figure import Figure
 
 from probegeom.geometry.arrays import Floats
 from probegeom.pipeline.reporting.style import BLUE, VERMILION, new_figure
-from probegeom.studies.superposition.sections.drawing import spread
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    counted,
-    model_rows,
-    size_of,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
+from probegeom.studies.superposition.sections.parts import counted, size_of
 from probegeom.studies.superposition.stored import Results
 
 LEVEL_TOLERANCE = 0.1
@@ -50,11 +43,11 @@ def describe(results: Results) -> Section:
         f"Top: each feature's dimensionality; red ones rest {MIN_REST_STEPS} steps or more on one "
         "level and then on another. Bottom: the loss on fixed rows, cut off above its first fall."
     )
-    shown = {density: histories[density] for density in spread(list(histories), 3)}
+    shown = {density: histories[density] for density in parts.spread(list(histories), 3)}
     return Section(
         "Learning dynamics",
         f"{size_of(group[0])}, equally important, trained at a constant rate.",
-        model_rows(group).assign(jumps=[len(own) for own in jumps.values()]),
+        parts.model_rows(group).assign(jumps=[len(own) for own in jumps.values()]),
         [Exhibit("dynamics", lambda: _figure(shown, jumps), caption, [claim])],
         {"dynamics": history, "jumps": every},
     )

@@ -5,17 +5,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from probegeom.geometry.toy_models.polytopes import find_polytopes
+from probegeom.geometry.toy_models.dimensionality import find_polytopes
 from probegeom.pipeline.reporting.style import new_figure
-from probegeom.studies.superposition.sections.drawing import framed, spread
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    counted,
-    listed,
-    model_rows,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
+from probegeom.studies.superposition.sections.parts import counted
 from probegeom.studies.superposition.sections.uniform import shapes_of
 from probegeom.studies.superposition.stored import Results, Trained
 
@@ -24,7 +17,7 @@ PENTAGON_DENSITY = 0.1
 
 def describe(results: Results) -> Section:
     group = results.groups["relu"]
-    rows = model_rows(group)
+    rows = parts.model_rows(group)
     dense, sparse = group[0], group[-1]
     counts = rows["features_represented"].tolist()
     is_orthogonal = find_polytopes(dense.model.weights) == {("dedicated dimension", 1): 2}
@@ -40,7 +33,7 @@ def describe(results: Results) -> Section:
         ),
         Claim(
             "A pentagon when sparse",
-            f"All five features form a pentagon at density {listed(pentagons)}."
+            f"All five features form a pentagon at density {parts.listed(pentagons)}."
             if pentagons
             else f"No model forms a pentagon. At density {sparse.density:g}: {shapes_of(sparse)}.",
             bool(pentagons) if pentagons or sparse.density <= PENTAGON_DENSITY else None,
@@ -53,19 +46,19 @@ def describe(results: Results) -> Section:
         "Five features in two dimensions",
         "A ReLU model stores five sparse features in two numbers and reads them back.",
         rows,
-        [Exhibit("five-features", lambda: _directions(spread(group, 6)), caption, claims)],
+        [Exhibit("five-features", lambda: _directions(parts.spread(group, 6)), caption, claims)],
     )
 
 
 def _directions(group: list[Trained]) -> Figure:
     figure, axes = new_figure(0.2 + 2.05 * len(group), 2.7, columns=len(group))
     colours = colormaps["viridis"](np.linspace(0, 0.9, 5))
-    reach = 1.15 * max(1, *(np.abs(one.model.weights).max() for one in group))
+    limit = 1.15 * max(1, *(np.abs(one.model.weights).max() for one in group))
     for axis, one in zip(axes, group, strict=True):
         axis.add_patch(Circle((0, 0), 1, fill=False, color="0.85", linewidth=0.8))
         for (x, y), colour in zip(one.model.weights.T, colours, strict=True):
             axis.plot([0, x], [0, y], color=colour, linewidth=2.2, marker="o", markevery=[1])
-        axis.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        axis.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
         axis.set(title=f"Density {one.density:g}", xlabel=shapes_of(one).replace(", ", "\n"))
-        framed(axis)
+        parts.framed(axis)
     return figure

@@ -12,14 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from probegeom.geometry.toy_models.dimensionality import interference
 from probegeom.geometry.toy_models.losses import best_linear_loss, linear_loss
 from probegeom.pipeline.reporting.style import DIVERGING, GREY, new_figure
-from probegeom.studies.superposition.sections.drawing import framed, spread
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    model_rows,
-    size_of,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
 from probegeom.studies.superposition.stored import Results, Trained
 
 LOSS_TOLERANCE = 0.01
@@ -36,10 +29,10 @@ def describe(results: Results) -> Section:
     rows, exhibits = [], []
     for prefix, name in [("small_", "linear-vs-relu-small"), ("", "linear-vs-relu")]:
         linear, relu = results.groups[f"{prefix}linear"], results.groups[f"{prefix}relu"]
-        linear_rows, relu_rows = _linear_rows(linear), model_rows(relu)
-        size = size_of(relu[0])
+        linear_rows, relu_rows = _linear_rows(linear), parts.model_rows(relu)
+        size = parts.size_of(relu[0])
         claims = [_exact_claim(linear_rows, size), _relu_claim(relu_rows, linear_rows, size)]
-        draw = partial(_weights_figure, [linear[-1], *spread(relu, 5)])
+        draw = partial(_weights_figure, [linear[-1], *parts.spread(relu, 5)])
         exhibits.append(Exhibit(name, draw, f"{size}. {CAPTION}", claims))
         rows += [linear_rows, relu_rows]
     setup = "The same bottleneck, with and without a ReLU on its output, at two sizes."
@@ -50,7 +43,7 @@ def _linear_rows(group: list[Trained]) -> pd.DataFrame:
     least = np.array([best_linear_loss(one.features, len(one.model.weights)) for one in group])
     # On sparse data a sampled loss is too noisy to show a gap of 1%.
     expected = [linear_loss(one.model.weights, one.model.bias, one.features) for one in group]
-    return model_rows(group).assign(exact_loss=least, excess_loss=expected / least - 1)
+    return parts.model_rows(group).assign(exact_loss=least, excess_loss=expected / least - 1)
 
 
 def _exact_claim(linear: pd.DataFrame, size: str) -> Claim:
@@ -88,7 +81,7 @@ def _weights_figure(group: list[Trained]) -> Figure:
         image = top.imshow(matrix, cmap=DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
         name = "Linear" if one.model.kind == "linear" else "ReLU"
         top.set_title(f"{name}\ndensity {one.density:g}", fontsize=9)
-        framed(top)
+        parts.framed(top)
         lengths = np.linalg.norm(weights, axis=0)
         colours = shading.to_rgba(interference(weights))
         bottom.barh(range(n_features), lengths, height=1, color=colours, linewidth=0)

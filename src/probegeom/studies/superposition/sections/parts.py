@@ -1,49 +1,16 @@
-"""What a section is made of, and the summary rows that all sections share."""
+"""Rows, phrases and pieces of figures that several sections share."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from probegeom.geometry.toy_models.dimensionality import dimensions_per_feature, is_represented
+from probegeom.pipeline.reporting.style import plain_log_ticks
 from probegeom.studies.superposition.stored import Trained
 
-
-@dataclass(frozen=True)
-class Claim:
-    """An expected effect and what this run found. `appears` is None if the run cannot tell, or
-    if nothing is published to compare with."""
-
-    effect: str
-    found: str
-    appears: bool | None
-    published: bool = True
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """A figure, drawn only if it is shown, with how to read it and what it shows."""
-
-    name: str
-    draw: Callable[[], Figure]
-    caption: str
-    claims: list[Claim]
-
-
-@dataclass(frozen=True)
-class Section:
-    """`rows` go into `summary.csv`, and each of `tables` into a file of its name."""
-
-    title: str
-    setup: str
-    rows: pd.DataFrame
-    exhibits: list[Exhibit]
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-
-    @property
-    def claims(self) -> list[Claim]:
-        return [claim for exhibit in self.exhibits for claim in exhibit.claims]
+Item = TypeVar("Item")
 
 
 def model_rows(group: Sequence[Trained]) -> pd.DataFrame:
@@ -74,3 +41,26 @@ def counted(count: int, noun: str) -> str:
 
 def listed(numbers: Iterable[float]) -> str:
     return ", ".join(f"{number:g}" for number in numbers)
+
+
+def spread(items: Sequence[Item], limit: int) -> list[Item]:
+    """At most `limit` of `items`, evenly from the first to the last, for a figure's panels."""
+    places = np.linspace(0, len(items) - 1, min(limit, len(items))).round().astype(int)
+    return [items[at] for at in places]
+
+
+def sparsity_axis(axis: Any) -> None:
+    """The paper's horizontal axis, on which sparser lies to the right."""
+    axis.set(xscale="log", xlabel="1 / density (sparser to the right)")
+    low, high = axis.get_xlim()
+    steps = (1, 2, 3, 5) if high / low < 150 else (1,)
+    ticks = [step * 10**power for power in range(5) for step in steps]
+    axis.set_xticks([tick for tick in ticks if low <= tick <= high])
+    plain_log_ticks(axis.xaxis)
+
+
+def framed(axis: Any) -> None:
+    """A light box with no ticks."""
+    axis.set(xticks=[], yticks=[])
+    for spine in axis.spines.values():
+        spine.set(visible=True, color="0.8", linewidth=0.8)

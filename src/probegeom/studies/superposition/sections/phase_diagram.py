@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from probegeom.geometry.toy_models.dimensionality import is_represented
 from probegeom.geometry.toy_models.losses import PHASES, phase_losses
 from probegeom.pipeline.reporting.style import AMBER, BLUE, new_figure
-from probegeom.studies.superposition.sections.parts import Claim, Exhibit, Section
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section
 from probegeom.studies.superposition.stored import Results, Trained
 
 MIN_AGREEMENT = 0.85

@@ -5,16 +5,8 @@ from matplotlib.figure import Figure
 
 from probegeom.pipeline.reporting.page import shown
 from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, new_figure
-from probegeom.studies.superposition.sections.drawing import sparsity_axis
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    counted,
-    listed,
-    model_rows,
-    size_of,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
+from probegeom.studies.superposition.sections.parts import counted, size_of
 from probegeom.studies.superposition.stored import Results
 
 METRICS = {"mahalanobis": ("Mahalanobis cosine", BLUE, "o"), "cosine": ("Plain cosine", AMBER, "s")}
@@ -28,7 +20,7 @@ def describe(results: Results) -> Section:
     group, transfer = results.groups["relu"], results.tables["probe_transfer"]
     means = transfer.groupby("density")[DOMAIN_COLUMNS]
     r2 = transfer.groupby(["density", "predictor"])["r2"].mean().unstack()[list(PREDICTORS)]
-    rows = model_rows(group).join(results.tables["orthogonality"])
+    rows = parts.model_rows(group).join(results.tables["orthogonality"])
     rows = rows.join(means.mean(), on="density").join(r2.add_prefix("r2_"), on="density")
     exhibits = [
         Exhibit(
@@ -81,7 +73,7 @@ def _transfer_claim(rows: pd.DataFrame) -> Claim:
                 f"closed form has {r2['closed_form']}."
             )
     if not is_varied.all():
-        flat = listed(rows.loc[~is_varied, "density"])
+        flat = parts.listed(rows.loc[~is_varied, "density"])
         sentences.append(
             f"At density {flat}, AUROC has a standard deviation under {MIN_AUROC_SD:g} across "
             "pairs, which leaves little to predict; that R² is left out here."
@@ -118,7 +110,7 @@ def _transfer_figure(rows: pd.DataFrame, transfer: pd.DataFrame) -> Figure:
     right.errorbar(sparsity, mean, deviation, color=GREY, marker="^", capsize=3, label=label)
     right.set_ylabel("Held-out AUROC")
     for axis in (left, right):
-        sparsity_axis(axis)
+        parts.sparsity_axis(axis)
         axis.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8.5)
     return figure
 
@@ -132,6 +124,6 @@ def _orthogonality_figure(rows: pd.DataFrame) -> Figure:
     axis.set(
         ylabel="Root mean square similarity", xlim=(sparsity.min() / 1.2, sparsity.max() * 1.2)
     )
-    sparsity_axis(axis)
+    parts.sparsity_axis(axis)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure

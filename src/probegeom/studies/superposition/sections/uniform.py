@@ -7,19 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probegeom.geometry.toy_models.dimensionality import feature_dimensionality
-from probegeom.geometry.toy_models.polytopes import IRREGULAR, POLYTOPES, find_polytopes
+from probegeom.geometry.toy_models import dimensionality
+from probegeom.geometry.toy_models.dimensionality import IRREGULAR, POLYTOPES, find_polytopes
 from probegeom.pipeline.reporting.style import BLUE, GREY, new_figure
-from probegeom.studies.superposition.sections.drawing import sparsity_axis
-from probegeom.studies.superposition.sections.parts import (
-    Claim,
-    Exhibit,
-    Section,
-    counted,
-    listed,
-    model_rows,
-    size_of,
-)
+from probegeom.studies.superposition.sections import Claim, Exhibit, Section, parts
 from probegeom.studies.superposition.stored import Results, Trained
 
 STICKY = {name: Fraction(*vertices.shape) for name, vertices in POLYTOPES.items()}
@@ -30,7 +21,7 @@ PLATEAU_RATIO = 1.3
 
 def describe(results: Results) -> Section:
     group = results.groups["relu"]
-    rows = model_rows(group)
+    rows = parts.model_rows(group)
     polytopes = pd.DataFrame(
         [
             (one.density, name, size, count)
@@ -39,17 +30,7 @@ def describe(results: Results) -> Section:
         ],
         columns=["density", "polytope", "n_vertices", "count"],
     )
-    features = pd.concat(
-        pd.DataFrame(
-            {
-                "density": one.density,
-                "feature": range(one.features.n_features),
-                "norm": np.linalg.norm(one.model.weights, axis=0),
-                "dimensionality": feature_dimensionality(one.model.weights),
-            }
-        )
-        for one in group
-    )
+    features = pd.concat(map(_feature_rows, group))
     exhibits = [
         Exhibit(
             "uniform-plateau",
@@ -66,17 +47,24 @@ def describe(results: Results) -> Section:
             _polytope_claims(polytopes),
         ),
     ]
-    setup = f"{size_of(group[0])}, all equally important and equally sparse."
+    setup = f"{parts.size_of(group[0])}, all equally important and equally sparse."
     tables = {"polytopes": polytopes, "dimensionality": features}
     return Section("Uniform superposition", setup, rows, exhibits, tables)
+
+
+def _feature_rows(trained: Trained) -> pd.DataFrame:
+    weights = trained.model.weights
+    rows = pd.DataFrame({"density": trained.density, "feature": range(weights.shape[1])})
+    shares = dimensionality.feature_dimensionality(weights)
+    return rows.assign(norm=np.linalg.norm(weights, axis=0), dimensionality=shares)
 
 
 def shapes_of(trained: Trained) -> str:
     shapes = find_polytopes(trained.model.weights)
     names = [
-        f"{counted(count, 'irregular shape')} of {size}"
+        f"{parts.counted(count, 'irregular shape')} of {size}"
         if name == IRREGULAR
-        else counted(count, name)
+        else parts.counted(count, name)
         for (name, size), count in shapes.items()
     ]
     return ", ".join(names) or "no shape"
@@ -104,7 +92,7 @@ def _polytope_claims(polytopes: pd.DataFrame) -> list[Claim]:
     claims = []
     for name in [*POLYTOPES, IRREGULAR]:
         own = polytopes[polytopes["polytope"] == name]
-        count, densities = own["count"].sum(), listed(own["density"].unique())
+        count, densities = own["count"].sum(), parts.listed(own["density"].unique())
         found = f"{count}, at density {densities}" if count else "none at these densities"
         if name != IRREGULAR:
             effect = f"{name.capitalize()} in uniform superposition"
@@ -121,7 +109,7 @@ def _plateau_figure(rows: pd.DataFrame) -> Figure:
         axis.axhline(level, color=GREY, linewidth=0.8, linestyle=":")
     axis.plot(1 / rows["density"], rows["dimensions_per_feature"], color=BLUE, marker="o")
     axis.set(ylabel="Dimensions per feature", ylim=(0, None))
-    sparsity_axis(axis)
+    parts.sparsity_axis(axis)
     return figure
 
 
@@ -139,5 +127,5 @@ def _dimensionality_figure(features: pd.DataFrame) -> Figure:
     )
     names.tick_params(labelsize=8.5, length=0)
     names.spines["right"].set_visible(False)
-    sparsity_axis(axis)
+    parts.sparsity_axis(axis)
     return figure

@@ -1,4 +1,5 @@
-"""Probes that should fail: on shuffled labels, in random directions, and on the wording alone."""
+"""Probes to hold the study's against: one trained on all other domains, and those that should
+fail: on shuffled labels, in random directions, and on the wording alone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,22 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.data.domain import Row
-from probegeom.geometry.arrays import Floats
+from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
-from probegeom.probing.fitting import SplitProbes, fit_by_protocol
-from probegeom.probing.probe_kinds import ProbeSettings
+from probegeom.probing.fitting import SplitProbes, fit_by_protocol, fit_one
 from probegeom.probing.protocol import Labels, Protocol
+from probegeom.probing.settings import ProbeSettings
 
 # Words, numbers and single signs, in any script.
 TOKENS = r"\w+|[^\w\s]"
 DIAGNOSES = ("separation", "skew", "kurtosis")
-TRUST_MEASURES = (
-    *DIAGNOSES,
-    "positive_share",
-    "shuffled_auroc",
-    "bag_of_words_auroc",
-    "length_auroc",
-)
+CONTROL_AUROCS = ("shuffled_auroc", "bag_of_words_auroc", "length_auroc")
+TRUST_MEASURES = (*DIAGNOSES, "positive_share", *CONTROL_AUROCS)
 CONTROL_KINDS = ("Shuffled-label probes", "Random directions")
 
 
@@ -53,14 +49,10 @@ def run_controls(
         weights, at_chance = _shuffled_probes(activations(index), own, settings, protocol, rng)
         shuffled.append(weights)
         no_text = np.full((2, len(own.splits)), np.nan)
-        by_domain.append(
-            [
-                *(getattr(probes[index], name) for name in DIAGNOSES),
-                [own.positive[split.fit].mean() for split in own.splits],
-                at_chance,
-                *(no_text if texts is None else surface_aurocs(texts[index], own)),
-            ]
-        )
+        diagnoses = [getattr(probes[index], name) for name in DIAGNOSES]
+        shares = [own.positive[split.fit].mean() for split in own.splits]
+        wording = no_text if texts is None else surface_aurocs(texts[index], own)
+        by_domain.append([*diagnoses, shares, at_chance, *wording])
     knowing_nothing = np.stack(shuffled, axis=1)
     weights = np.stack([knowing_nothing, rng.normal(size=knowing_nothing.shape)])
     similarity, auroc_of = np.empty((2, *weights.shape[:3], len(labels)))
@@ -112,3 +104,36 @@ def _shuffled_probes(
         weights.append(probe.weights)
         at_chance.append(auroc(probe.score(rows[split.evaluation]), shuffled[split.evaluation]))
     return np.array(weights), at_chance
+
+
+def pooled_aurocs(
+    labels: Sequence[Labels],
+    activations: Callable[[int], Floats],
+    settings: ProbeSettings,
+    *,
+    max_rows: int,
+    seed: int,
+) -> Floats:
+    """AUROC (split, target) of a probe on equal shares of the other domains' fit rows."""
+    per_class = max(max_rows // (2 * (len(labels) - 1)), 1)
+    aurocs = np.empty((len(labels[0].splits), len(labels)))
+    for split in range(len(aurocs)):
+        picks = [_sample(one, split, per_class, seed) for one in labels]
+        rows = np.concatenate([activations(domain)[pick] for domain, pick in enumerate(picks)])
+        positive = np.concatenate([one.positive[p] for one, p in zip(labels, picks, strict=True)])
+        domains = np.repeat(np.arange(len(labels)), list(map(len, picks)))
+        for target, own in enumerate(labels):
+            other = domains != target
+            # A penalty is chosen by holding out whole domains, which is how the probe is used.
+            probe = fit_one(rows[other], positive[other], domains[other], settings, seed)
+            held = own.splits[split].evaluation
+            aurocs[split, target] = auroc(
+                probe.score(activations(target)[held]), own.positive[held]
+            )
+    return aurocs
+
+
+def _sample(labels: Labels, split: int, per_class: int, seed: int) -> Integers:
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(labels.splits[split].fit))
+    positive = labels.positive[shuffled]
+    return np.concatenate([shuffled[positive][:per_class], shuffled[~positive][:per_class]])

@@ -1,0 +1,21 @@
+# The public surface. `name as name` is how a stub exports.
+from .activations.extractor import extract as extract
+from .data.domain import Domain as Domain
+from .data.reading.domains import read_domain as read_domain
+from .detection.prediction import predict as predict
+from .errors import InputError as InputError
+from .geometry.causal.inner_product import causal_cosine as causal_cosine
+from .geometry.causal.inner_product import causal_inner_product as causal_inner_product
+from .geometry.causal.inner_product import concept_direction as concept_direction
+from .geometry.causal.inner_product import steering_vector as steering_vector
+from .geometry.causal.inner_product import whiten as whiten
+from .geometry.covariance.estimators import estimate_covariance as estimate_covariance
+from .geometry.covariance.factored import Covariance as Covariance
+from .geometry.probes.linear import Probe as Probe
+from .geometry.probes.similarity import mahalanobis_cosine as mahalanobis_cosine
+from .geometry.toy_models.dimensionality import feature_dimensionality as feature_dimensionality
+from .geometry.toy_models.model import SparseFeatures as SparseFeatures
+from .geometry.toy_models.training import train_toy_models as train_toy_models
+from .probing.in_memory import analyse_transfer as analyse_transfer
+from .probing.in_memory import fit_probe as fit_probe
+from .stages.probe_files import load_probes as load_probes
