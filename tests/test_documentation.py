@@ -3,12 +3,17 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
+import numpy as np
+import pandas as pd
 import pytest
 from running import probegeom
+from synthetic import save_domains
 
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import WORKFLOW_ROOT
@@ -50,3 +55,33 @@ def test_commands_compose_and_links_lead_somewhere(page):
         assert compose_sweep([word for word in words if "=" in word and word[0] != "-"])
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
+    code = tmp_path / "code"
+    for name in ("src", "conf", "workflow", "profiles"):
+        shutil.copytree(WORKFLOW_ROOT / name, code / name)
+    shutil.copy(WORKFLOW_ROOT / "Snakefile", code)
+    text = (WORKFLOW_ROOT / "docs/architecture.md").read_text()
+    for mark, name, body in re.findall(r"^```\w+\n(#|---) (\S+)\n(.*?)^```", text, re.S | re.M):
+        (code / name).parent.mkdir(exist_ok=True)
+        content = body if mark == "#" else (code / name).read_text()
+        for hunk in body.split("@@\n") if mark == "---" else []:
+            old, new = ("".join(re.findall(rf"^[ {sign}](.*\n)", hunk, re.M)) for sign in "-+")
+            assert content.count(old) == 1
+            content = content.replace(old, new)
+        (code / name).write_text(content)
+
+    domains, _ = save_domains(tmp_path / "arrays", n_domains=3)
+    run = partial(probegeom, tmp_path, "run", "data.path=arrays", "tracking.enabled=false")
+    environment = os.environ | {"PYTHONPATH": str(code / "src")}
+    run("probe=median_difference", "covariance.methods=clipped", "splits=1", env=environment)
+    summary = pd.read_csv(tmp_path / "results/latest/summary.csv").set_index("predictor")
+    assert set(summary.loc["mahalanobis", "covariance"]) == {"clipped"}
+    assert summary.loc["agreement", "r2"] > 0.5
+    assert "Agreement" in (tmp_path / "results/latest/report.html").read_text()
+    run("study=norms", env=environment)
+    expected = [np.linalg.norm(rows, axis=1).mean() for rows in domains.values()]
+    assert list(pd.read_csv(tmp_path / "results/latest/summary.csv")["norm"]) == pytest.approx(
+        expected
+    )
