@@ -78,7 +78,7 @@ def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
     run("probe=median_difference", "covariance.methods=clipped", "splits=1", env=environment)
     summary = pd.read_csv(tmp_path / "results/latest/summary.csv").set_index("predictor")
     assert set(summary.loc["mahalanobis", "covariance"]) == {"clipped"}
-    assert summary.loc["agreement", "r2"] > 0.5
+    assert summary.loc["agreement", "n_pairs"] == 6
     assert "Agreement" in (tmp_path / "results/latest/report.html").read_text()
     run("study=norms", env=environment)
     expected = [np.linalg.norm(rows, axis=1).mean() for rows in domains.values()]

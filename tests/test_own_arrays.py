@@ -63,19 +63,20 @@ def test_a_mismatch_is_refused_while_planning(override, message, in_empty_folder
 
 def test_renumbered_layers_are_not_served_from_the_cache(tmp_path):
     domains, labels = related_domains(n_domains=3)
+    groups = dict.fromkeys(domains, np.arange(120))
     noise = np.random.default_rng(0).normal(size=(3, *domains["d0"].shape))
 
     def auroc_at_layer_1(noise_layer, signal_layer):
         for (name, rows), other in zip(domains.items(), noise, strict=True):
             layers = {f"layer_{noise_layer}": other, f"layer_{signal_layer}": rows}
-            np.savez(tmp_path / f"{name}.npz", **layers, labels=labels[name])
+            np.savez(tmp_path / f"{name}.npz", **layers, labels=labels[name], groups=groups[name])
         settings = ["layers=1", "splits=1", "covariance=oas", "tracking.enabled=false"]
         probegeom(tmp_path, "run", "data.path=*.npz", *settings)
         return pd.read_csv(tmp_path / "results/latest/summary.csv")["in_domain_auroc"][0]
 
     assert auroc_at_layer_1(1, 2) < 0.65
-    expected = pg.analyse_transfer(domains, labels, covariance="oas", splits=1)["in_domain_auroc"][
-        0
-    ]
+    expected = pg.analyse_transfer(domains, labels, groups=groups, covariance="oas", splits=1)[
+        "in_domain_auroc"
+    ][0]
     assert auroc_at_layer_1(0, 1) == pytest.approx(expected)
     assert expected > 0.9

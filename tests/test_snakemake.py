@@ -230,6 +230,6 @@ def test_a_terminal_shows_one_line_of_progress_which_the_result_replaces(folder)
 
 
 def test_verbose_shows_job_tables_steps_and_loading_bars(folder):
-    printed = run(folder, "--verbose", "-R", "extract", "--until", "extract").stderr
-    for part in ("Job stats:", "1 of 1 steps", "Loading weights"):
+    printed = probegeom(folder, "run", "--verbose", *SMALL_STUDY, "--", "-R", "extract").stderr
+    for part in ("Job stats:", "1 of 9 steps", "Loading weights"):
         assert part in printed

@@ -9,8 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from running import probegeom, serving
 from synthetic import save_domains
 
-from probegeom.pipeline.tracking import MlflowClient
-from probegeom.pipeline.tracking.runs import track
+from probegeom.pipeline.tracking.runs import MlflowClient, track
 
 SWEEP = ["data.path=arrays", "name=demo", "covariance=oas", "covariance.scopes=total"]
 SWEEP += ["data.families={d0$:twins}", "probe=logistic,lda", "protocol=held_out,in_sample"]

@@ -13,7 +13,7 @@ from fixed_inputs import ARRAYS, TEXT, save_inputs
 from running import probegeom
 
 import probegeom as pg
-from probegeom.pipeline.tracking import MlflowClient
+from probegeom.pipeline.tracking.runs import MlflowClient
 
 RELEASE = "150dc90"
 ROOT = Path(__file__).parents[2]

@@ -6,11 +6,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from probegeom.cli import add_overrides
-from probegeom.pipeline.adapter.command import snakemake_command
+from probegeom.pipeline.adapter.command import VERBOSE_VARIABLE, snakemake_command
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.usage = "%(prog)s [--config-dir DIR] [--slurm] [KEY=VALUE ...] [-- SNAKEMAKE_FLAGS]"
+    command.usage = "%(prog)s [OPTIONS] [KEY=VALUE ...] [-- SNAKEMAKE_FLAGS]"
     command.epilog = "Example: probegeom run model=gpt2 probe=logistic,lda 'layers=[6,8]' -- -n"
     add_overrides(command)
     command.add_argument("--slurm", action="store_true", help="submit the jobs to a SLURM cluster")
@@ -18,7 +18,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    flags = [*arguments.snakemake_flags, *["--verbose"] * arguments.verbose]
-    settings = ["--config", f"hydra={shlex.join(arguments.overrides)}"]
+    os.environ.update({VERBOSE_VARIABLE: "1"} if arguments.verbose else {})
+    flags = [*arguments.snakemake_flags, "--config", f"hydra={shlex.join(arguments.overrides)}"]
     # Snakemake replaces this process, so that signals and the exit status are its own.
-    os.execv(sys.executable, snakemake_command([*flags, *settings], slurm=arguments.slurm))
+    os.execv(sys.executable, snakemake_command(flags, slurm=arguments.slurm))

@@ -15,6 +15,8 @@ from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import Stored
 
 REQUEST_VARIABLE = "PROBEGEOM_REQUEST"
+# Snakemake's own --verbose has the same effect, but adds its debugging messages.
+VERBOSE_VARIABLE = "PROBEGEOM_VERBOSE"
 
 
 def snakemake_command(arguments: Sequence[str], *, slurm: bool) -> list[str]:

@@ -15,7 +15,7 @@ from typing import Any, cast
 from snakemake.io import local
 
 from probegeom.errors import InputError
-from probegeom.pipeline.adapter.command import REQUEST_VARIABLE
+from probegeom.pipeline.adapter.command import REQUEST_VARIABLE, VERBOSE_VARIABLE
 from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Job, Schedule
 from probegeom.pipeline.adapter.terminal import Terminal, describe
 from probegeom.pipeline.adapter.worker import FAILURES, explain, read_notes
@@ -146,6 +146,7 @@ def connect(workflow: Any, config: Mapping[str, Any], find_study: Callable[[str]
         return Rules(workflow, Schedule.load(path), path)
     # In a module, the terminal and the locks are the other workflow's.
     is_ours, shown = workflow.modifier.is_main_snakefile(), workflow.output_settings
+    is_verbose = shown.verbose or VERBOSE_VARIABLE in os.environ
     try:
         announce_run(unlock=is_ours)
         if request := os.environ.get(REQUEST_VARIABLE):
@@ -155,9 +156,9 @@ def connect(workflow: Any, config: Mapping[str, Any], find_study: Callable[[str]
             planned = plan_study(_overrides(workflow, config, is_ours), find_study, root)
             study = planned.report
             schedule = Schedule(root, planned.plan.tasks, [study], study, planned.tracking)
-            if shown.dryrun or shown.verbose:
+            if shown.dryrun or is_verbose:
                 atexit.register(describe, workflow, schedule, planned.n_points)
-        schedule.is_quiet = is_ours and not shown.verbose
+        schedule.is_quiet = is_ours and not is_verbose
         schedule.save(scratch / name)
     except (InputError, OSError) as error:
         sys.exit(f"error: {explain(error)}")

@@ -72,8 +72,7 @@ def _write_point(report: Report, findings: Findings, index: int, swept: list[str
         return pd.DataFrame(leading | dict(table.reset_index(drop=True).items()))
 
     for title, table in findings.tables():
-        if len(table):
-            report.csv(f"{title}.csv", labelled(table))
+        report.csv(f"{title}.csv", labelled(table))
     name = f"{index:03d}-{slugify(point.label)}"
     for parent, file_name, source in findings.files():
         (report.folder / parent / name).mkdir(parents=True, exist_ok=True)

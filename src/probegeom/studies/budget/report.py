@@ -46,7 +46,8 @@ class BudgetFindings(Findings):
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "targets", self.found.targets
-        yield "covariance_rows", self.found.few_rows
+        if len(self.found.few_rows):
+            yield "covariance_rows", self.found.few_rows
 
     def main_row(self) -> int:
         return int(self.series().query(f"method == '{SHIPPED}'").index[0])

@@ -46,7 +46,8 @@ class ConceptFindings(Findings):
         return {"model": self.point.facts["model"]}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        return ((name, getattr(self.results, name)) for name in TABLES)
+        tables = ((name, getattr(self.results, name)) for name in TABLES)
+        return ((name, table) for name, table in tables if len(table))
 
     def main_row(self) -> int:
         return list(self.summary["metric"]).index("causal")
