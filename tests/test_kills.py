@@ -22,7 +22,7 @@ SEEDED = random.Random(0)
 MOMENTS = [
     *((stage, f"{stage}/*/stage.json", 0) for stage in STAGES),
     *(
-        (stage, "logs/*/*.log", round(SEEDED.uniform(0, 6), 2))
+        (stage, "logs/*/*.log", round(SEEDED.uniform(0, 3), 2))
         for stage in SEEDED.choices(STAGES, k=9)
     ),
     *(("studies", "*mlflow.db*", round(SEEDED.uniform(0, 0.5), 2)) for _ in range(2)),

@@ -2,7 +2,6 @@
 # Jobs import probegeom itself from where Snakemake found it, so that all run the same code.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
