@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager
 
 from probegeom.data.builtin.catalogue import builtin_domain
-from probegeom.data.groups import limit_rows
+from probegeom.data.domain import limit_rows
 
 SMALL_DATA = ["data.domains=[cities,neg_cities,larger_than]", "data.max_rows=80"]
 

@@ -71,6 +71,16 @@ def test_forcing_computes_a_stage_and_all_that_follows(folder, finished, flags, 
     pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-9)
 
 
+def test_a_forced_run_that_stops_early_is_finished_by_a_plain_one(folder):
+    run(folder, "-R", "probe", "--until", "probe")
+    assert set(jobs_of(run(folder, "-n"))) == AFTER_PROBES - {"studies"} | {"report"}
+
+
+def test_deleted_outputs_that_nothing_needs_are_neither_cached_nor_due(folder):
+    shutil.rmtree(folder / "results/activations")
+    assert re.search("0 jobs to run.*activations 0/3", run(folder, "-n").stdout)
+
+
 def test_summaries_call_fresh_outputs_up_to_date(finished):
     for flag in ("--summary", "--detailed-summary"):
         table = pd.read_csv(io.StringIO(run(finished, flag).stdout), sep="\t")
@@ -103,8 +113,9 @@ def test_deleting_all_output_leaves_only_the_users_files(folder):
     before = contents(folder)
     assert "Would delete results/activations/" in run(folder, "--delete-all-output", "-n").stdout
     assert contents(folder) == before
-    run(folder, "--delete-all-output")
+    run(folder, "--delete-all-output", "results/latest/notes.txt")
     assert list(contents(folder)) == [notes]
+    assert "would free 0.0 MB" in probegeom(folder, "cache").stdout
     assert not list(folder.glob("results/activations/*"))
     assert jobs_of(run(folder, "-n"))["extract"] == 1
 
@@ -127,8 +138,10 @@ def test_snakemakes_report_holds_the_figures_and_the_summary(folder):
     wanted = [*study.glob("figures/*.png"), study / "summary.csv", study / "report.html"]
     assert len(wanted) > 8
     assert all(path.read_bytes() in held for path in wanted)
-    run(folder, "--report", "report.html")
-    assert base64.b64encode(wanted[0].read_bytes()).decode() in (folder / "report.html").read_text()
+    probegeom(
+        folder, "run", *SMALL_STUDY, "name=new", "--", "--report=r.html", "--report-after-run"
+    )
+    assert base64.b64encode(wanted[0].read_bytes()).decode() in (folder / "r.html").read_text()
 
 
 def test_a_readable_file_can_be_the_target(folder):
@@ -142,6 +155,8 @@ def test_a_readable_file_can_be_the_target(folder):
     run(folder, first.relative_to(folder) / "report.html")
     assert (first / "report.html").exists()
     failed = run(folder, "results/latest/pair.csv", check=False)
+    for target in ("latest/summary.csv", f"studies/{first.name}/figures/layers.png"):
+        assert "studies 0/1" in run(folder, "-n", "-f", f"results/{target}").stdout
     assert failed.stderr.splitlines()[-1].endswith("no file pair.csv. Did you mean 'pairs.csv'?")
 
 

@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 import probegeom as pg
 from probegeom.data.builtin.catalogue import builtin_domain
-from probegeom.data.groups import in_fit_half, limit_rows
+from probegeom.data.domain import in_fit_half, limit_rows
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 from probegeom.pipeline.tracking.runs import MlflowClient
 

@@ -1,7 +1,13 @@
 import numpy as np
 
-from probegeom.data.domain import Domain, Row
-from probegeom.data.groups import count_shared_texts, in_fit_half, join_copies, limit_rows
+from probegeom.data.domain import (
+    Domain,
+    Row,
+    count_shared_texts,
+    in_fit_half,
+    join_copies,
+    limit_rows,
+)
 
 
 def domain(name, texts, groups):

@@ -124,6 +124,11 @@ def test_doubtful_files_are_refused(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("text", ["Hyvää päivää, äiti.", "naïve", "£5", "Ärger – „süß“"])
+def test_short_western_files_are_read(read, text):
+    assert pairs(read(f'text,label\n"{text}",1\n'.encode("cp1252"))) == [(text, 1)]
+
+
 def test_stray_quotes_do_not_swallow_rows(read):
     assert pairs(read('text\tlabel\n"a\t1\nb"\t0\n')) == [('"a', 1), ('b"', 0)]
 

@@ -12,8 +12,7 @@ from synthetic import SEEDS, correlated_rows, two_classes
 
 import probegeom as pg
 from probegeom.geometry.covariance import sample
-from probegeom.geometry.covariance.estimators import Estimator
-from probegeom.geometry.covariance.nonlinear import _kernel_hilbert
+from probegeom.geometry.covariance.estimators import Estimator, _kernel_hilbert
 
 METHODS = get_args(Estimator)
 SHAPES = [(20, 50), (50, 20), (30, 30), (31, 30), (40, 1)]

@@ -33,6 +33,15 @@ def test_the_first_of_two_writers_wins():
     assert OUTPUT.file("data.txt").read_text() == "quick"
 
 
+def test_only_the_output_that_was_meant_is_replaced():
+    store("first")
+    store("late")
+    assert OUTPUT.file("data.txt").read_text() == "first"
+    with OUTPUT.writing({}, OUTPUT.finished_at()) as folder:
+        (folder / "data.txt").write_text("forced")
+    assert OUTPUT.file("data.txt").read_text() == "forced"
+
+
 @pytest.mark.parametrize("damage", ["", "g0od"])
 def test_a_damaged_file_is_not_read_and_can_be_made_again(damage):
     store("good")

@@ -4,7 +4,7 @@ import pytest
 from synthetic import related_domains
 
 import probegeom as pg
-from probegeom.data.groups import in_fit_half
+from probegeom.data.domain import in_fit_half
 
 DOMAINS, LABELS = related_domains()
 GROUPS = dict.fromkeys(DOMAINS, np.arange(120) // 2)

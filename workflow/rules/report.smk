@@ -28,21 +28,28 @@ rule report:
         "../scripts/job.py"
 
 
-rule latest:
-    """Like `all`, for a target such as results/latest/summary.csv."""
+rule publish:
+    """Do as `all` does, for a target under results/latest."""
     input:
-        study=plan.for_latest,
+        study=plan.targets,
     output:
-        update(plan.latest("{file}")),
+        temp(touch(plan.published("{file}"))),
     log:
-        plan.log("latest-{file}"),
-    wildcard_constraints:
-        file=".+",
+        plan.log("publish-{file}"),
     localrule: True
     conda:
         "../envs/probegeom.yaml"
     script:
         "../scripts/publish.py"
+
+
+rule latest:
+    """A target such as results/latest/summary.csv. With no action, it deletes no file there."""
+    input:
+        published=plan.for_latest,
+    output:
+        plan.latest("{file}"),
+    localrule: True
 
 
 rule outputs:

@@ -8,8 +8,11 @@ from charset_normalizer.utils import identify_sig_or_bom
 
 from probegeom.errors import InputError
 
-# Detectors often confuse code pages in short files, so only Windows' Western one is a candidate.
-_WITHOUT_MARK = ["utf_16_le", "utf_16_be", "cp1252"]
+# What other code pages turn into when they are read as Western European.
+_NOT_WESTERN = re.compile(
+    r"[À-ÿ]{4}|[a-z][À-ÖØ-ÞŠŒŽŸ]|[A-Za-z][À-ÖØ-ÞŠŒŽŸ][a-z]|[A-Za-z][¡-¬¯-³µ¶¸-¿†‡ˆ‰‹›˜ƒ‚„][a-z]"
+    r"|[ÒÔ]\w[^\n]*[ÓÕ]|[^\x00-\x7f]{6}"
+)
 _GARBLED = re.compile("Ã[\xa0-\xbf]|â€|\ufffd")
 _SETTING = ", or set data.encoding=... to the encoding of all its lines"
 
@@ -18,7 +21,7 @@ def decode(
     data: bytes, source: str, chosen: str | None, *, other_fix: str = _SETTING
 ) -> tuple[str, str, list[str]]:
     """The text, with LF line ends, its encoding, and notes on whatever is unsure."""
-    encoding = (identify_sig_or_bom(data)[0] or chosen or _detect(data)).replace("_", "-")
+    encoding = (identify_sig_or_bom(data)[0] or chosen or _detect(data, source)).replace("_", "-")
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -54,10 +57,21 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def _detect(data: bytes) -> str:
-    """The detector judges by how odd a text looks, so it is not asked about valid UTF-8. Nor may
-    it garble UTF-8 that has a stray byte: that file is refused at the byte."""
-    if data.decode(errors="ignore").encode() == data and b"\0" not in data.rstrip(b"\0"):
+def _detect(data: bytes, source: str) -> str:
+    """Libraries that guess misread or refuse short Western files, so theirs is only a hint."""
+    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
+    if abs(even - odd) > len(data[:2000]) / 20:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    text = data.decode(errors="surrogateescape")
+    # UTF-8 with a few stray bytes must fail at those: another encoding would garble the rest.
+    n_stray = len(re.findall("[\udc80-\udcff]", text))
+    if len(text) - len(text.encode("ascii", "ignore")) >= 2 * n_stray:
         return "utf-8"
-    best = from_bytes(data, cp_isolation=_WITHOUT_MARK, preemptive_behaviour=False).best()
-    return best.encoding if best and not _GARBLED.search(str(best)) else "utf-8"
+    text = data.decode("cp1252", "replace")
+    if not (unlikely := _NOT_WESTERN.search(text) or _GARBLED.search(text)):
+        return "cp1252"
+    line, best = text.count("\n", 0, unlikely.start()) + 1, from_bytes(data[:200_000]).best()
+    raise InputError(
+        f"{source}, line {line}: neither UTF-8 nor Western European text. Save it as UTF-8, or "
+        f"set data.encoding=...{f' (perhaps {best.encoding})' if best else ''}."
+    )

@@ -10,9 +10,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from probegeom.data.arrays import find_array_files
 from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain
-from probegeom.data.domain import Domain, as_replies
+from probegeom.data.domain import Domain, as_replies, join_copies, limit_rows
 from probegeom.data.given_activations import Contents, read_contents
-from probegeom.data.groups import join_copies, limit_rows
 from probegeom.data.public import PUBLIC_NAMES, public_domain
 from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.options import ReadOptions

@@ -83,14 +83,25 @@ class Stage(Settings):
 
 @dataclass(frozen=True)
 class Task(Generic[Kind]):
-    """A stage's settings, and where its output goes."""
+    """A stage's settings, and where its output goes. `replaces` is as in `Stored.writing`."""
 
     stage: Kind
     output: Stored
+    replaces: float | None = None
 
     @cached_property
     def sources(self) -> dict[str, Stored]:
         return self.stage.inputs() | self.stage.unkeyed_inputs()
+
+    def inputs_finished(self) -> str | None:
+        """A digest of when each keyed input was finished, if all are."""
+        times = [source.finished_at() for source in self.stage.inputs().values()]
+        return None if None in times else digest(times)[:KEY_LENGTH]
+
+    def is_stale(self) -> bool:
+        """Whether an input was computed again since, as by a forced run that stopped early."""
+        then = (self.output.record() or {}).get("inputs_finished")
+        return then is not None and self.inputs_finished() not in (then, None)
 
     @contextmanager
     def writing(self, *, seconds: float = 0.0) -> Iterator[Path]:
@@ -98,7 +109,8 @@ class Task(Generic[Kind]):
         started = time.monotonic()
         inputs = {label: str(source) for label, source in self.sources.items()}
         record: dict[str, Any] = {"settings": self.stage.settings(), "inputs": inputs}
-        with self.output.writing(record) as folder:
+        record["inputs_finished"] = self.inputs_finished()
+        with self.output.writing(record, self.replaces) as folder:
             yield folder
             record["seconds"] = round(seconds + time.monotonic() - started, 3)
 

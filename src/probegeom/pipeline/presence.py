@@ -12,9 +12,9 @@ from probegeom.pipeline.locations import SCRATCH
 SNAKEMAKE_LOCKS = Path(".snakemake/locks")
 
 
-def announce_run(*, unlock: bool) -> None:
-    """Count as a live run until the process ends. `unlock` clears what a killed one left."""
-    descriptor = _open_lock()
+def announce_run(folder: Path, *, unlock: bool) -> None:
+    """Count as a live run there until the process ends. `unlock` clears what a killed one left."""
+    descriptor = _open_lock(folder)
     # Where the file system has no locks, Snakemake's own message says to use --unlock.
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -27,7 +27,7 @@ def announce_run(*, unlock: bool) -> None:
 @contextmanager
 def alone() -> Iterator[None]:
     """Keep runs from starting, provided that none is alive."""
-    descriptor = _open_lock()
+    descriptor = _open_lock(Path())
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -38,6 +38,6 @@ def alone() -> Iterator[None]:
         os.close(descriptor)
 
 
-def _open_lock() -> int:
-    SCRATCH.mkdir(parents=True, exist_ok=True)
-    return os.open(SCRATCH / "runs.lock", os.O_RDWR | os.O_CREAT, 0o666)
+def _open_lock(folder: Path) -> int:
+    (folder / SCRATCH).mkdir(parents=True, exist_ok=True)
+    return os.open(folder / SCRATCH / "runs.lock", os.O_RDWR | os.O_CREAT, 0o666)

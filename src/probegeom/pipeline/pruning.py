@@ -8,6 +8,7 @@ from pathlib import Path
 
 from probegeom.errors import InputError
 from probegeom.pipeline.locations import MEMOS, RESULTS, SCRATCH, STUDIES
+from probegeom.pipeline.manifest import MANIFEST
 from probegeom.pipeline.presence import alone
 from probegeom.pipeline.store import KEY_LENGTH, PARTIAL_PREFIX, RECORD, Stored, upstream_of
 
@@ -56,7 +57,7 @@ def _outputs(folders: Collection[str]) -> list[Path]:
 def _unneeded(folders: Collection[str]) -> list[Path]:
     studies = [Stored(RESULTS, STUDIES, path.name) for path in RESULTS.glob(f"{STUDIES}/[!.]*/")]
     for study in studies:
-        if study.record() is None and any(study.folder.iterdir()):
+        if study.record() is None and (study.folder / MANIFEST).exists():
             raise InputError(
                 f"{study.folder} has no {RECORD}, so what it needs is unknown. Run that study "
                 "again, or remove the folder."

@@ -1,7 +1,6 @@
 """The last step of every run, whether or not anything was computed."""
 
 import shlex
-import shutil
 import uuid
 
 from probegeom.pipeline.locations import LATEST
@@ -33,11 +32,8 @@ def publish(study: Stored, tracking: TrackingSettings) -> None:
 def _point_latest_at(study: Stored) -> None:
     latest = study.root / LATEST
     if latest.is_dir() and not latest.is_symlink():
-        if any(path.is_file() for path in latest.rglob("*")):
-            # A copy that followed links left a real folder, which is not ours to delete.
-            latest.rename(study.root / f"latest.copied-{uuid.uuid4().hex[:6]}")
-        else:
-            shutil.rmtree(latest)  # Snakemake made it, for a target within.
+        # A copy that followed links left a real folder, which is not ours to delete.
+        latest.rename(study.root / f"latest.copied-{uuid.uuid4().hex[:6]}")
     link = study.root / f".latest-{uuid.uuid4().hex}"
     link.symlink_to(str(study), target_is_directory=True)
     link.replace(latest)

@@ -103,11 +103,11 @@ class Stored:
                 folder.rmdir()
 
     @contextmanager
-    def writing(self, record: dict[str, Any]) -> Iterator[Path]:
-        """A folder to fill, which becomes the output only if the block finishes."""
+    def writing(self, record: dict[str, Any], replaced: float | None = None) -> Iterator[Path]:
+        """A folder to fill, which becomes the output only if the block finishes. A whole output
+        stays, unless it is the one that was finished at the time `replaced`."""
         partial = self.folder.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}")
         partial.mkdir(parents=True)
-        replaced = self.finished_at()
         try:
             yield partial
             paths = (path for path in sorted(partial.rglob("*")) if path.is_file())

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from probegeom.data.domain import Domain, Row
-from probegeom.data.groups import join_copies
+from probegeom.data.domain import Domain, Row, join_copies
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, binary_labels, finite_array
 from probegeom.geometry.covariance.estimators import Estimator, Scope

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probegeom.data.domain import Row
-from probegeom.data.groups import in_fit_half
+from probegeom.data.domain import Row, in_fit_half
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.covariance.estimators import Scope

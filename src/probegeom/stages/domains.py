@@ -8,9 +8,8 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from probegeom.data.domain import Domain, Row
+from probegeom.data.domain import Domain, Row, count_shared_texts
 from probegeom.data.given_activations import Contents, read_contents
-from probegeom.data.groups import count_shared_texts
 from probegeom.data.sources import DataSettings, load_domains
 from probegeom.errors import InputError
 from probegeom.files import read_arrays, read_json, write_json

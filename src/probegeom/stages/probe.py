@@ -12,8 +12,7 @@ from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
 from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.covariance.estimators import Estimator
-from probegeom.geometry.covariance.nonlinear import NONLINEAR_MIN_DEGREES
+from probegeom.geometry.covariance.estimators import NONLINEAR_MIN_DEGREES, Estimator
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.fitting import SplitProbes, fit_one, fit_splits, headline_index, stack_field

@@ -65,11 +65,14 @@ class Rules:
     def latest(self, name: str) -> str:
         return _path(self._schedule.root / LATEST / name)
 
-    def for_latest(self, wildcards: Any) -> list[str]:
-        """The study's record. A file of another study does not count as the one that is wanted."""
-        if Path(self.latest("")).resolve() != self._study.folder.resolve():
+    def published(self, name: str) -> str:
+        return _path(self._schedule.receipts / LATEST / f"{name}.txt")
+
+    def for_latest(self, wildcards: Any) -> str:
+        """A file of another study does not count as the one that is wanted."""
+        if self._settled and Path(self.latest("")).resolve() != self._study.folder.resolve():
             self._workflow.dag.forcefiles.add(self.latest(wildcards.file))
-        return self.targets(wildcards)
+        return self.published(wildcards.file)
 
     def log(self, name: str = "{job}") -> str:
         return _path(self._schedule.root / "logs" / self._schedule.name / f"{name}.log")
@@ -88,11 +91,14 @@ class Rules:
             return schedule
 
         def is_forced(job: Job) -> bool:
-            named = (path for path in dag.forcefiles if Path(path).parent == self._study.folder)
+            places = (self.study("") + "/", self.latest("") + "/")
             return (
                 str(job.receipt) in dag.forcefiles
                 or any(rule.is_producer(str(job.receipt)) for rule in dag.forcerules)
-                or (job.name == self._report_job and any(named))
+                or (
+                    job.name == self._report_job
+                    and any(one.startswith(places) for one in dag.forcefiles)
+                )
             )
 
         jobs = list(schedule.jobs.values())
@@ -133,6 +139,9 @@ class Rules:
                     print(f"{'Would delete' if dryrun else 'Deleting'} {task.output.folder}")
                     if not dryrun:
                         task.output.remove()
+        for job in (job for job in dag.jobs if "file" in job.wildcards_dict):
+            if job.output[0].startswith(self.latest("")):
+                job.output.clear()  # The link may lead to another study, or to the user's own file.
         await clean(only_temp=only_temp, dryrun=dryrun)
         if (latest := Path(self.latest(""))).is_symlink() and not (dryrun or latest.exists()):
             latest.unlink()
@@ -148,15 +157,16 @@ def connect(workflow: Any, config: Mapping[str, Any], find_study: Callable[[str]
     is_ours, shown = workflow.modifier.is_main_snakefile(), workflow.output_settings
     is_verbose = shown.verbose or VERBOSE_VARIABLE in os.environ
     try:
-        announce_run(unlock=is_ours)
+        announce_run(Path(), unlock=is_ours)
         if request := os.environ.get(REQUEST_VARIABLE):
             scratch, schedule = Path(request).parent, Schedule.load(Path(request))
         else:
             scratch, root = _scratch(), Path(workflow.modifier.modify_path(f"{RESULTS}/"))
+            announce_run(root.parent, unlock=False)  # Where `probegeom cache` looks for it.
             planned = plan_study(_overrides(workflow, config, is_ours), find_study, root)
             study = planned.report
             schedule = Schedule(root, planned.plan.tasks, [study], study, planned.tracking)
-            if shown.dryrun or is_verbose:
+            if shown.dryrun:
                 atexit.register(describe, workflow, schedule, planned.n_points)
         schedule.is_quiet = is_ours and not is_verbose
         schedule.save(scratch / name)

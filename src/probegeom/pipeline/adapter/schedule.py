@@ -106,7 +106,7 @@ class Schedule:
         return list(jobs) if self.due_in(job) else [one for one in jobs if not self.due_in(one)]
 
     def find_due(self, forced: Iterable[Stored]) -> None:
-        """Due is what is forced, what a target lacks, and what was computed from any of those."""
+        """Due is what is forced or stale, what a target lacks, and all that follows from those."""
         due = set(forced)
         for output, task in self.tasks.items():  # A plan lists each task after its sources.
             if not due.isdisjoint(task.sources.values()):
@@ -117,6 +117,7 @@ class Schedule:
                 consumers[source].append(output)
         # Jobs verify what they read, but no job reads the targets.
         pending = [*due, *(one for one in self.targets if not one.is_whole(thorough=True))]
+        pending += [output for output, task in self.tasks.items() if task.is_stale()]
         is_whole = cache(Stored.is_whole)
         self.due = {}
         while pending:

@@ -48,7 +48,7 @@ class Terminal(logging.Filter):
             threading.Thread(target=self._follow, daemon=True).start()
         elif event == "progress":
             self._done = facts["done"]
-        elif event == "job_info" and facts["rule_name"] in ("all", "latest"):
+        elif event == "job_info" and facts["rule_name"] in ("all", "publish"):
             self._end()
         if record.levelno > logging.INFO:
             is_shown = not read_notes(self._scratch, FAILURES)
@@ -94,7 +94,7 @@ def describe(workflow: Any, schedule: Schedule, n_points: int) -> None:
     jobs = workflow.dag.needrun_jobs(exclude_finished=False)
     n_jobs = sum(not receipts.isdisjoint(job.output) for job in jobs)
     total = Counter(output.stage for output in schedule.tasks)
-    due = Counter(output.stage for output in schedule.due)
-    cached = ", ".join(f"{stage} {count - due[stage]}/{count}" for stage, count in total.items())
+    whole = Counter(one.stage for one in schedule.tasks.keys() - schedule.due if one.is_whole())
+    cached = ", ".join(f"{stage} {whole[stage]}/{count}" for stage, count in total.items())
     points = f"{n_points} point{'s' * (n_points != 1)}"
     print(f"{points}, {n_jobs} job{'s' * (n_jobs != 1)} to run. Cached: {cached}.")

@@ -9,6 +9,7 @@ import traceback
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,12 @@ def run_job(snakemake: Any) -> None:
         (scratch / FAILURES / name).unlink(missing_ok=True)  # Of an earlier attempt.
         _check_inputs(schedule, job, snakemake.input)
         # An earlier attempt, or another run, may have done some since the schedule was made.
+        times = schedule.due or {}
+        due = (replace(task, replaces=times[task.output]) for task in schedule.due_in(job))
         tasks = [
-            task
-            for task in schedule.due_in(job)
-            if task.output.finished_at() == (schedule.due or {})[task.output]
-            or not task.output.is_whole()
+            one
+            for one in due
+            if one.output.finished_at() == one.replaces or not one.output.is_whole()
         ]
         log.write_text("".join(f"{task.output}\n" for task in tasks))
         if schedule.is_quiet:
@@ -68,7 +70,7 @@ def publish_study(snakemake: Any) -> None:
     for schedule in _schedules():
         study, tracking = schedule.study, schedule.tracking
         if study and tracking and str(study.record_path) == snakemake.input[0]:
-            if (name := snakemake.wildcards.get("file")) and not (study.folder / name).exists():
+            if (name := snakemake.wildcards.get("file")) and not (study.folder / name).is_file():
                 cause = f"The study has no file {name}. {suggest(name, study.files())}"
                 write_whole(Path(os.environ[SCRATCH_VARIABLE], FAILURES, "latest"), cause.encode())
                 sys.exit(1)
@@ -114,8 +116,8 @@ def _keep_off_the_terminal(log: Path, scratch: Path, name: str, rule: str) -> No
         def write(self, text: str) -> int:
             if not text.startswith("\r"):
                 os.write(2, text.encode(errors="backslashreplace"))
-            elif line := text.strip():
-                write_whole(scratch / PROGRESS / name, f"{rule}\n{line}".encode())
+            elif (scratch / PROGRESS / name).exists():  # A bar may outlive its job.
+                write_whole(scratch / PROGRESS / name, f"{rule}\n{text.strip()}".encode())
             return len(text)
 
         def isatty(self) -> bool:
