@@ -11,5 +11,5 @@ rerun-incomplete: true
 scheduler: greedy
 # Jobs of the same `group` share a submission, so that a sweep does not flood the queue.
 group-components:
-  fit: 8
-  analyse: 8
+  fit: 64
+  analyse: 32
