@@ -212,3 +212,12 @@ def test_predicting_never_changes_the_working_folder(study, in_empty_folder, mon
         patched.delattr("os.chdir")
         assert pg.predict(study, "ethics.csv").regime == "full"
     assert [path.name for path in in_empty_folder.iterdir()] == ["ethics.csv"]
+
+
+def test_results_may_be_a_link_to_another_disk(folder, tmp_path):
+    home = shutil.copytree(folder, tmp_path / "home", symlinks=True)
+    (tmp_path / "disk").mkdir()
+    (home / "results").symlink_to((home / "results").rename(tmp_path / "disk/store"))
+    save_text_domain(home, "antonyms")
+    assert pg.predict(home / "results/latest", home / "antonyms.csv").regime == "full"
+    assert [path.name for path in (tmp_path / "disk").iterdir()] == ["store"]

@@ -125,7 +125,9 @@ def open_study(path: Path) -> SourceStudy:
     recorded = read_json(folder / RECORD)["inputs"] if (folder / RECORD).exists() else {}
     names = [domain["domain"] for domain in point["facts"]["domains"]]
     # The study's folder is ROOT/studies/NAME, or a copy of it at ROOT/latest or elsewhere.
-    for root in (folder.parent.parent, folder.parent, RESULTS.absolute()):
+    # Where ROOT is a link to another disk, the study's paths start beside the link.
+    as_named = (one for one in path.absolute().parents if one.resolve() in folder.parents[:2])
+    for root in (*as_named, *folder.parents[:2], RESULTS.absolute()):
         probes = {
             name: Stored(root, *recorded.get(f"{index}/{name}/probe", "probe/unknown").split("/"))
             for name in names
