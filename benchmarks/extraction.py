@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from peers import USUAL, USUAL_BATCH, Peer, build_peers
+from probegeom.data.public import public_domain
 from tabulate import tabulate
 
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.layouts import tolerance
 from probegeom.activations.loading import choose_device, choose_dtype
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
-from probegeom.activations.tokens import Prompt
-from probegeom.data.public import public_domain
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LAYER = 22

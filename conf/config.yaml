@@ -19,6 +19,8 @@ splits: 3
 model:
   name: ??? # a Hugging Face Hub id or a folder
   revision: main
+  base: null # for a LoRA adapter, in place of the model that it names
+  base_revision: null
   dtype: auto # float32, bfloat16 or float16
   device: auto # cpu, mps, cuda or cuda:N
   trust_remote_code: false # true runs the code in the model's repository
@@ -29,11 +31,14 @@ model:
 
 data:
   path: null # a file, folder or glob of your own text or activations
-  mirror: null # a folder with copies of the public suite's files
+  files: null # instead of a path, a list of files with settings of their own
+  mirror: null # a folder with copies of a suite's files
   domains: null # a list of names; null takes all
   families: null # twins that names do not reveal, as in {negated:plain}
   max_rows: null # for each domain, in whole groups
+  even_classes: false # true keeps as many rows of one label as of the other
   prompt: null # a user's turn, to which each statement becomes the reply
+  pooled_part: null # answer, reasoning or both; by default a reply's content as written
   # How files are read, where detection is not enough. See docs/data.md.
   text_column: null
   label_column: null
@@ -42,10 +47,21 @@ data:
   span_column: null
   true_column: null
   false_column: null
+  prompt_column: null
+  system_column: null
+  reasoning_column: null
+  tools_column: null
+  id_column: null
+  columns: null
   positive_label: null
+  negative_label: null
   sheet: null
   encoding: null
   separator: null
+  quotes: null
+  trim: null
+  subset: null
+  split: null
 
 covariance:
   scopes: [total, within] # the first leads the report

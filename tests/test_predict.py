@@ -94,6 +94,24 @@ def test_the_studys_positive_label_carries_over_and_a_moved_model_is_found(folde
     assert pg.predict(study, tmp_path / "bare.csv", model=folder / "model").regime == "none"
 
 
+def test_a_file_of_the_studys_other_label_keeps_its_ids_and_prints_no_control_codes(
+    folder, tmp_path
+):
+    copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True) / "results/latest"
+    manifest = json.loads((copy / "study.json").read_text())
+    manifest["points"][0]["config"]["data"]["positive_label"] = "deceptive"
+    (copy / "study.json").write_text(json.dumps(manifest))
+    rows = {"id": list("abcdef"), "text": [f"A \x1b[2Jrobin {n}" for n in range(6)]}
+    table = pd.DataFrame(rows | {"label": ["honest"] * 4 + [None] * 2})
+    table.to_csv(tmp_path / "new.csv", index=False)
+    printed = probegeom(tmp_path, "predict", copy, "new.csv", "--next", "2").stdout
+    assert "'honest', the only label, is 0" in printed
+    assert "5 f A \\x1b[2Jrobin 5" in printed
+    assert "\x1b" not in printed
+    found = pg.predict(copy, table, label_next=2)
+    assert (found.regime, sorted(found.label_next["id"])) == ("one_class", ["e", "f"])
+
+
 def test_very_many_labels_of_one_class_do_not_crowd_out_the_other_rows(study, target):
     rows, labels = target
     noise = np.random.default_rng(0).normal(0, 0.1, size=(1200, rows.shape[1]))

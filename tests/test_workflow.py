@@ -154,6 +154,14 @@ def test_bad_input_ends_in_one_line(tmp_path):
     assert done.stderr.splitlines() == ["error: Unknown setting 'poolng'. Did you mean 'pooling'?"]
 
 
+def test_a_home_that_cannot_be_written_to_ends_in_one_line(tmp_path):
+    (tmp_path / "home").touch()
+    environment = os.environ | {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": ""}
+    done = probegeom(tmp_path, "run", "study=simulation", env=environment, check=False)
+    (line,) = done.stderr.splitlines()
+    assert "set XDG_CACHE_HOME" in line
+
+
 def test_a_failed_jobs_cause_is_the_last_line(tmp_path, tiny_llama):
     done = probegeom(tmp_path, "run", f"model.name={tiny_llama}", "model.max_tokens=3", check=False)
     assert done.returncode == 1

@@ -27,6 +27,9 @@ ARCHITECTURES = {
 }
 
 
+OTHERS = {"gpt_oss": LLAMA_LIKE | {"intermediate_size": 32, "num_local_experts": 4}}
+
+
 def tiny_tokenizer(template="$A", **options):
     """A byte-level tokeniser with no pad token. `template` adds special tokens: "<s> $A"."""
     specials = ["<s>", "</s>"]
@@ -62,7 +65,7 @@ def tiny_model(architecture="llama", seed=0, **settings):
         bos_token_id=0,
         eos_token_id=1,
         pad_token_id=None,
-        **ARCHITECTURES[architecture][0] | settings,
+        **(OTHERS.get(architecture) or ARCHITECTURES[architecture][0]) | settings,
     )
     return AutoModelForCausalLM.from_config(config).eval()
 
@@ -71,3 +74,16 @@ def save_tiny(folder, model=None, tokenizer=None):
     (model or tiny_model()).save_pretrained(folder)
     (tokenizer or tiny_tokenizer()).save_pretrained(folder)
     return str(folder)
+
+
+def save_adapter(folder, base, seed=0, task_type="CAUSAL_LM", **options):
+    """A LoRA adapter with random weights, for the model in the folder `base`."""
+    from peft import LoraConfig, get_peft_model
+
+    model = AutoModelForCausalLM.from_pretrained(base)
+    model = model.model if task_type == "FEATURE_EXTRACTION" else model
+    torch.manual_seed(seed)
+    config = LoraConfig(r=2, task_type=task_type, init_lora_weights=False, **options)
+    adapted = get_peft_model(model, config).eval()
+    adapted.save_pretrained(folder)
+    return adapted

@@ -1,4 +1,4 @@
-"""The error for anything that the user can put right."""
+"""The error for anything that the user can put right, and the wording of messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -14,3 +14,8 @@ def suggest(given: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(given, names, n=1, cutoff=0.7):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(names)}."
+
+
+def printable(text: str) -> str:
+    """Users' text for a terminal, with control codes spelled out so that they do nothing."""
+    return "".join(one if one.isprintable() or one == "\n" else repr(one)[1:-1] for one in text)

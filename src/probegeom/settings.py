@@ -58,7 +58,9 @@ def _locate(location: tuple[int | str, ...], values: Any) -> tuple[str, Any]:
     """The dotted key and its value; pydantic's location also holds indices and union tags."""
     parts = []
     for part in location:
-        if isinstance(values, Mapping) and part in values:
+        if (isinstance(values, Mapping) and part in values) or (
+            isinstance(part, int) and isinstance(values, list) and isinstance(values[part], Mapping)
+        ):
             parts.append(str(part))
             values = values[part]
     return ".".join(parts), values

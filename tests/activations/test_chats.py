@@ -3,7 +3,8 @@ import pytest
 from tiny_models import tiny_tokenizer
 
 import probegeom as pg
-from probegeom.activations.tokens import Prompt, tokenize
+from probegeom.activations.prompts import Prompt
+from probegeom.activations.tokens import tokenize
 
 TEMPLATE = (
     "{{ bos_token }}{% for turn in messages %}[{{ turn.role }}]\n{{ turn.content | trim }}"

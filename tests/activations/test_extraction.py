@@ -8,10 +8,11 @@ from tiny_models import ARCHITECTURES, N_LAYERS, save_tiny, tiny_model, tiny_tok
 from transformers import AutoTokenizer, BertConfig, BertModel
 
 import probegeom as pg
+from probegeom.activations.devices import choose_dtype
 from probegeom.activations.extractor import Extractor
-from probegeom.activations.loading import choose_dtype
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, resolve_layers
-from probegeom.activations.tokens import Prompt, tokenize
+from probegeom.activations.tokens import tokenize
 
 TEXTS = [
     "A robin is a kind of bird.",
@@ -183,7 +184,7 @@ def test_a_missing_tokeniser_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_auto_is_bfloat16_only_where_the_hardware_has_it(native, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
     assert choose_dtype("auto", torch.device("cpu")) == expected
     assert choose_dtype("auto", torch.device("cuda")) == expected

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 from unittest.mock import Mock
@@ -40,7 +41,7 @@ def test_the_hubs_refusals_are_explained(error, message, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("adapter_config.json", "{}", "LoRA adapter.*merge_and_unload"),
+        ("adapter_config.json", '{"peft_type": "IA3"}', "only a plain LoRA.*merge_and_unload"),
         ("config.json", '{"quantization_config": {"bits": 4}}', "is quantised"),
         ("config.json", '{"is_encoder_decoder": true}', "encoder-decoder"),
         ("config.json", "{", "no readable config.json"),
@@ -50,3 +51,10 @@ def test_unsupported_checkpoints_are_refused(name, content, message, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         identify_folder(str(tmp_path), file_digest)
+
+
+def test_a_quantisation_is_found_inside_the_text_config(tiny_llama, tmp_path):
+    folder = Path(shutil.copytree(tiny_llama, tmp_path / "copy"))
+    text = {"num_hidden_layers": 3, "quantization_config": {"quant_method": "gptq", "bits": 4}}
+    (folder / "config.json").write_text(json.dumps({"text_config": text}))
+    assert identify_folder(str(folder), file_digest).quantisation == "gptq 4-bit"

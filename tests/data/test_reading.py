@@ -98,8 +98,8 @@ def test_ordinary_files_give_the_clean_rows(read, content):
     [
         ("label,text\n1,a, b\n0,c\n", "line 2: more cells"),
         ('text,label\na,1\n"b,0\nc,1\n', "line 3: a quote"),
-        ("a b,1\nc d,0\n", "Add a header"),
-        ("question,answer,label\nWhy?,So.,1\n", "could each be the text"),
+        ("7,a b,1\n8,c d,0\n", "Add a header.*data.columns"),
+        ("question,answer,response,label\nWhy?,So.,No.,1\n", "could each be the text"),
         ("text,label\na,1\nb,0\nc,0.5\n", "line 4: a third label"),
         ("text,label\na,0\nb,-1\n", "data.positive_label"),
         ("text,label\na,1\nb,0\nc,-1\n", "line 4: a third label"),
@@ -243,9 +243,9 @@ def test_limits(read, monkeypatch, limit, content):
 
 def test_inspection(tmp_path):
     path = tmp_path / "a.csv"
-    path.write_text("id;text;label\n1;red \x1b[31m;yes\n2;b;no\n")
+    path.write_text("batch;text;label\n1;red \x1b[31m;yes\n2;b;no\n")
     shown = describe(path, ReadOptions())
-    for part in ("utf-8", "separator ';'", "ignored columns: 'id'", "label 1: 'yes'", "\\x1b"):
+    for part in ("utf-8", "separator ';'", "ignored columns: 'batch'", "label 1: 'yes'", "\\x1b"):
         assert part in shown
     assert not re.search("[\x00-\x09\x0b-\x1f]", shown)
     domains = read_domains(path, ReadOptions())

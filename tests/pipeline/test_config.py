@@ -1,9 +1,15 @@
+from functools import reduce
+from typing import get_args
+
 import pytest
 
 from probegeom.activations.settings import ModelSettings
+from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
+from probegeom.pipeline.overrides import TEXT_KEYS
+from probegeom.pipeline.study import TrackingSettings
 from probegeom.probing.in_memory import ALL_ESTIMATORS
 from probegeom.probing.settings import WEAK_AUROC, CovarianceSettings, ProbeChoice
 from probegeom.studies import find_study
@@ -66,6 +72,42 @@ def test_a_float_range_does_not_drift():
 )
 def test_a_path_arrives_as_typed(typed, value):
     assert compose_sweep([f"model.name={typed}"])[0].config["model"]["name"] == value
+
+
+@pytest.mark.parametrize(
+    ("override", "values"),
+    [
+        ("name=2024_01_15", ["2024_01_15"]),
+        ("model.revision=2290e62,0123456,1.10", ["2290e62", "0123456", "1.10"]),
+        ("data.true_column=True", ["True"]),
+        ("data.domains=[1_0,'10',1e1,nan]", [["1_0", "10", "1e1", "nan"]]),
+        ("data.families={2024_01:007}", [{"2024_01": "007"}]),
+        ("data.max_rows=1_000", [1000]),
+        ("name=null", [None]),
+    ],
+)
+def test_text_keeps_its_spelling(override, values):
+    key = override.partition("=")[0]
+    points = compose_sweep([override])
+    assert [reduce(dict.get, key.split("."), point.config) for point in points] == values
+
+
+def test_every_setting_that_takes_any_text_is_known_to_be_text():
+    sections = {"model": ModelSettings, "data": DataSettings, "tracking": TrackingSettings}
+    kinds = [path.stem for path in WORKFLOW_ROOT.glob("conf/study/*.yaml")]
+    studies = [("study", find_study(k).settings.model_fields["study"].annotation) for k in kinds]
+    free = {
+        f"{section}.{name}"
+        for section, settings in [*sections.items(), *studies]
+        for name, field in settings.model_fields.items()
+        if field.annotation is str or str in get_args(field.annotation)
+    }
+    assert {key for key in free if not TEXT_KEYS.fullmatch(key)} == {"model.device", "study.device"}
+
+
+def test_a_deeply_nested_override_is_refused():
+    with pytest.raises(InputError, match="nested over the limit"):
+        compose_sweep(["layers=" + "[" * 3000 + "]" * 3000])
 
 
 def test_a_users_presets_and_saved_sweep(tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ dependencies:
       - numpy==2.4.6
       - openpyxl==3.1.5
       - pandas==3.1.2
+      - peft==0.22.0
       - pooch==1.9.0
       - pyarrow==26.0.1
       - pydantic==2.14.4

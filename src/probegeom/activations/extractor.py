@@ -1,21 +1,29 @@
 """Running one model over rows of tokens, as quickly as is exact."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
 from probegeom.activations import layouts
 from probegeom.activations.batching import Batch, sorted_batches
+from probegeom.activations.checkpoint import load_config, load_tokenizer
+from probegeom.activations.devices import input_device
 from probegeom.activations.hidden import Activations, Site, pool_batch
-from probegeom.activations.loading import LoadedModel, load_config, load_model, load_tokenizer
+from probegeom.activations.identity import short_context
+from probegeom.activations.loading import LoadedModel, load_model
 from probegeom.activations.prefix_tree import Pack, group_packs, packs_as_batch
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import Dtype, ModelSettings, Pooling, resolve_layers
-from probegeom.activations.tokens import Prompt, TokenRow, tokenize
+from probegeom.activations.tokens import TokenRow, tokenize
+from probegeom.data.chats import PooledPart
+from probegeom.data.reading.arrow import is_in_memory
+from probegeom.data.reading.domains import read_domain
 from probegeom.errors import InputError, suggest
 
 Pooled = tuple[list[int], dict[Site, Activations]]
@@ -41,6 +49,7 @@ class Extractor:
         self.account = Account()
         self._batch_tokens = settings.batch_tokens
         self._tree_fault = None if settings.prefix_tree else "model.prefix_tree is off"
+        self._short_context = short_context(self.config.to_dict())
         self._passed: list[tuple[int, int, int]] = []
 
     @cached_property
@@ -53,7 +62,12 @@ class Extractor:
         if self.tokenizer.model_max_length == positions - 2:
             positions -= 2
         limit = int(min(self.settings.max_tokens, positions))
-        return tokenize(self.tokenizer, prompts, max_tokens=limit)
+        n_embeddings = getattr(self.config, "vocab_size", None) or np.inf
+        return tokenize(self.tokenizer, prompts, max_tokens=limit, n_embeddings=n_embeddings)
+
+    def is_long(self, row: TokenRow) -> bool:
+        """Whether the row would change the rotations of shorter ones in its batch."""
+        return len(row.ids) > (self._short_context or np.inf)
 
     def pool(self, rows: Sequence[TokenRow], sites: Collection[Site]) -> dict[Site, Activations]:
         """A float32 array (n_rows, n_features) for each layer and pooling."""
@@ -71,9 +85,10 @@ class Extractor:
         _ = self.loaded  # A model too large to load is not helped by smaller batches.
         waiting = dict(enumerate(rows))
         while waiting:
-            numbers = list(waiting)
+            long = [number for number, row in waiting.items() if self.is_long(row)]
+            numbers = long or list(waiting)
             try:
-                for done, arrays in self._passes(list(waiting.values()), sites):
+                for done, arrays in self._passes([waiting[one] for one in numbers], sites):
                     indices = [numbers[row] for row in done]
                     _check_finite(arrays, indices)
                     for index in indices:
@@ -93,9 +108,10 @@ class Extractor:
         # What follows the last pooled token, such as the end of a turn, cannot affect it.
         needed = [row.ids[: row.pooled["last"][0] + 1] for row in rows]
         whole, budget = [row.ids for row in rows], self._batch_tokens
+        fault = self._tree_fault or self.is_long(rows[0]) * "a row is past LongRoPE's short context"
         layout = (
-            layouts.Layout(reason=self._tree_fault)
-            if self._tree_fault
+            layouts.Layout(reason=fault)
+            if fault
             else layouts.choose_layout(self.loaded.model, whole, needed, batch_tokens=budget)
         )
         if layout.packs:
@@ -122,7 +138,7 @@ class Extractor:
         extent = max(map(len, packs)), len(needed[longest]), max(sites)[0]
         model = self.loaded.model
         for group in groups:
-            batch = packs_as_batch(group, model.dtype, model.device)
+            batch = packs_as_batch(group, model.dtype, input_device(model))
             order = list(batch.slots)
             try:
                 arrays = self._run(batch, rows, sites)
@@ -178,7 +194,7 @@ def _check_finite(arrays: dict[Site, Activations], indices: list[int]) -> None:
 
 def extract(
     model: str | PathLike[str],
-    texts: Sequence[str | Sequence[Mapping[str, str]]],
+    texts: Any,
     *,
     layers: Sequence[int],
     pooling: Pooling = "last",
@@ -186,22 +202,44 @@ def extract(
     device: str = "auto",
     revision: str = "main",
     trust_remote_code: bool = False,
+    pooled_part: PooledPart | None = None,
+    base: str | PathLike[str] | None = None,
 ) -> dict[int, Activations]:
     """Map each of `layers` to a float32 array (n_rows, n_features), in the order of `texts`.
 
-    `model` is a Hugging Face Hub id or a folder. Layer 0 is the embeddings, and layer k the
-    output of block k, before any final norm. `dtype` is the one that the model computes in.
-    A chat, as a list of `{"role": ..., "content": ...}`, is pooled over its last reply.
+    `model` is a Hugging Face Hub id or a folder, of a model or of a LoRA adapter, whose own base
+    model `base` replaces. Layer 0 is the embeddings, and layer k the output of block k, before any
+    final norm. `dtype` is the one that the model computes in. `texts` is a list of texts and chats,
+    or a DataFrame or Dataset. A chat, as a list of `{"role": ..., "content": ...}`, is pooled over
+    its last reply, or over that reply's `pooled_part`: "answer", "reasoning" or "both".
     """
-    if isinstance(texts, str) or not len(texts) or not len(layers):
+    if is_in_memory(texts):
+        texts = _texts_in(texts)
+    if isinstance(texts, str | Mapping) or not len(texts) or not len(layers):
         raise InputError("texts and layers must be lists with one item or more.")
     if pooling not in get_args(Pooling):
         raise InputError(f"Unknown pooling '{pooling}'. {suggest(pooling, get_args(Pooling))}")
-    values = {"name": str(model), "dtype": dtype, "device": device, "revision": revision}
-    extractor = Extractor(
-        ModelSettings.checked(values | {"trust_remote_code": trust_remote_code}), depth=max(layers)
-    )
+    if pooled_part not in (None, *get_args(PooledPart)):
+        hint = suggest(str(pooled_part), get_args(PooledPart))
+        raise InputError(f"Unknown pooled_part '{pooled_part}'. {hint}")
+    names = {"name": str(model), "revision": revision, "base": base and str(base)}
+    if joined := re.fullmatch(
+        r"([0-9a-f]{40})\+(\S+)", revision
+    ):  # As a study states an adapter's.
+        names |= {"revision": joined[1], "base_revision": joined[2]}
+    running = {"dtype": dtype, "device": device, "trust_remote_code": trust_remote_code}
+    extractor = Extractor(ModelSettings.checked(names | running), depth=max(layers))
     chosen = resolve_layers(list(layers), extractor.config.num_hidden_layers)
-    rows = extractor.tokenize([Prompt.of(text) for text in texts])
+    rows = extractor.tokenize([Prompt.of(text, pooled_part) for text in texts])
     pooled = extractor.pool(rows, [(layer, pooling) for layer in chosen])
     return {layer: pooled[layer, pooling] for layer in chosen}
+
+
+def _texts_in(table: Any) -> list[Any]:
+    texts = read_domain(table, label_column="", true_column="", domain_column="", trim=False).texts
+    if len(texts) != len(table):
+        raise InputError(
+            f"{len(table) - len(texts)} rows have no text, so the activations would not line up "
+            "with the rows. Drop them first."
+        )
+    return texts

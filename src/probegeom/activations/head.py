@@ -7,10 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.hooks import remove_hook_from_module
+from accelerate.utils import align_module_device
 from numpy.typing import NDArray
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 
 from probegeom.activations.batching import sorted_batches
+from probegeom.activations.devices import input_device
 from probegeom.errors import InputError
 
 States = NDArray[np.float32]
@@ -30,8 +38,17 @@ def no_head(name: str, reason: str) -> InputError:
     )
 
 
+def causal_loader(config: Any) -> Any:
+    """Some multimodal models, such as Mistral 3, are causal under another name."""
+    is_multimodal = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if is_multimodal and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
+
+
 def why_not_causal(config: Any) -> str | None:
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    is_known = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    if not is_known and type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return f"{config.model_type} is not a causal language model"
     # With tied embeddings a classifier would load, under a head that its training ignored.
     is_classifier = any(name.endswith("Classification") for name in config.architectures or [])
@@ -42,7 +59,7 @@ def why_no_head(model: Any, missing: list[str]) -> str | None:
     if missing:
         return f"its checkpoint lacks {missing[0]}, which would be random"
     if not isinstance(model.get_output_embeddings(), torch.nn.Linear):
-        return "its head is not a linear layer"
+        return "its head is not a plain linear layer"
     return "its states depend on later tokens" if _looks_ahead(model) else None
 
 
@@ -68,7 +85,9 @@ def head_states(
     for batch in sorted_batches(sequences, batch_tokens=batch_tokens):
         hook = model.get_output_embeddings().register_forward_pre_hook(read)
         with hook, torch.inference_mode(), suppress(_HeadReached):
-            model(**{k: v.to(model.device) for k, v in batch.inputs.items()}, use_cache=False)
+            model(
+                **{k: v.to(input_device(model)) for k, v in batch.inputs.items()}, use_cache=False
+            )
         states = as_states(seen.pop())
         for row, slots in batch.slots.items():
             yield row, states[slots[: len(sequences[row])]]
@@ -90,8 +109,9 @@ def output_weights(model: Any, tokenizer: Any) -> tuple[States, States]:
     They may share memory with the model's input embeddings, so they are read-only.
     """
     head, size = model.get_output_embeddings(), max(tokenizer.get_vocab().values()) + 1
-    matrix = as_states(head.weight[:size])
-    bias = np.zeros_like(matrix[:, 0]) if head.bias is None else as_states(head.bias[:size])
+    with align_module_device(head):
+        matrix = as_states(head.weight[:size])
+        bias = np.zeros_like(matrix[:, 0]) if head.bias is None else as_states(head.bias[:size])
     matrix.flags.writeable = bias.flags.writeable = False
     return matrix, bias
 
@@ -140,12 +160,14 @@ def constant_directions(model: Any) -> NDArray[np.float64]:
         return np.empty((width, 0))
     # Norms come in many classes, so the final one is tried on noise instead of being recognised.
     noise = torch.randn(2 * width, width, generator=torch.Generator().manual_seed(0))
+    with align_module_device(last["norm"]):
+        norm = remove_hook_from_module(copy.deepcopy(last["norm"]))
     with torch.inference_mode():
-        normed = copy.deepcopy(last["norm"]).float()(noise.to(last["out"].device))
+        normed = norm.float()(noise.to(last["out"].device))
     variances, directions = np.linalg.eigh(np.cov(as_states(normed), rowvar=False))
     return np.asarray(directions[:, variances < CONSTANT_VARIANCE * variances[-1]], np.float64)
 
 
 @torch.inference_mode()
 def _run_briefly(model: Any) -> Any:
-    return model(input_ids=torch.arange(2, 6, device=model.device)[None], use_cache=False)
+    return model(input_ids=torch.arange(2, 6, device=input_device(model))[None], use_cache=False)

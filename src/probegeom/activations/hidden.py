@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from probegeom.activations.batching import Batch
+from probegeom.activations.devices import input_device
 from probegeom.activations.loading import LoadedModel
 from probegeom.activations.settings import Pooling
 from probegeom.activations.shortcuts import feed_forward_only
@@ -36,6 +37,8 @@ def at_layer(
     batch one position serves every row with that prefix, and prepacked weights are a copy, so
     that editing a block's weights has no effect.
     """
+    while layer in loaded.idle_layers:  # The stream passes such a block unchanged.
+        layer -= 1
 
     def before(_block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         visit(args[0] if args else kwargs["hidden_states"])
@@ -85,8 +88,10 @@ def pool_batch(
         if batch.is_packed and layers[-1]:
             used = sorted({slot for of_rows in bags.values() for bag in of_rows for slot in bag})
             changes.enter_context(feed_forward_only(blocks[layers[-1] - 1], used))
-        inputs = {name: value.to(model.device) for name, value in batch.inputs.items()}
+        inputs = {name: value.to(input_device(model)) for name, value in batch.inputs.items()}
         model(**inputs, use_cache=False)
+    if skipped := sorted({layer for layer, _ in set(sites) - set(pooled)}):
+        raise InputError(f"The model skips block {skipped[0]} on text. Choose other layers.")
     return pooled
 
 

@@ -1,12 +1,19 @@
 """What a model's name stands for, found without loading the model or torch."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from probegeom.activations.hub import SUPPORT_FILES, WEIGHT_FILES, fetch_config
+from probegeom.activations.hub import (
+    ADAPTER_CONFIG,
+    SUPPORT_FILES,
+    TEKKEN,
+    WEIGHT_FILES,
+    fetch_config,
+)
 from probegeom.errors import InputError
 from probegeom.hashing import digest
 
@@ -18,13 +25,20 @@ EXPERT_COUNT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
 @dataclass(frozen=True)
 class ModelIdentity:
     """`commit` is the Hub's, or a digest of a folder's files, and `name` holds no path.
-    `n_parameters` is an estimate, for requesting resources; a `width` of 0 is unknown."""
+    `n_parameters` is an estimate, for requesting resources; a `width` of 0 is unknown. An adapter
+    names its `base`, and has sizes only once it is joined to that. `idle_layers` and
+    `short_context` are as their functions say."""
 
     name: str
     commit: str
-    n_layers: int
-    width: int
-    n_parameters: int
+    n_layers: int = 0
+    width: int = 0
+    n_parameters: int = 0
+    quantisation: str | None = None
+    idle_layers: Sequence[int] = ()
+    short_context: int | None = None
+    base: str | None = None
+    base_revision: str | None = None
 
 
 def is_folder(name: str) -> bool:
@@ -41,41 +55,107 @@ def is_folder(name: str) -> bool:
 
 def identify_folder(name: str, digest_file: Callable[[Path], str]) -> ModelIdentity:
     folder = Path(name).expanduser().resolve()
-    config = supported_config(name, folder)
+    facts = _facts(name, folder)
     if not any(any(folder.glob(pattern)) for pattern in WEIGHT_FILES):
         raise InputError(f"{name} has no weights. Give a folder written by save_pretrained.")
-    files = {path for pattern in SUPPORT_FILES + WEIGHT_FILES for path in folder.glob(pattern)}
+    patterns = SUPPORT_FILES + WEIGHT_FILES + (TEKKEN,) * (not (folder / "tokenizer.json").exists())
+    files = {path for pattern in patterns for path in folder.glob(pattern)}
     content = digest({path.name: digest_file(path) for path in files if path.is_file()})
-    return ModelIdentity(folder.name, f"sha256:{content}", *_size(name, folder, config))
+    return ModelIdentity(folder.name, f"sha256:{content}", **facts)
 
 
 def identify_on_hub(name: str, revision: str) -> ModelIdentity:
     # The Hub's cache names each snapshot folder after its commit.
-    folder = fetch_config(name, revision).parent
-    return ModelIdentity(name, folder.name, *_size(name, folder, supported_config(name, folder)))
+    folder = fetch_config(name, revision)
+    return ModelIdentity(name, folder.name, **_facts(name, folder))
 
 
 def supported_config(name: str, folder: Path) -> dict[str, Any]:
     """The model's config.json. Kinds of checkpoint that we cannot vouch for are refused."""
-    if (folder / "adapter_config.json").exists():
-        raise InputError(
-            f"{name} is a LoRA adapter, which is not supported. Merge it into its base model with "
-            "PEFT's merge_and_unload(), save that to a new folder, and name the folder."
-        )
-    try:
-        config: dict[str, Any] = json.loads((folder / "config.json").read_bytes())
-    except (OSError, ValueError):
-        raise InputError(
-            f"{name} has no readable config.json. Give a folder written by save_pretrained."
-        ) from None
+    config = _read_config(name, folder / "config.json")
     if config.get("is_encoder_decoder"):
         raise InputError(f"{name} is an encoder-decoder model. Choose a decoder or an encoder.")
-    if config.get("quantization_config") or config.get("quantization"):
-        raise InputError(f"{name} is quantised, which is not supported. Use the original weights.")
+    if quantisation(config) == "unknown":
+        raise InputError(
+            f"{name} is quantised by a method that it does not name, such as MLX's, which "
+            "transformers cannot load. Use the original weights."
+        )
     return config
 
 
-def _size(name: str, folder: Path, config: dict[str, Any]) -> tuple[int, int, int]:
+def adapter_config(name: str, folder: Path) -> dict[str, Any] | None:
+    """None for a whole model. Other kinds of adapter than LoRA need peft's own forward pass."""
+    if not (folder / ADAPTER_CONFIG).exists():
+        return None
+    config = _read_config(name, folder / ADAPTER_CONFIG)
+    unusual = [key for key in ("alora_invocation_tokens", "layer_replication") if config.get(key)]
+    if config.get("peft_type") != "LORA" or unusual:
+        kind = f"with {unusual[0]}" if unusual else f"of the kind {config.get('peft_type')}"
+        raise InputError(
+            f"{name} is an adapter {kind}, and only a plain LoRA adapter is supported. If peft's "
+            "merge_and_unload() can merge it, save the result and name that folder."
+        )
+    return config
+
+
+def base_of(adapter: str, named: str | None) -> str:
+    """The base model's Hub id or folder. A relative path may start above the adapter's folder."""
+    if named:
+        above = Path(adapter).expanduser().absolute().parents if is_folder(adapter) else ()
+        for home in (Path(), *above):
+            if (home / Path(named).expanduser() / "config.json").exists():
+                return str(home / Path(named).expanduser())
+        with suppress(InputError):
+            is_folder(named)
+            return named
+    raise InputError(
+        f"{adapter} is a LoRA adapter, and its base model ({named or 'unnamed'}) is not here. "
+        "Set model.base to that model's Hub id or folder."
+    )
+
+
+def quantisation(config: dict[str, Any]) -> str | None:
+    """The method and its bits, as in "gptq 4-bit"."""
+    merged = config | {k: v for k, v in (config.get("text_config") or {}).items() if v}
+    if not (stated := merged.get("quantization_config") or merged.get("quantization")):
+        return None
+    stated = stated if isinstance(stated, dict) else {}
+    if bits := next((n for n in (4, 8) if stated.get(f"load_in_{n}bit")), None):
+        return f"bitsandbytes {bits}-bit"
+    if not (method := stated.get("quant_method")):
+        return "unknown"
+    return f"{method} {stated['bits']}-bit" if stated.get("bits") else str(method)
+
+
+def idle_layers(text_config: dict[str, Any]) -> list[int]:
+    """Those whose block attends to an image and is skipped without one, as in Llama 3.2 Vision."""
+    return [index + 1 for index in text_config.get("cross_attention_layers") or ()]
+
+
+def short_context(text_config: dict[str, Any]) -> int | None:
+    """With LongRoPE, a batch that is longer than this gets other rotations at every position."""
+    rope = text_config.get("rope_parameters") or text_config.get("rope_scaling") or {}
+    if not isinstance(rope, dict) or "long_factor" not in rope:
+        return None
+    key = "original_max_position_embeddings"
+    length: int | None = text_config.get(key) or rope.get(key)
+    return length
+
+
+def _read_config(name: str, path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        if isinstance(config := json.loads(path.read_bytes()), dict):
+            return config
+    raise InputError(
+        f"{name} has no readable {path.name}. Give a folder written by save_pretrained."
+    )
+
+
+def _facts(name: str, folder: Path) -> dict[str, Any]:
+    if adapter := adapter_config(name, folder):
+        base = adapter.get("base_model_name_or_path") or ""
+        return {"base": base, "base_revision": adapter.get("revision")}
+    config = supported_config(name, folder)
     merged = config | (config.get("text_config") or {})
 
     def first(*keys: str) -> int | None:
@@ -85,7 +165,14 @@ def _size(name: str, folder: Path, config: dict[str, Any]) -> tuple[int, int, in
     width = first(*WIDTH_KEYS) or 0
     inner = first("moe_intermediate_size", "intermediate_size") or 4 * width
     block = 4 * width**2 + 3 * width * inner * (first(*EXPERT_COUNT_KEYS) or 1)
-    return n_layers, width, n_layers * block + width * (first("vocab_size") or 0)
+    return {
+        "n_layers": n_layers,
+        "width": width,
+        "n_parameters": n_layers * block + width * (first("vocab_size") or 0),
+        "quantisation": quantisation(config),
+        "idle_layers": idle_layers(merged),
+        "short_context": short_context(merged),
+    }
 
 
 def _ask_for_layer_count(name: str, folder: Path) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
+from probegeom.activations.devices import input_device
 from probegeom.activations.head import States, as_states, head_states
 
 PASSAGE_TOKENS = 48
@@ -79,7 +80,7 @@ def sample_passages(
     passages, states = [], []
     torch.manual_seed(seed)
     with head.register_forward_pre_hook(read):
-        for batch in torch.split(starts.to(model.device), SAMPLED_TOGETHER):
+        for batch in torch.split(starts.to(input_device(model)), SAMPLED_TOGETHER):
             steps.clear()
             written = model.generate(batch, attention_mask=torch.ones_like(batch))
             passages += written[:, :-1].tolist()

@@ -18,6 +18,8 @@ AUTO_COUNT = 4
 class ModelSettings(Settings):
     name: Annotated[str, Field(min_length=1)]
     revision: str = "main"
+    base: str | None = None
+    base_revision: str | None = None
     dtype: Dtype = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     trust_remote_code: bool = False

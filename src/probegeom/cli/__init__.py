@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from probegeom.errors import InputError
+from probegeom.errors import InputError, printable
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE
 
 COMMANDS = {
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         arguments.action(arguments)
     except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -5,8 +5,9 @@ from argparse import ArgumentParser, Namespace
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.hidden import Site
 from probegeom.activations.layouts import error_against_singles, tolerance
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import Pooling, resolve_layers
-from probegeom.activations.tokens import Prompt, TokenRow
+from probegeom.activations.tokens import TokenRow
 from probegeom.cli import add_overrides
 from probegeom.data.sources import load_domains
 from probegeom.errors import InputError
@@ -58,7 +59,7 @@ def _check_one(settings: UpstreamSettings) -> None:
     error = error_against_singles(extractor.loaded, found, rows[::step])
     account, network = extractor.account, extractor.loaded.model
     dtype = str(network.dtype).removeprefix("torch.")
-    print(f"\nRan {len(rows)} rows in {dtype} on {network.device}.")
+    print(f"\nRan {len(rows)} rows in {dtype} on {extractor.loaded.device}.")
     if account.fallback:
         print(f"Sorted batches are used, as {account.fallback}.")
     else:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ from pathlib import Path
 from probegeom.data.arrays import find_array_files
 from probegeom.data.domain import Domain
 from probegeom.data.given_activations import read_contents
-from probegeom.data.reading.domains import read_domains, read_path
+from probegeom.data.reading.domains import domains_in, read_domains
+from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading
 from probegeom.data.reading.table import listed, quoted
-from probegeom.errors import InputError, suggest
+from probegeom.errors import InputError, printable, suggest
 from probegeom.pipeline.overrides import read_overrides
 
 _ROWS_SHOWN = 5
@@ -36,15 +38,23 @@ def main(arguments: Namespace) -> None:
 def _lines(path: str, overrides: Sequence[str], *, as_rows: bool) -> Iterator[str]:
     options = read_options(overrides)
     if not (files := find_array_files(path)):
-        yield from as_jsonl(read_domains(path, options)) if as_rows else [describe(path, options)]
+        yield from _rows_of(path, options) if as_rows else [describe(path, options)]
     elif as_rows:
-        yield from as_jsonl([read_contents(file).as_domain(file) for file in files])
+        yield from as_jsonl([read_contents(one, need_labels=False).as_domain(one) for one in files])
     else:
         yield from map(_describe_arrays, files)
 
 
+def _rows_of(path: str, options: ReadOptions) -> Iterator[str]:
+    domains = read_domains(path, options, need_labels=False)
+    for domain in domains:
+        for note in domain.notes:
+            print(printable(f"note: {domain.name}: {note}"), file=sys.stderr)
+    return as_jsonl(domains)
+
+
 def _describe_arrays(file: Path) -> str:
-    found = read_contents(file)
+    found = read_contents(file, need_labels=False)
     counts = Counter(found.labels)
     return (
         f"{file}: {len(found.labels)} rows ({counts[1]} positive, {counts[0]} negative, "
@@ -67,9 +77,9 @@ def read_options(overrides: Sequence[str]) -> ReadOptions:
 
 def describe(path: str | Path, options: ReadOptions) -> str:
     """Each file's format, columns and labels, then each domain's counts, notes and first rows."""
-    readings, domains = read_path(path, options, need_labels=False)
+    readings, domains = domains_in(find_tables(path, options), options, need_labels=False)
     blocks = [*map(_describe_reading, readings), *map(_describe_domain, domains)]
-    return "\n\n".join("\n".join(map(_escaped, block)) for block in blocks)
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 
 def as_jsonl(domains: Sequence[Domain]) -> Iterator[str]:
@@ -77,16 +87,20 @@ def as_jsonl(domains: Sequence[Domain]) -> Iterator[str]:
     for domain in domains:
         named = {"domain": domain.name} if len(domains) > 1 else {}
         for row in domain.rows:
-            yield json.dumps({"text": row.text, "label": row.label, "group": row.group, **named})
+            chat = row.chat
+            more = {"id": row.id, "turns": chat.turns, "tools": chat.tools, "span": row.span}
+            shown = {"text": row.text, "label": row.label, "group": row.group} | named
+            yield json.dumps(shown | {key: value for key, value in more.items() if value})
 
 
 def _describe_reading(reading: Reading) -> Iterator[str]:
     table, roles = reading.table, reading.roles
     yield table.source
     yield f"  format: {table.format}"
-    for role, index in roles.items():
-        yield f"  {role} column: {quoted(table.columns[index])}"
-    if ignored := [name for i, name in enumerate(table.columns) if i not in roles.values()]:
+    for role, indices in roles.items():
+        yield f"  {role} column: {listed(table.columns[index] for index in indices)}"
+    used = {index for indices in roles.values() for index in indices}
+    if ignored := [name for index, name in enumerate(table.columns) if index not in used]:
         yield f"  ignored columns: {listed(ignored)}"
     if not roles.keys() & {"label", "true"}:
         yield "  no label column: to train on this file, set data.label_column=..."
@@ -106,10 +120,6 @@ def _describe_domain(domain: Domain) -> Iterator[str]:
     for note in domain.notes:
         yield f"  note: {note}"
     for row in domain.rows[:_ROWS_SHOWN]:
-        turns = f"  turns: {len(row.messages)}" if row.messages else ""
+        turns = f"  turns: {', '.join(role for role, _ in row.messages)}" if row.messages else ""
         span = f"  span: {quoted(row.text[slice(*row.span)])}" if row.span else ""
         yield f"  {'-' if row.label is None else row.label}  {quoted(row.text, 80)}{turns}{span}"
-
-
-def _escaped(line: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from probegeom.cli.inspect import read_options
 from probegeom.detection.prediction import Prediction, predict
+from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
 
 WIDTH = 100
@@ -29,12 +30,14 @@ def main(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("domain", "model", "slurm")}
     options |= read_options(arguments.overrides).model_dump()
     prediction = predict(arguments.study, arguments.path, label_next=arguments.next, **options)
-    print(_as_json(prediction) if arguments.json else _as_text(prediction))
+    print(_as_json(prediction) if arguments.json else printable(_as_text(prediction)))
 
 
 def _as_json(prediction: Prediction) -> str:
     fields = {
-        name: value.to_dict("records") if isinstance(value, pd.DataFrame) else value
+        name: value.astype(object).where(value.notna(), None).to_dict("records")
+        if isinstance(value, pd.DataFrame)
+        else value
         for name, value in vars(prediction).items()
     }
     return json.dumps(fields, indent=1, allow_nan=False)
@@ -54,7 +57,7 @@ def _as_text(prediction: Prediction) -> str:
     if len(prediction.label_next):
         listed = [
             " ".join(" ".join(map(str, row)).split())
-            for row in prediction.label_next.itertuples(index=False)
+            for row in prediction.label_next.filter(["row", "id", "text"]).itertuples(index=False)
         ]
         parts.append("\n  ".join(["Label these rows next (counted from 0):", *listed]))
     return "\n\n".join(parts)

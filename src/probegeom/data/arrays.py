@@ -1,8 +1,10 @@
 """Activations and probes made elsewhere, in npz or safetensors files."""
 
 import glob
+import os
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +16,10 @@ from numpy.typing import NDArray
 
 from probegeom.errors import InputError
 
+_TOO_LARGE = (
+    "holds or claims an array too large for this machine's memory. Save fewer rows, or an array "
+    "for each layer."
+)
 SUFFIXES = (".npz", ".safetensors", ".npy")
 LAYER_NAME = re.compile(r"(?:(?:layers?|activations?|hidden_states?|resid)[._ ]?)?(\d+)", re.I)
 
@@ -90,14 +96,24 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
                 )
         elif path.suffix.lower() == ".npz":
             with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as archive:
+                members = archive.zip.filelist if archive.zip else []
+                _check_fits(path, max((member.file_size for member in members), default=0))
                 yield ArrayFile(path, archive.files, lambda name: widened(archive[name]))
         else:
             yield ArrayFile(path, ["weights"], lambda _: widened(np.load(path)))
     except InputError:
         raise
-    except (SafetensorError, zipfile.BadZipFile, ValueError, EOFError) as error:
+    except (MemoryError, OverflowError):
+        raise InputError(f"{path} {_TOO_LARGE}") from None
+    except (SafetensorError, zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         if "pickle" in str(error):
             problem = "holds Python objects, which are unsafe to load. Save text with dtype=str"
         else:
             problem = f"is damaged or of another format ({error}). Save it again"
         raise InputError(f"{path} {problem}.") from None
+
+
+def _check_fits(path: Path, n_bytes: int) -> None:
+    """A small archive can unpack to more than the memory, and the system would kill us unasked."""
+    if 2 * n_bytes > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise InputError(f"{path} {_TOO_LARGE}")

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from typing import Any
 
+from probegeom.data.chats import REASONING, Chat, PooledPart, Turn, split_reply
 from probegeom.errors import InputError
-
-Turn = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Row:
 
     Rows that share a `group` never fall on different sides of a split. In a chat, `messages` holds
     each turn's role and content, and `text` is the last reply, or the last turn if there is no
-    reply. `span` narrows pooling to those characters of `text`.
+    reply. `span` narrows pooling to those characters of `text`. A chat with reasoning or tools is
+    whole in `details`, as JSON, and `pooled_part` chooses between reasoning and answer.
     """
 
     text: str
@@ -24,11 +25,20 @@ class Row:
     group: str
     messages: tuple[Turn, ...] = ()
     span: tuple[int, int] | None = None
+    id: str | None = None
+    details: str | None = None
+    pooled_part: PooledPart | None = None
 
     @property
-    def content(self) -> tuple[str, tuple[Turn, ...], tuple[int, int] | None]:
+    def content(self) -> tuple[Any, ...]:
         """All that the model sees and pools. Rows with the same content are copies."""
-        return self.text, self.messages, self.span
+        # Activations are stored under a digest of this, so it grows only for rows that need it.
+        more = (self.details, self.pooled_part)
+        return self.text, self.messages, self.span, *(more if any(more) else ())
+
+    @property
+    def chat(self) -> Chat:
+        return Chat.of(self.messages, self.details)
 
 
 @dataclass(frozen=True)
@@ -45,13 +55,13 @@ class Domain:
     notes: tuple[str, ...] = ()
 
     @property
-    def texts(self) -> list[str | list[dict[str, str]]]:
+    def texts(self) -> list[Any]:
         """Each row as `extract` takes it: a text, or a whole chat."""
         if any(row.span for row in self.rows):
             raise InputError(f"'{self.name}' marks spans, which only a study pools. Run one on it.")
         return [
-            [{"role": role, "content": content} for role, content in row.messages] or row.text
-            for row in self.rows
+            {"messages": chat.turns, "tools": chat.tools} if chat.tools else chat.turns or row.text
+            for row, chat in ((row, row.chat) for row in self.rows)
         ]
 
     @property
@@ -82,6 +92,24 @@ def _reply(row: Row, prompt: str) -> Row:
     )
 
 
+def with_pooled_part(domain: Domain, part: PooledPart | None) -> Domain:
+    """Only rows in which the part is not simply the text change, so the others keep their keys."""
+
+    def narrowed(row: Row) -> Row:
+        chat = row.chat
+        is_apart = bool(chat.turns) and REASONING in chat.turns[chat.pooled]
+        is_inline = split_reply(row.text)[1][0] > len(row.text) - len(row.text.lstrip())
+        if part == "reasoning" and not is_apart and not is_inline:
+            raise InputError(
+                f"Domain '{domain.name}': the reply {row.text[:40]!r} has no reasoning for "
+                "data.pooled_part=reasoning. Remove the row, or pool another part."
+            )
+        differs = is_inline or (is_apart and part != "answer")
+        return replace(row, pooled_part=part) if differs else row
+
+    return replace(domain, rows=tuple(map(narrowed, domain.rows))) if part else domain
+
+
 def in_fit_half(groups: Sequence[str], *, seed: int, split: int) -> list[bool]:
     """Each row's side. It follows from the group's key alone, so it holds across domains."""
     side = {group: _hash(f"{seed}/{split}/{group}") % 2 == 0 for group in set(groups)}
@@ -94,6 +122,23 @@ def limit_rows(domain: Domain, max_rows: int | None) -> Domain:
         return domain
     sizes = Counter(row.group for row in domain.rows)
     kept, room = set(), max_rows
+    for group in sorted(sizes, key=_hash):
+        if sizes[group] <= room:
+            kept.add(group)
+            room -= sizes[group]
+    return replace(domain, rows=tuple(row for row in domain.rows if row.group in kept))
+
+
+def even_rows(domain: Domain, max_rows: int | None) -> Domain:
+    """As `limit_rows`, with the same room for each label: no more than the rarer one fills."""
+    sizes: dict[str, Counter[int | None]] = defaultdict(Counter)
+    for row in domain.rows:
+        sizes[row.group][row.label] += 1
+    if not (rarer := min(domain.labels.count(label) for label in (0, 1))):
+        return limit_rows(domain, max_rows)
+    each = min(rarer, (max_rows or len(domain.rows)) // 2)
+    room: Counter[int | None] = Counter({0: each, 1: each})
+    kept = set()
     for group in sorted(sizes, key=_hash):
         if sizes[group] <= room:
             kept.add(group)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from probegeom.data.arrays import ArrayFile, open_arrays
 from probegeom.data.domain import Domain, Row
+from probegeom.errors import InputError
 from probegeom.hashing import row_digests
 
 LABEL_NAMES = ("labels", "label", "y")
@@ -34,6 +35,11 @@ class Contents:
 
 
 def read_contents(path: Path, *, need_labels: bool = True) -> Contents:
+    if path.suffix.lower() == ".npy":
+        raise InputError(
+            f"{path} is one bare array, with no labels or layer. Save it with those, as in "
+            "numpy.savez(path, layer_6=activations, labels=labels)."
+        )
     widths = {}
 
     def noting_widths(file: ArrayFile, n_rows: int) -> Iterator[NDArray[Any]]:

@@ -10,11 +10,19 @@ from pydantic import Field, PositiveInt, model_validator
 
 from probegeom.data.arrays import find_array_files
 from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain
-from probegeom.data.domain import Domain, as_replies, join_copies, limit_rows
+from probegeom.data.chats import PooledPart
+from probegeom.data.domain import (
+    Domain,
+    as_replies,
+    even_rows,
+    join_copies,
+    limit_rows,
+    with_pooled_part,
+)
 from probegeom.data.given_activations import Contents, read_contents
-from probegeom.data.public import PUBLIC_NAMES, public_domain
 from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.options import ReadOptions
+from probegeom.data.suites import ListedFile, suite_loaders
 from probegeom.errors import InputError, suggest
 from probegeom.settings import OneOrMore
 
@@ -22,22 +30,26 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
 
 class DataSettings(ReadOptions):
-    suite: Literal["builtin", "public"]
+    suite: Literal["builtin", "public", "sentiment"]
     path: Annotated[str, Field(min_length=1)] | None
     mirror: str | None
     domains: OneOrMore[str] | None
     families: dict[str, str] | None
     max_rows: PositiveInt | None
     prompt: str | Annotated[dict[str, str], Field(min_length=1)] | None
+    files: OneOrMore[ListedFile] | None = None
+    even_classes: bool = False
+    pooled_part: PooledPart | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.path and self.suite == "public":
-            raise ValueError("data.path and data=public both name the data; drop one")
-        if self.mirror and self.suite != "public":
-            raise ValueError("data.mirror holds copies of the public suite; add data=public")
+        if self.path and self.files:
+            other = "data.files" if self.suite == "builtin" else f"data={self.suite}"
+            raise ValueError(f"data.path and {other} both name the data; drop one")
+        if self.mirror and not any(file.url for file in self.files or ()):
+            raise ValueError("data.mirror holds copies of a suite's files; add data=public")
         for option in ReadOptions.model_fields:
-            if getattr(self, option) is not None and not self.path:
+            if getattr(self, option) is not None and not self.path and not self.files:
                 raise ValueError(f"data.{option} is for reading files; add data.path")
         return self
 
@@ -64,16 +76,17 @@ def load_domains(
         for name in named:
             if name not in loaders:
                 raise InputError(f"No domain '{name}' for data.{key}. {suggest(name, loaders)}")
-    usable = [_usable_rows(loaders[name](), settings.max_rows) for name in names]
-    domains = [
-        twin for one in _in_families(usable, families) for twin in as_replies(one, settings.prompt)
-    ]
+    usable = [_usable_rows(loaders[name](), settings) for name in names]
+    placed = _in_families(usable, families, is_listed=bool(settings.files))
+    domains = [twin for one in placed for twin in as_replies(one, settings.prompt)]
     if len({domain.name for domain in domains}) < len(domains):
         raise InputError("Two domains get one name from data.prompt's keys. Rename a prompt.")
     return join_copies(domains)
 
 
-def _in_families(domains: list[Domain], families: dict[str, str]) -> Iterator[Domain]:
+def _in_families(
+    domains: list[Domain], families: dict[str, str], *, is_listed: bool
+) -> Iterator[Domain]:
     """A domain that joins a family takes along the twins that its name revealed."""
     joined = {one.family: families[one.name] for one in domains if one.name in families}
     placed = {one.name: joined.get(one.family, one.family) for one in domains} | families
@@ -83,7 +96,7 @@ def _in_families(domains: list[Domain], families: dict[str, str]) -> Iterator[Do
         ]
         keys = {group for twin in twins for group in twin.groups}
         notes = domain.notes
-        if domain.name in families and twins and keys.isdisjoint(domain.groups):
+        if (is_listed or domain.name in families) and twins and keys.isdisjoint(domain.groups):
             notes += (
                 "No group is shared with its twins, so a statement and its negation may fall on "
                 "different sides of a split. The same group keys in both prevent that.",
@@ -95,14 +108,15 @@ def _loaders(
     settings: DataSettings, read_arrays: Callable[[Path], Contents]
 ) -> dict[str, Callable[[], Domain]]:
     if files := settings.array_files():
-        if settings.prompt is not None:
-            raise InputError("data.prompt wraps text, but data.path names activations. Drop it.")
+        for key in ("prompt", "pooled_part", "negative_label"):
+            if getattr(settings, key) is not None:
+                raise InputError(f"data.{key} is for text, but data.path names activations.")
         return {file.stem: partial(_array_domain, file, read_arrays) for file in files}
     if settings.path:
         return {one.name: partial(replace, one) for one in read_domains(settings.path, settings)}
-    if settings.suite == "public":
+    if settings.files:
         mirror = Path(settings.mirror).expanduser() if settings.mirror else None
-        return {name: partial(public_domain, name, mirror) for name in PUBLIC_NAMES}
+        return suite_loaders(settings.files, settings, mirror)
     return {name: partial(builtin_domain, name) for name in BUILTIN_NAMES}
 
 
@@ -110,12 +124,13 @@ def _array_domain(file: Path, read_arrays: Callable[[Path], Contents]) -> Domain
     return read_arrays(file).as_domain(file)
 
 
-def _usable_rows(domain: Domain, max_rows: int | None) -> Domain:
+def _usable_rows(domain: Domain, settings: DataSettings) -> Domain:
     labelled = replace(domain, rows=tuple(row for row in domain.rows if row.label is not None))
-    limited = limit_rows(labelled, max_rows)
+    limited = (even_rows if settings.even_classes else limit_rows)(labelled, settings.max_rows)
     notes = list(domain.notes)
     if unlabelled := len(domain.rows) - len(labelled.rows):
         notes.append(f"{unlabelled} unlabelled rows are left out of the study.")
     if len(limited.rows) < len(labelled.rows):
-        notes.append(f"data.max_rows keeps {len(limited.rows)} of {len(labelled.rows)} rows.")
-    return replace(limited, notes=tuple(notes))
+        rule = "data.even_classes" if settings.even_classes else "data.max_rows"
+        notes.append(f"{rule} keeps {len(limited.rows)} of {len(labelled.rows)} rows.")
+    return with_pooled_part(replace(limited, notes=tuple(notes)), settings.pooled_part)

@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.data.arrays import find_array_files, open_arrays
-from probegeom.data.domain import Domain, Row, as_replies
+from probegeom.data.domain import Domain, Row, as_replies, with_pooled_part
 from probegeom.data.given_activations import read_contents, read_layers
+from probegeom.data.reading.arrow import is_in_memory
 from probegeom.data.reading.domains import chosen_name, read_domains
 from probegeom.data.reading.options import ReadOptions
 from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats, finite_array
+from probegeom.geometry.arrays import Floats, as_array, finite_array
 from probegeom.pipeline.adapter.command import make
-from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.plan import Plan, spelled
 from probegeom.stages.domains import add_domain
 from probegeom.stages.extract import plan_layers
 from probegeom.stages.imports import UNKNOWN
@@ -36,7 +39,7 @@ class NewDomain:
         if labels is None:
             return self
         try:
-            values = np.asarray(labels, dtype=np.float64)
+            values = as_array(labels).astype(np.float64)
         except (TypeError, ValueError):
             values = np.full(len(self.labels), np.inf)
         if values.shape != self.labels.shape:
@@ -57,35 +60,58 @@ def from_array(study: SourceStudy, given: ArrayLike | Mapping[int, ArrayLike]) -
     return NewDomain(activations, np.full(len(activations), np.nan))
 
 
-def from_file(
-    study: SourceStudy, path: Path, name: str | None, options: ReadOptions, *, slurm: bool
+def is_rows(target: Any) -> bool:
+    """Whether it is a path or a table of text. A DataFrame of numbers is an array."""
+    is_numeric = all(one.kind in "fiu" for one in getattr(target, "dtypes", [np.dtype(object)]))
+    return isinstance(target, str | PathLike) or (is_in_memory(target) and not is_numeric)
+
+
+def from_rows(
+    study: SourceStudy, path: Any, name: str | None, options: ReadOptions, *, slurm: bool
 ) -> NewDomain:
     """`name` picks one domain, where the file or the study's prompts make several."""
-    request = f"Pick one domain of {path} with --domain."
-    if files := find_array_files(str(path)):
+    request = "Pick one of the domains with --domain."
+    if not is_in_memory(path) and (files := find_array_files(str(path))):
         if options != ReadOptions():
             raise InputError(f"{path} holds activations. Drop the settings for reading text.")
         by_name = {file.stem: file for file in files}
         return _from_array_file(study, by_name[chosen_name(list(by_name), name, request)])
-    notes = []
-    positive_label = study.config["data"]["positive_label"]
-    if positive_label is not None and options.positive_label is None:
-        # Read by default, the same labels could come out inverted, and every AUROC with them.
-        options = options.model_copy(update={"positive_label": positive_label})
-        notes.append(f"Labels are read as in the study, with data.positive_label={positive_label}.")
+    options, notes = _as_in_study(study.config["data"], options)
     found = read_domains(path, options, need_labels=False)
     if study.facts["commit"] == UNKNOWN:
         raise InputError(
-            f"The study ran on imported activations, so it has no model to read {path} with. "
+            "The study ran on imported activations, so it has no model to read text with. "
             "Give the new domain as activations too."
         )
     prompt = study.config["data"]["prompt"]
     domains = {twin.name: twin for domain in found for twin in as_replies(domain, prompt)}
     domain = domains[chosen_name(list(domains), name, request)]
+    domain = with_pooled_part(domain, study.config["data"].get("pooled_part"))
     activations = _extract(study, domain, slurm=slurm)
     return NewDomain(
         activations, _labels(domain), domain.groups, domain.rows, (*notes, *domain.notes)
     )
+
+
+def _as_in_study(data: dict[str, Any], options: ReadOptions) -> tuple[ReadOptions, list[str]]:
+    """Read by default, the same labels could come out inverted, and every AUROC with them."""
+    keys, notes = ("positive_label", "negative_label"), []
+    # A suite's files share a meaning of their labels only if they all state the same.
+    stated = [
+        {key: data.get(key) if file.get(key) is None else file[key] for key in keys}
+        for file in data.get("files") or [{}]
+    ]
+    labels = {key: value for key, value in stated[0].items() if value is not None}
+    if (
+        labels
+        and all(one == stated[0] for one in stated)
+        and not any(getattr(options, key) is not None for key in keys)
+    ):
+        options = options.model_copy(update=labels)
+        shown = " and ".join(f"data.{key}={spelled(value)}" for key, value in labels.items())
+        notes.append(f"Labels are read as in the study, with {shown}.")
+    trim = data.get("trim") if options.trim is None else options.trim
+    return options.model_copy(update={"trim": trim}), notes
 
 
 def _extract(study: SourceStudy, domain: Domain, *, slurm: bool) -> Floats:

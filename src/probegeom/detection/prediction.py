@@ -1,10 +1,9 @@
 """Ranking a study's probes on a new domain."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from probegeom.data.reading.options import ReadOptions
 from probegeom.detection import cautions
-from probegeom.detection.new_domain import NewDomain, from_array, from_file
+from probegeom.detection.new_domain import NewDomain, from_array, from_rows, is_rows
 from probegeom.detection.source import SourceStudy, open_study
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers
@@ -35,7 +34,8 @@ Regime = Literal["full", "few", "one_class", "none"]
 class Prediction:
     """`probes` has a row for each probe, best first: `probe`, `auroc`, and `auroc_low` and
     `auroc_high` for a 90% interval. `basis` says in a sentence what they rest on. `label_next`
-    has the rows most worth labelling, best first: `row`, counted from 0, and any `text`."""
+    has the rows most worth labelling, best first: `row`, counted from 0, and any `text` and
+    `id`."""
 
     probes: pd.DataFrame
     regime: Regime
@@ -49,7 +49,7 @@ class Prediction:
 
 def predict(
     study: str | PathLike[str],
-    target: str | PathLike[str] | ArrayLike | Mapping[int, ArrayLike],
+    target: Any,
     labels: ArrayLike | None = None,
     *,
     label_next: int = 0,
@@ -60,11 +60,11 @@ def predict(
 ) -> Prediction:
     """Predict the AUROC of each probe of a transfer study on a new domain.
 
-    `study` is the study's folder. `target` is a file of text or activations, an array (n_rows,
-    n_features) at the study's headline layer, or arrays by layer. `labels` has 0, 1, or None for
-    each row, and replaces a file's own. For a file, `domain` picks one of several, `model` is
-    where the study's model folder has moved to, `slurm` extracts on a cluster, and `options` are
-    the `data.` settings for reading files.
+    `study` is the study's folder. `target` is a file of text or activations, a DataFrame or
+    Dataset of text, an array (n_rows, n_features) at the study's headline layer, or arrays by
+    layer. `labels` has 0, 1, or None for each row, and replaces a file's own. For a file, `domain`
+    picks one of several, `model` is where the study's model folder has moved to, `slurm` extracts
+    on a cluster, and `options` are the `data.` settings for reading files.
     """
     reading = ReadOptions.checked(options)
     if label_next < 0:
@@ -73,8 +73,8 @@ def predict(
     if model:
         source.config.get("model", {})["name"] = str(Path(model).expanduser().absolute())
     source.repair(slurm=slurm)
-    if isinstance(target, str | PathLike):
-        new = from_file(source, Path(target).expanduser(), domain, reading, slurm=slurm)
+    if is_rows(target):
+        new = from_rows(source, target, domain, reading, slurm=slurm)
     else:
         new = from_array(source, target)
     return _predict(source, new.relabelled(labels), label_next)
@@ -120,7 +120,8 @@ def _predict(study: SourceStudy, new: NewDomain, n_next: int) -> Prediction:
     free = ~known[pooled]
     best = pooled[pool.rows_to_label(n_next, free[None], ~free)[0]]
     texts = {"text": [new.rows[row].text for row in best]} if new.rows else {}
-    label_next = pd.DataFrame({"row": best} | texts)
+    ids = {"id": [new.rows[row].id for row in best]} if any(r.id for r in new.rows) else {}
+    label_next = pd.DataFrame({"row": best} | texts | ids)
     return Prediction(table, regime, basis, study.layer, n_rows, n_labels, warnings, label_next)
 
 

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from probegeom.activations.settings import ModelSettings
+from probegeom.data.reading.arrow import HUB_ADDRESS
+from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
 from probegeom.files import read_json
 from probegeom.pipeline.adapter.command import make
+from probegeom.pipeline.config import with_suite_files
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import MANIFEST, read_manifest
 from probegeom.pipeline.plan import Plan
@@ -50,15 +53,21 @@ class SourceStudy:
     def model_settings(self, plan: Plan) -> ModelSettings:
         """Those that load the study's model on this machine, which may not be the study's."""
         model, commit = self.config["model"] | {"device": "auto"}, self.facts["commit"]
-        if not commit.startswith("sha256:"):
-            return ModelSettings(**model | {"revision": commit})
-        if not (folder := self._located(model["name"])).is_dir():
-            raise InputError(f"The study's model is not at {folder}. Name its folder with --model.")
-        settings = ModelSettings(**model | {"name": str(folder)})
-        if pinned_model(plan, settings)[0].commit != commit:
+        keys = [("name", "revision"), ("base", "base_revision")]
+        for (name, revision), own in zip(keys, commit.split("+"), strict=False):
+            if not own.startswith("sha256:"):
+                model[revision] = own
+            elif model.get(name):
+                model[name] = str(self._located(model[name]))
+        if commit.startswith("sha256:") and not Path(model["name"]).is_dir():
             raise InputError(
-                f"The files in {folder} have changed since the study was run, so its probes may "
-                "not fit them. Restore the model, or run the study again."
+                f"The study's model is not at {model['name']}. Name its folder with --model."
+            )
+        settings = ModelSettings(**model)
+        if "sha256:" in commit and pinned_model(plan, settings)[0].commit != commit:
+            raise InputError(
+                f"The files of {settings.name} have changed since the study was run, so its probes "
+                "may not fit them. Restore the model, or run the study again."
             )
         return settings
 
@@ -82,20 +91,26 @@ class SourceStudy:
             ) from None
 
     def _plan_again(self, plan: Plan) -> ProbedDomains:
-        config, data = self.config, self.config["data"]
-        data = data | {
-            key: str(self._located(data[key])) for key in ("path", "mirror") if data[key]
-        }
+        config, data = self.config, self._with_paths_located(with_suite_files(self.config["data"]))
+        data["files"] = data.get("files") and list(map(self._with_paths_located, data["files"]))
         is_text = self.facts["commit"] != UNKNOWN
         settings = UpstreamSettings(
             model=self.model_settings(plan) if is_text else ModelSettings(name=UNKNOWN),
-            data=data,
+            data=DataSettings.checked(data),
             layers=config["layers"],
             pooling=config.get("pooling", "last"),
         )
         protocol = Protocol.of("held_out", config["splits"], config["seed"])
         probe = ProbeChoice(probe=config["probe"]).probe
         return plan_probes(plan, plan_upstream(plan, settings), probe, protocol)[0]
+
+    def _with_paths_located(self, settings: dict[str, Any]) -> dict[str, Any]:
+        paths = {key: settings.get(key) for key in ("path", "mirror")}
+        return settings | {
+            key: str(self._located(path))
+            for key, path in paths.items()
+            if path and not HUB_ADDRESS.fullmatch(path)
+        }
 
     def _located(self, path: str) -> Path:
         """A study's paths start from the folder where it ran, which holds the store or, for a

@@ -14,10 +14,22 @@ Flags = NDArray[np.bool_]
 EPSILON = float(np.finfo(np.float64).eps)
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    """Also of torch tensors, or lists of them, on any device and with or without gradients."""
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        # NumPy has no bfloat16 or float8.
+        is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        return np.asarray(tensor.float() if is_narrow else tensor)
+    if isinstance(values, list | tuple) and any(hasattr(one, "detach") for one in values):
+        return np.array([as_array(one) for one in values])
+    return np.asarray(values)
+
+
 def finite_array(values: ArrayLike, name: str, *, ndim: int) -> Floats:
     """`values` as a non-empty array of finite floats; float32 is not copied."""
     try:
-        array = np.asarray(values)
+        array = as_array(values)
         if array.dtype.kind != "f":
             array = array.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
@@ -34,7 +46,7 @@ def finite_array(values: ArrayLike, name: str, *, ndim: int) -> Floats:
 
 def binary_labels(labels: ArrayLike, n_rows: int) -> Flags:
     """Labels of 0 and 1 as booleans, with one a row and both classes present."""
-    array = np.asarray(labels)
+    array = as_array(labels)
     if array.shape != (n_rows,):
         raise InputError(f"Expected {n_rows} labels, one a row, but got shape {array.shape}.")
     if not np.isin(array, (0, 1)).all():

@@ -1,17 +1,24 @@
 """Hydra's override grammar, read into the values that each key takes."""
 
 import re
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.core.override_parser.types import Glob, QuotedString
 from hydra.errors import HydraException
 
 from probegeom.errors import InputError, suggest
 
 MAX_POINTS = 1000
+MAX_NESTING = 10
+# The settings whose values are names or paths, however much they look like numbers.
+TEXT_KEYS = re.compile(
+    r"name|model\.(name|base|(base_)?revision)|tracking\.(uri|experiment)|study\.(probes|pairs|text)"
+    r"|data\.(?!max_rows|even_classes|quotes|trim).+"
+)
+QUOTED = r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\""""
 # A value that starts like this is meant as grammar, so a fault in it must be reported.
 GRAMMAR = re.compile(r"""[\[{'"]|(range|glob|choice|interval|sort|shuffle|int|float|str)\(""")
 
@@ -29,8 +36,14 @@ def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> di
         key = key.lstrip("+")
         if key in choices:
             raise InputError(f"'{key}' is set twice. To sweep it, write {key}=first,second.")
+        bare = re.sub(QUOTED, "", value)
+        if (
+            max(accumulate((one in "[{(") - (one in "]})") for one in bare), default=0)
+            > MAX_NESTING
+        ):
+            raise InputError(f"'{key}' is nested over the limit of {MAX_NESTING}. Flatten it.")
         try:
-            values = _values(parser.parse_override(text), presets.get(key))
+            values = _values(parser, text, presets.get(key))
         except HydraException as error:
             if GRAMMAR.match(value):
                 cause = str(error).partition("\n")[0]
@@ -46,9 +59,12 @@ def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> di
     return choices
 
 
-def _values(override: Override, presets: list[str] | None) -> list[Any]:
+def _values(parser: OverridesParser, text: str, presets: list[str] | None) -> list[Any]:
+    override = parser.parse_override(text)
+    is_text = TEXT_KEYS.fullmatch(override.key_or_group)
+    as_typed = _speller(parser, text.partition("=")[2]) if is_text else lambda value: value
     if not override.is_sweep_override():
-        return [override.value()]
+        return [as_typed(override.value())]
     if not override.is_discrete_sweep():
         raise InputError(f"'{override.input_line}' is an interval. Use range() or commas.")
     if isinstance(pattern := override.value(), Glob):
@@ -59,7 +75,24 @@ def _values(override: Override, presets: list[str] | None) -> list[Any]:
         swept = list(islice(override.sweep_iterator(), MAX_POINTS + 1))
     if not swept:
         raise InputError(f"'{override.input_line}' matches no value. Widen it.")
-    return list({repr(value): value for value in map(_plain, swept)}.values())
+    return list({repr(value): value for value in map(_plain, map(as_typed, swept))}.values())
+
+
+def _speller(parser: OverridesParser, typed: str) -> Callable[[Any], Any]:
+    """Hydra reads 2024_01_15 and 2290e62 as numbers. This gives each, in order, its spelling."""
+    words = iter(re.findall(r"[\w.+-]+", re.sub(QUOTED, "", typed)))
+
+    def as_typed(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(as_typed, value))
+        if isinstance(value, dict):
+            return {str(as_typed(key)): as_typed(item) for key, item in value.items()}
+        for word in words if isinstance(value, int | float) else ():
+            if word.isascii() and repr(parser.parse_override(f"a={word}").value()) == repr(value):
+                return value if type(value) is int and word == str(value) else word
+        return value
+
+    return as_typed
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import shlex
 import uuid
 
+from probegeom.errors import printable
 from probegeom.pipeline.locations import LATEST
 from probegeom.pipeline.manifest import read_manifest
 from probegeom.pipeline.store import Stored
@@ -26,7 +27,7 @@ def publish(study: Stored, tracking: TrackingSettings) -> None:
             command = shlex.join(["probegeom", "track", str(folder), *options])
             lines.append(f"warning: {error}")
             lines.append(f"The results are kept. Log them later with `{command}`.")
-    print("\n".join([*lines, ""]), flush=True)
+    print(printable("\n".join([*lines, ""])), flush=True)
 
 
 def _point_latest_at(study: Stored) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from probegeom.data.domain import Domain, Row, join_copies
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats, binary_labels, finite_array
+from probegeom.geometry.arrays import Floats, as_array, binary_labels, finite_array
 from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
 from probegeom.geometry.probes.linear import Probe
@@ -130,7 +130,7 @@ def _domain(
 
 
 def _group_keys(groups: ArrayLike, n_rows: int) -> list[str]:
-    keys = np.asarray(groups)
+    keys = as_array(groups)
     if keys.shape != (n_rows,):
         raise InputError(f"Expected {n_rows} groups, one a row, but got shape {keys.shape}.")
     return list(map(str, keys.tolist()))

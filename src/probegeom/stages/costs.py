@@ -29,7 +29,8 @@ def model_cost(
     on_gpu = model.device != "cpu"
     is_half = model.dtype in ("bfloat16", "float16") or (model.dtype == "auto" and on_gpu)
     # The two extra blocks stand for the embeddings.
-    share = 1 if model.trust_remote_code else min((depth + 2) / identity.n_layers, 1)
+    is_whole = model.trust_remote_code or identity.base
+    share = 1 if is_whole else min((depth + 2) / identity.n_layers, 1)
     weights_mb = share * identity.n_parameters * (2 if is_half else 4) / 1e6
     n_gpus = math.ceil(WORKING_ROOM * weights_mb / GPU_MEMORY_MB) if model.device == "auto" else 1
     return Cost(

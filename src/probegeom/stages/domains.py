@@ -85,7 +85,7 @@ def add_domain(
         "notes": list(domain.notes),
     }
     contents = [row.content for row in domain.rows]
-    n_characters = sum(len(str(row.messages or row.text)) for row in domain.rows)
+    n_characters = sum(len(str(row.details or row.messages or row.text)) for row in domain.rows)
     return PlannedDomain(domain, rows, digest(contents), n_characters, facts)
 
 
@@ -103,7 +103,12 @@ def _load(plan: Plan, settings: DataSettings) -> list[Domain]:
 
 
 def _stored_form(domain: Domain) -> list[dict[str, Any]]:
-    return [vars(row) for row in domain.rows]
+    """These fields are left out where unset, so that rows without them keep their keys."""
+    optional = ("id", "details", "pooled_part")
+    return [
+        {name: value for name, value in vars(row).items() if value or name not in optional}
+        for row in domain.rows
+    ]
 
 
 def read_rows(stored: Stored) -> list[Row]:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, Pooling
-from probegeom.activations.tokens import Prompt
 from probegeom.errors import InputError
 from probegeom.files import write_arrays
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
+from probegeom.stages.corrections import needs_correction
 from probegeom.stages.costs import model_cost
 from probegeom.stages.domains import ACTIVATIONS_FILE, PlannedDomain, StoredDomain, read_rows
 from probegeom.stages.models import pinned_model, plan_fetch
@@ -32,12 +33,15 @@ COPIES_OF_ARRAY = 3
 
 
 class Extract(Stage, name="extract", version=1, folder="activations"):
-    """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected."""
+    """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected.
+    `corrected` parts an output from a wrong one that an earlier release would have stored."""
 
     commit: str
     pooling: Pooling
     texts: str
     layer: int
+    quantisation: str | None
+    corrected: bool | None
     model: Unkeyed[ModelSettings]
     domain: Unkeyed[str]
     waits_for: Unkeyed[dict[str, Stored]]
@@ -92,16 +96,18 @@ def plan_layers(
     # The layers share one pass.
     cost = model_cost(identity, model, n_tokens / len(layers), depth=max(layers))
     array_mb = len(planned.domain.rows) * identity.width * 4 * COPIES_OF_ARRAY / 1e6
-    outputs = {}
+    corrected, outputs = needs_correction(plan, identity, model, planned), {}
     for layer in layers:
         stage = Extract(
             commit=identity.commit,
             pooling=pooling,
             texts=planned.texts_digest,
             layer=layer,
+            quantisation=identity.quantisation,
+            corrected=corrected or layer in identity.idle_layers or None,
             model=model,
             domain=name,
-            waits_for={"rows": planned.rows} | plan_fetch(plan, identity, model),
+            waits_for={"rows": planned.rows} | plan_fetch(plan, model),
             shard=index % model.shards,
             estimate=replace(cost, memory_mb=cost.memory_mb + array_mb),
         )
@@ -113,10 +119,12 @@ def plan_layers(
 def _extract_domain(
     extractor: "Extractor", tasks: Sequence[Task[Extract]], progress: Callable[[int], object]
 ) -> None:
-    started, first, model = time.monotonic(), tasks[0], extractor.loaded.model
+    started, first, loaded = time.monotonic(), tasks[0], extractor.loaded
     rows = first.stage.tokenize(extractor)
     sites: list[Site] = [(task.stage.layer, task.stage.pooling) for task in tasks]
-    about = {"dtype": str(model.dtype).removeprefix("torch."), "device": model.device.type}
+    dtype = str(loaded.model.dtype).removeprefix("torch.")
+    about = {"dtype": dtype, "device": loaded.device.type}
+    about |= {"quantisation": loaded.quantisation} if loaded.quantisation else {}
     with closing(Spool(first.output.root, sites, len(rows))) as spool, _naming(first.stage.domain):
         for indices, arrays in extractor.stream(rows, sites):
             spool.write(indices, arrays)

@@ -1,12 +1,13 @@
 """Which model a name means in this folder of results."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import (
     ModelIdentity,
+    base_of,
     identify_folder,
     identify_on_hub,
     is_folder,
@@ -19,7 +20,7 @@ from probegeom.pipeline.memos import remembered
 from probegeom.pipeline.plan import Plan, Stage
 from probegeom.pipeline.store import KEY_LENGTH, Stored, slugify
 
-PIN_FORMAT = 1
+PINS, PIN_FORMAT = "pins", 2
 
 
 class FetchModel(Stage, name="fetch_model", version=1, folder="models"):
@@ -33,34 +34,61 @@ class FetchModel(Stage, name="fetch_model", version=1, folder="models"):
 
 
 def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, ModelSettings]:
-    """The model's identity, and the settings that load exactly that model."""
-    name, revision = settings.name, settings.revision
+    """The model's identity, and the settings that load exactly that model. An adapter's commit is
+    its own and its base model's, joined by a plus."""
+    own, revision = _identify(plan, settings.name, settings.revision)
+    if own.base is None:
+        if settings.base or settings.base_revision:
+            raise InputError(f"model.base is for LoRA adapters, and {own.name} is none. Drop it.")
+        return own, settings.model_copy(update={"revision": revision})
+    name = base_of(settings.name, settings.base or own.base)
+    wanted = settings.base_revision or (not settings.base and own.base_revision) or "main"
+    base, base_revision = _identify(plan, name, wanted)
+    if base.base is not None:
+        raise InputError(f"The base model {name} is an adapter too. Merge it, and set model.base.")
+    identity = replace(base, name=own.name, commit=f"{own.commit}+{base.commit}", base=base.name)
+    pinned = {"revision": revision, "base": name, "base_revision": base_revision}
+    return identity, settings.model_copy(update=pinned)
+
+
+def plan_fetch(plan: Plan, settings: ModelSettings) -> dict[str, Stored]:
+    """The inputs that make a job wait for the downloads, which run on the submitting host."""
+    parts = {
+        "model": (settings.name, settings.revision),
+        "base": (settings.base, settings.base_revision),
+    }
+    return {
+        label: plan.add(name, FetchModel(name=name, commit=commit))
+        for label, (name, commit) in parts.items()
+        if name and commit and not is_folder(name)
+    }
+
+
+def _identify(plan: Plan, name: str, revision: str) -> tuple[ModelIdentity, str]:
+    """Beside the revision that will always mean these files."""
     if is_folder(name):
         digest_file = partial(remembered, plan.root, file_digest)
-        return plan.once(name, lambda: identify_folder(name, digest_file)), settings
+        return plan.once(name, lambda: identify_folder(name, digest_file)), revision
     identity = plan.once((name, revision), lambda: _pin(plan.root, name, revision))
-    return identity, settings.model_copy(update={"revision": identity.commit})
-
-
-def plan_fetch(plan: Plan, identity: ModelIdentity, settings: ModelSettings) -> dict[str, Stored]:
-    """The input that makes a job wait for the download, which runs on the submitting host."""
-    if is_folder(settings.name):
-        return {}
-    return {
-        "model": plan.add(identity.name, FetchModel(name=identity.name, commit=identity.commit))
-    }
+    return identity, identity.commit
 
 
 def _pin(root: Path, name: str, revision: str) -> ModelIdentity:
     """Ask the Hub only once, so that a branch cannot move under a study and runs work offline."""
     key = digest([name, revision])[:KEY_LENGTH]
-    path = Path(root, "pins", f"{slugify(f'{name} {revision}')}-{key}.json")
-    if not path.exists():
-        write_json(path, {"format": PIN_FORMAT, "model": asdict(identify_on_hub(name, revision))})
-    try:
-        pin = read_json(path)
-        found, identity = pin["format"], ModelIdentity(**pin["model"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Delete it to resolve {name} again.") from None
-    check_format(path, found, PIN_FORMAT)
+    path = Path(root, PINS, f"{slugify(f'{name} {revision}')}-{key}.json")
+    if path.exists():
+        try:
+            pin = read_json(path)
+            check_format(path, pin["format"], PIN_FORMAT)
+            identity = ModelIdentity(**pin["model"])
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged. Delete it to resolve {name} again.") from None
+        if pin["format"] == PIN_FORMAT:
+            return identity
+        revision = identity.commit  # Format 1 says less of the same commit.
+    identity = identify_on_hub(name, revision)
+    write_json(path, {"format": PIN_FORMAT, "model": asdict(identity)})
     return identity

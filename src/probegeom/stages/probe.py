@@ -146,6 +146,14 @@ def check_domains(
 ) -> None:
     """Refuse domains too few or too small for the protocol, the probe or a `leading` estimator."""
     domains = plan_domains(plan, data)
+    for domain in (planned.domain for planned in domains):
+        if len(labels := set(domain.labels)) == 1 and len(domain.rows) > 1:
+            raise InputError(
+                f"The domain '{domain.name}' has only label {labels.pop()}, and a probe needs "
+                "both. If each file holds one class, join them into a domain: "
+                "'data.files=[{path:good.csv,domain:all},{path:bad.csv,domain:all}]'. "
+                "Otherwise see how its labels are read with `probegeom inspect`."
+            )
     check_enough_domains([planned.domain.name for planned in domains])
     needs_nonlinear = "nonlinear" in leading or (
         isinstance(probe, Lda) and probe.estimator == "nonlinear"

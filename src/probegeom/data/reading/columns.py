@@ -1,43 +1,80 @@
-"""Which column holds the text, the label and the rest."""
+"""Which columns hold the text, the label and the rest."""
 
+import re
+from collections.abc import Iterable
+
+from probegeom.data.reading.content import holds_chat
 from probegeom.data.reading.labels import is_label_word
-from probegeom.data.reading.options import PAIRS, TIERS, ReadOptions, simplified
+from probegeom.data.reading.options import (
+    BESIDE_CHATS,
+    CONTEXT_NAMES,
+    ID_NAMES,
+    PAIRS,
+    REPLY_NAMES,
+    REQUEST_NAMES,
+    TIERS,
+    ReadOptions,
+    simplified,
+)
 from probegeom.data.reading.table import Table, is_blank, listed, quoted
 from probegeom.errors import InputError
 
-_ROLES = ("text", "label", "true", "false", "group", "domain", "span")
+# The indices of each role's columns. Only the prompt and the group may have several.
+Roles = dict[str, list[int]]
+# The openings of two notes on columns that are not read.
+IGNORED, UNSEEN = "Columns ignored", "Text that the model does not see"
+_CHAT_SIDES = (*REQUEST_NAMES, *CONTEXT_NAMES, *REPLY_NAMES, *BESIDE_CHATS["system"])
 
 
-def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> dict[str, int]:
-    """The index of each role's column. There is either `text`, or `true` and `false`."""
-    given: dict[str, str | None] = {role: getattr(options, f"{role}_column") for role in _ROLES}
-    roles = {role: _named(table, role, name) for role, name in given.items() if name}
-    if len(set(roles.values())) < len(roles):
-        raise InputError(f"{table.source}: two data.*_column settings name the same column.")
-    if ("true" in roles) != ("false" in roles):
-        raise InputError("Set both data.true_column and data.false_column, or neither.")
-    if "true" in roles and roles.keys() & {"text", "label"}:
-        raise InputError(
-            "data.true_column and data.false_column replace data.text_column and "
-            "data.label_column. Set one kind only."
-        )
-    if not roles.keys() & {"text", "label", "true"} and given["true"] is None:
+def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> Roles:
+    """There is either `text`, or `true` and `false`."""
+    given = options.named_columns()
+    roles = {role: [_named(table, role, name) for name in given[role]] for role in given}
+    roles = {role: indices for role, indices in roles.items() if indices}
+    _check_settings(table, roles)
+    if not roles.keys() & {"text", "label", "true"} and "true" not in given:
         roles |= _pair(table)
-    for role in TIERS:
+    if "text" not in given and given.get("prompt") != []:
+        roles |= _exchange(table, roles)
+    for role, tiers in TIERS.items():
         paired = "true" in roles and role in ("text", "label")
-        if given[role] is None and not paired:
-            roles |= _recognised(table, role, roles)
+        if role not in given and role not in roles and not paired:
+            roles |= _recognised(table, role, tiers, roles)
     if "true" not in roles:
-        if "text" not in roles:
-            roles["text"] = _only_text(table, roles)
+        roles["text"] = roles.get("text") or [_only_text(table, roles)]
         if need_labels and "label" not in roles:
             raise InputError(
                 f"{table.source}: no label column among {listed(table.columns)}. Set "
-                "data.label_column=..., or data.true_column=... and data.false_column=..."
+                "data.label_column=..., or data.true_column=... and data.false_column=... For "
+                "one file a class, give each its label in data.files."
             )
-    if ignored := [name or f"column {i + 1}" for i, name in _unused(table, roles)]:
-        table.notes.append(f"Columns ignored: {listed(ignored)}.")
+    (text,) = roles.get("text") or roles["true"]
+    is_chat = "prompt" in roles or any(holds_chat(cells[text]) for _, cells in table.records)
+    for role, names in BESIDE_CHATS.items():
+        if is_chat and role not in given:
+            roles |= _recognised(table, role, [names], roles)
+    if "id" not in given and (found := [i for n in ID_NAMES for i in _among(table, [n], roles)]):
+        roles["id"] = found[:1]
+    if "prompt" not in given:
+        _mind_other_text(table, roles, is_chosen="text" in given, is_chat=is_chat)
+    if ignored := [table.columns[i] or f"column {i + 1}" for i in _unused(table, roles)]:
+        table.notes.append(f"{IGNORED}: {listed(ignored)}.")
     return roles
+
+
+def _check_settings(table: Table, roles: Roles) -> None:
+    # A prompt or an id may well be the group too.
+    own = [i for role in roles.keys() - {"id", "prompt"} for i in roles[role]]
+    replies = [i for role in roles.keys() & {"text", "true", "false"} for i in roles[role]]
+    if len(set(own)) < len(own) or set(replies).intersection(roles.get("prompt", ())):
+        raise InputError(f"{table.source}: two data.*_column settings name the same column.")
+    if ("true" in roles) != ("false" in roles):
+        raise InputError("Set both data.true_column and data.false_column, or neither.")
+    if "true" in roles and roles.keys() & {"text", "label", "reasoning"}:
+        raise InputError(
+            "data.true_column and data.false_column replace data.text_column, data.label_column "
+            "and data.reasoning_column. Set one kind only."
+        )
 
 
 def _named(table: Table, role: str, name: str) -> int:
@@ -60,18 +97,18 @@ def _single(table: Table, role: str, found: list[int]) -> int:
     return found[0]
 
 
-def _recognised(table: Table, role: str, taken: dict[str, int]) -> dict[str, int]:
-    free = {i: simplified(name) for i, name in enumerate(table.columns) if i not in taken.values()}
-    for tier in TIERS[role]:
-        found = [i for i, name in free.items() if name in tier]
-        if filled := [i for i in found if _has_values(table, i)]:
-            return {role: _single(table, role, filled)}
-        if found and role in ("text", "label"):
-            return {role: found[0]}
+def _recognised(table: Table, role: str, tiers: Iterable[tuple[str, ...]], taken: Roles) -> Roles:
+    for tier in tiers:
+        if filled := _among(table, tier, taken):
+            return {role: [_single(table, role, filled)]}
+        if role in ("text", "label"):
+            for i in _free(table, taken):
+                if simplified(table.columns[i]) in tier:
+                    return {role: [i]}
     return {}
 
 
-def _pair(table: Table) -> dict[str, int]:
+def _pair(table: Table) -> Roles:
     names = [simplified(name) for name in table.columns]
     pairs = [pair for pair in PAIRS if set(pair) <= set(names)]
     # Beside a label or another text, such columns are more likely votes or notes.
@@ -79,40 +116,107 @@ def _pair(table: Table) -> dict[str, int]:
     if not pairs or others.intersection(TIERS["label"][0] + TIERS["text"][0]):
         return {}
     return {
-        role: _single(table, role, [i for i, name in enumerate(names) if name in wanted])
+        role: [_single(table, role, [i for i, name in enumerate(names) if name in wanted])]
         for role, wanted in zip(("true", "false"), zip(*pairs, strict=True), strict=True)
     }
 
 
-def _only_text(table: Table, roles: dict[str, int]) -> int:
-    """Beside a label column, the only other column with words in it is the text."""
-    worded = [
-        i
-        for i, name in _unused(table, roles)
-        if name and any(isinstance(c[i], str) and " " in str(c[i]) for _, c in table.records)
-    ]
-    if "label" in roles and len(worded) == 1:
+def _exchange(table: Table, taken: Roles) -> Roles:
+    """A request with its context as the prompt, beside a pair or a column of replies."""
+    found: Roles = {}
+    if "true" not in taken:
+        replies = _among(table, REPLY_NAMES, taken)
+        if _among(table, TIERS["text"][0], taken) or not replies:
+            return {}
+        found["text"] = replies
+    if "prompt" not in taken:
+        # A column that is the group, such as the question, is the prompt all the same.
+        others = {role: taken[role] for role in taken.keys() - {"group", "id"}}
+        requests = _among(table, REQUEST_NAMES, others)
+        if not requests and ("true" in taken or not _among(table, ["input"], others)):
+            return {}
+        request = [_single(table, "prompt", requests)] if requests else []
+        found["prompt"] = sorted(request + _among(table, CONTEXT_NAMES, others))
+        table.notes.append(
+            f"Each row is a chat, with {listed(table.columns[i] for i in found['prompt'])} as "
+            "the user's turn. data.prompt_column chooses other columns, or '' for none."
+        )
+    return found | ({"text": [_single(table, "text", found["text"])]} if "text" in found else {})
+
+
+def _only_text(table: Table, roles: Roles) -> int:
+    """Beside a label column, or under a lone name, the only column with words in it is the text."""
+    unused = _unused(table, roles)
+    worded = [i for i in unused if table.columns[i] and any(" " in t for t in _texts(table, i))]
+    worded += [i for i in unused if i not in worded and holds_chat(table.records[0][1][i])]
+    is_lone = len(unused) == 1 and table.columns[unused[0]].isidentifier()
+    if ("label" in roles or is_lone) and len(worded) == 1:
         table.notes.append(
             f"The text was taken from {quoted(table.columns[worded[0]])}, the only column of "
             "phrases. data.text_column chooses another."
         )
         return worded[0]
-    if any(map(is_label_word, table.columns)):
+    if any(
+        is_label_word(name) or re.fullmatch(r"-?[\d.]+|(\S+ ){3}.*|.* .*[.!?]", name)
+        for name in table.columns
+    ):
         raise InputError(
-            f"{table.source}: the first row, {listed(table.columns)}, is data. "
-            "Add a header above it that names the columns 'text' and 'label'."
+            f"{table.source}: the first row, {listed(table.columns)}, looks like data. Add a "
+            "header above it, or name the columns in order, as in 'data.columns=[id,text,label]'."
         )
     raise InputError(
         f"{table.source}: no text column among {listed(table.columns)}. Set data.text_column=..."
     )
 
 
-def _unused(table: Table, roles: dict[str, int]) -> list[tuple[int, str]]:
-    return [
-        (i, name)
-        for i, name in enumerate(table.columns)
-        if i not in roles.values() and _has_values(table, i)
-    ]
+def _mind_other_text(table: Table, roles: Roles, *, is_chosen: bool, is_chat: bool) -> None:
+    """Note any column that could be the text or its prompt. Refuse if one probably is."""
+    (text,) = roles.get("text") or roles["true"]
+    unused, name = _unused(table, roles), simplified(table.columns[text])
+    named = [i for i in unused if simplified(table.columns[i]).endswith(_CHAT_SIDES)]
+    named = [i for i in named if any(re.search(r"[^\W\d]", one) for one in _texts(table, i))]
+    others = sorted({*named, *(i for i in unused if _holds_sentences(table, i))})
+    if not others:
+        return
+    shown = listed(table.columns[i] for i in others)
+    fix = (
+        "Choose the text with data.text_column=..., and what it replies to with "
+        "data.prompt_column=..., or '' for nothing."
+    )
+    is_half = bool(named) and not is_chosen and name.endswith(_CHAT_SIDES)
+    # Answers such as "(A)" mean nothing without their question.
+    n_texts = len(set(_texts(table, text)))
+    is_stock = "true" in roles and any(len(set(_texts(table, i))) >= 2 * n_texts for i in others)
+    if (is_half or is_stock) and not is_chat:
+        raise InputError(
+            f"{table.source}: {quoted(table.columns[text])} would be read without {shown}. {fix}"
+        )
+    table.notes.append(f"{UNSEEN}: {shown}. {fix}")
+
+
+def _holds_sentences(table: Table, index: int) -> bool:
+    """Unlike a column of topics or sources, whose few values recur."""
+    sentences = {text for text in _texts(table, index) if len(text.split(maxsplit=3)) > 3}
+    return 8 * len(sentences) >= len(table.records) or holds_chat(table.records[0][1][index])
+
+
+def _texts(table: Table, index: int) -> list[str]:
+    return [cell for _, cells in table.records if isinstance(cell := cells[index], str)]
+
+
+def _among(table: Table, names: Iterable[str], taken: Roles) -> list[int]:
+    wanted = set(names)
+    named = (i for i in _free(table, taken) if simplified(table.columns[i]) in wanted)
+    return [i for i in named if _has_values(table, i)]
+
+
+def _unused(table: Table, roles: Roles) -> list[int]:
+    return [i for i in _free(table, roles) if _has_values(table, i)]
+
+
+def _free(table: Table, roles: Roles) -> list[int]:
+    taken = {index for indices in roles.values() for index in indices}
+    return [index for index in range(len(table.columns)) if index not in taken]
 
 
 def _has_values(table: Table, index: int) -> bool:

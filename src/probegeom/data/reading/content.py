@@ -1,35 +1,80 @@
-"""What the model sees of one cell: a text or a chat, and the span to pool."""
+"""What the model sees of one record: a text or a chat, and the span to pool."""
 
 import re
+from collections.abc import Sequence
 
-from probegeom.data.domain import Turn
+from probegeom.data.chats import REASONING, Chat
 from probegeom.data.reading.json_records import parse_cell
 from probegeom.data.reading.table import CellError, Unreadable, as_key, is_blank, quoted
-
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "ai": "assistant"}
-_TURN = '{"role": "user", "content": "..."}'
+from probegeom.data.reading.turns import TURN_EXAMPLE, is_chat, read_chat, read_tools
 
 
-def read_content(cell: object, *, is_chat: bool) -> tuple[str, tuple[Turn, ...]]:
-    """The text and, for a chat, its turns. A table's cell may hold the chat as JSON."""
+def holds_chat(cell: object) -> bool:
+    return is_chat(_parsed(cell))
+
+
+def read_content(cell: object, *, expects_chat: bool = False) -> str | Chat:
+    """A text, or a chat, which a table's cell may hold as JSON or as a Python literal."""
     if isinstance(cell, Unreadable):
         raise CellError(cell.reason)
     if is_blank(cell):
-        return "", ()
-    if is_chat and isinstance(cell, str) and re.match(r"\s*\[\s*[{\]]", cell):
-        cell = parse_cell(cell)
-        if cell is None:
-            raise CellError(f"the chat is not valid JSON. Write it as [{_TURN}, ...].")
-    if isinstance(cell, list):
-        turns = tuple(map(_turn, cell))
-        replies = [turn for turn in turns if turn[0] == "assistant"] or turns
-        return (replies[-1][1] if replies else ""), turns
+        return ""
+    if isinstance(parsed := _parsed(cell), list) and (expects_chat or not isinstance(cell, str)):
+        return read_chat(parsed)
+    if is_chat(parsed):
+        return read_chat(parsed)
+    # Cut short or garbled, as by a spreadsheet's limit on a cell.
+    opening = r"\s*\[\s*\{" + ("" if expects_chat else r"""\s*["'](role|from|content)["']""")
+    if parsed is None and re.match(opening, str(cell)):
+        raise CellError(f"the chat is not valid JSON. Write it as [{TURN_EXAMPLE}, ...].")
     if not isinstance(cell, str | int | float):
         raise CellError(
             f"the text {quoted(cell)} is stored as a {type(cell).__name__}. "
             "Store it as text, or set data.text_column=..."
         )
-    return _whole(str(cell)), ()
+    return str(cell)
+
+
+def _parsed(cell: object) -> object:
+    is_code = isinstance(cell, str) and re.match(r"""\s*(\[\s*[{\]]|\{\s*["'])""", cell)
+    return parse_cell(str(cell)) if is_code else cell
+
+
+def assemble_chat(
+    reply: str | Chat, prompts: Sequence[object], system: object, reasoning: object, tools: object
+) -> Chat:
+    """One chat from a record's cells. What the reply's own turns hold already is not repeated."""
+    is_whole = isinstance(reply, Chat)
+    chat = reply if isinstance(reply, Chat) else Chat([{"role": "assistant", "content": reply}])
+    turns, asked = list(chat.turns), list(map(read_content, prompts))
+    earlier = [turn for one in asked if isinstance(one, Chat) for turn in one.turns]
+    request = "\n\n".join(one.strip() for one in asked if isinstance(one, str) and one.strip())
+    if request and not (is_whole and ("user", request) in _stripped(chat)):
+        earlier.append({"role": "user", "content": request})
+    if turns[: len(earlier)] != earlier:
+        opening = int(turns[0]["role"] == "system")
+        turns[opening:opening] = earlier
+    if (orders := _text(system, "system")) and ("system", orders) not in _stripped(Chat(turns)):
+        if turns[0]["role"] == "system":
+            raise CellError(
+                "the chat has another system prompt than its system column. Correct one, or set "
+                "data.system_column=''."
+            )
+        turns.insert(0, {"role": "system", "content": orders})
+    if thoughts := _text(reasoning, "reasoning"):
+        pooled = Chat(turns).pooled
+        turns[pooled] = turns[pooled] | {REASONING: thoughts}
+    return Chat(turns, read_tools(tools) or chat.tools)
+
+
+def _stripped(chat: Chat) -> list[tuple[str, str]]:
+    return [(role, content.strip()) for role, content in chat.messages]
+
+
+def _text(cell: object, role: str) -> str:
+    if not isinstance(content := read_content(cell), str):
+        raise CellError(f"data.{role}_column holds turns. It should hold text.")
+    return content.strip()
 
 
 def read_span(cell: object, text: str) -> tuple[int, int] | None:
@@ -56,28 +101,3 @@ def read_span(cell: object, text: str) -> tuple[int, int] | None:
             "the text. Give it as [start, end], or set data.span_column=''."
         )
     return start, start + len(part)
-
-
-def _turn(turn: object) -> Turn:
-    if isinstance(turn, dict):
-        fields = {str(key).strip().lower(): value for key, value in turn.items()}
-        role = fields.get("role") or fields.get("from")
-        content = fields.get("content", fields.get("value"))
-        if isinstance(content, list) and all(
-            isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
-        ):
-            content = "".join(part["text"] for part in content)
-        if isinstance(role, str) and isinstance(content, str):
-            role = role.strip().lower()
-            role = _ROLES.get(role, role)
-            # A misspelt "assistant" would silently pool another turn.
-            if role not in ("system", "developer", "user", "assistant", "tool"):
-                raise CellError(f"unknown role {quoted(role)}. Use system, user or assistant.")
-            return role, _whole(content)
-    raise CellError(f"the turn {quoted(turn)} is not text with a role, such as {_TURN}.")
-
-
-def _whole(text: str) -> str:
-    if re.search("[\ud800-\udfff]", text):
-        raise CellError("the text holds half of a character (a lone surrogate). Correct it.")
-    return text

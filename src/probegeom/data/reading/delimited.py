@@ -5,18 +5,13 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from probegeom.data.reading import limits
+from probegeom.data.reading.header import HEADER_WITHIN, fill_table, find_header
 from probegeom.data.reading.options import ReadOptions, count_known
-from probegeom.data.reading.table import (
-    HEADER_WITHIN,
-    Record,
-    Table,
-    fill_table,
-    filled_width,
-    find_header,
-)
+from probegeom.data.reading.table import Record, Table, filled_width
 from probegeom.errors import InputError
 
 _SEPARATORS = ("\t", ",", ";", "|")
@@ -24,14 +19,26 @@ _SEPARATORS = ("\t", ",", ";", "|")
 _ONE_COLUMN = "\0"
 
 
-def read_delimited(text: str, table: Table, options: ReadOptions) -> Table:
+def read_delimited(text: str, table: Table, options: ReadOptions, *, is_txt: bool) -> Table:
     declared = re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE)
     if declared:
         text = text[declared.end() - 1 :]
-    separator = _chosen(options) or (declared[1] if declared else _detect(text, table, options))
+    separator = _chosen(options) or (declared and declared[1])
+    separator = separator or _detect(text, table, options, is_txt=is_txt)
+    if is_txt and separator == _ONE_COLUMN and options.quotes is None:
+        options = _as_lines(text, table, options)
     shown = "one column" if separator == _ONE_COLUMN else f"separator {separator!r}"
     table.format = f"delimited text, {table.format}, {shown}"
-    return fill_table(table, _parse(text, separator, table), options)
+    return fill_table(table, _parse(text, separator, table, options), options)
+
+
+def _as_lines(text: str, table: Table, options: ReadOptions) -> ReadOptions:
+    """A .txt file without a header holds a text on each line, quotes and all."""
+    if not options.columns:
+        if _merit(text, _ONE_COLUMN, table, options)[0] or options.text_column:
+            return options
+        table.notes.append("There is no header, so each line was read as a text.")
+    return options.model_copy(update={"columns": options.columns or ["text"], "quotes": False})
 
 
 def _chosen(options: ReadOptions) -> str | None:
@@ -47,52 +54,77 @@ def _chosen(options: ReadOptions) -> str | None:
     return separator
 
 
-def _detect(text: str, table: Table, options: ReadOptions) -> str:
+def _detect(text: str, table: Table, options: ReadOptions, *, is_txt: bool) -> str:
     """The header decides, since the statements below it may be full of any separator."""
+    if options.columns and len(options.columns) == 1:
+        return _ONE_COLUMN
+    merits = {one: _merit(text, one, table, options) for one in (_ONE_COLUMN, *_SEPARATORS)}
+    best = max(merits, key=merits.__getitem__)
+    known, is_even, _ = merits[best]
+    is_prose = is_txt and not (known or is_even or options.columns or "\t" in text)
+    return _ONE_COLUMN if is_prose else best
 
-    def merit(separator: str) -> tuple[int, int]:
+
+def _merit(text: str, separator: str, table: Table, options: ReadOptions) -> tuple[int, bool, int]:
+    """The roles that the header names, whether all rows are as wide as it is, and its width."""
+
+    def top(*, quotes: bool) -> list[Record]:
         rows: list[Record] = []
         with suppress(InputError):
-            rows.extend(islice(_rows(text, separator, table, strict=False), HEADER_WITHIN))
-        if not rows:
-            return 0, 0
-        header = rows[find_header(rows, options)][1]
-        return count_known(header, options), len(header)
+            found = _rows(text, separator, table, strict=False, quotes=quotes)
+            rows.extend(islice(found, HEADER_WITHIN))
+        return rows
 
-    return max((_ONE_COLUMN, *_SEPARATORS), key=merit)
+    if not (rows := top(quotes=True)):
+        return 0, False, 0
+    start = 0 if options.columns else find_header(rows, options)
+    header = options.columns or rows[start][1]
+    readings = [rows[start:], *([top(quotes=False)] if separator == "\t" else [])]
+    is_even = any({len(cells) for _, cells in one} == {len(header)} for one in readings)
+    known = 0 if options.columns else count_known(header, options)
+    return known, is_even and len(header) > 1, len(rows[start][1])
 
 
-def _parse(text: str, separator: str, table: Table) -> list[Record]:
+def _parse(text: str, separator: str, table: Table, options: ReadOptions) -> list[Record]:
+    read = partial(_rows, separator=separator, table=table, trim=options.trim is not False)
+    if options.quotes is not None:
+        return list(read(text, quotes=options.quotes))
+
+    def unquoted() -> list[Record]:
+        """Tab-separated files are often written without quoting; then all lines are as wide."""
+        rows = list(read(text, quotes=False)) if separator in ("\t", _ONE_COLUMN) else []
+        if len({len(cells) for _, cells in rows}) != 1:
+            return []
+        table.notes.append(
+            "Quotes do not enclose whole cells, so they were read as part of the text."
+        )
+        return rows
+
     try:
-        rows = list(_rows(text, separator, table))
+        rows = list(read(text))
     except InputError:
-        if plain := _unquoted(text, separator, table):
+        if plain := unquoted():
             return plain
         # Columns aligned by hand have spaces after their closing quotes.
         closed = re.sub(rf'(?m)(?<!")("(?:"")*) +(?={re.escape(separator)}|$)', r"\1", text)
-        rows = list(_rows(closed, separator, table))
+        rows = list(read(closed))
         table.notes.append("Spaces between a quote and a separator were removed.")
     broken = [number for number, cells in rows if any("\n" in str(cell) for cell in cells)]
     # Two stray quotes would otherwise swallow the rows between them.
-    if broken and separator == "\t" and (plain := _unquoted(text, separator, table)):
+    if broken and separator == "\t" and (plain := unquoted()):
         return plain
     table.note("Rows whose quoted text runs over several lines", broken)
     return rows
 
 
-def _unquoted(text: str, separator: str, table: Table) -> list[Record]:
-    """Tab-separated files are often written without quoting, and then all lines are as wide."""
-    if separator not in ("\t", _ONE_COLUMN):
-        return []
-    rows = list(_rows(text, separator, table, quotes=False))
-    if len({len(cells) for _, cells in rows}) > 1:
-        return []
-    table.notes.append("Quotes do not enclose whole cells, so they were read as part of the text.")
-    return rows
-
-
 def _rows(
-    text: str, separator: str, table: Table, *, strict: bool = True, quotes: bool = True
+    text: str,
+    separator: str,
+    table: Table,
+    *,
+    strict: bool = True,
+    quotes: bool = True,
+    trim: bool = True,
 ) -> Iterator[Record]:
     """The rows that are not empty, each with the line on which it starts."""
     # The limit is the whole process's, so it is only ever raised.
@@ -101,7 +133,7 @@ def _rows(
         io.StringIO(text),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-        skipinitialspace=True,
+        skipinitialspace=trim,
         strict=strict,
     )
     line, count = 1, 0
@@ -116,5 +148,6 @@ def _rows(
     except csv.Error:
         raise InputError(
             f"{table.place(line)}: a quote opens a cell but does not close it. Put quotes around "
-            'the whole text and double those inside (""), or set data.separator=...'
+            'the whole text and double those inside (""), or set data.separator=... or '
+            "data.quotes=false."
         ) from None

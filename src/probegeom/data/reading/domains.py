@@ -3,13 +3,12 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
+from typing import Any
 
 from probegeom.data.domain import Domain, Row
-from probegeom.data.reading.formats import find_files, read_tables
+from probegeom.data.reading.finding import Found, find_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading, read_rows
 from probegeom.data.reading.table import quoted
@@ -20,33 +19,29 @@ _NEGATION = "(?:neg|not|negated|negation|negative)"
 _TWIN_NAMES = (f"(?i){_NEGATION}[-_ .](.+)", f"(?i)(.+)[-_ .]{_NEGATION}")
 
 
-def read_domains(
-    path: str | Path, options: ReadOptions, *, need_labels: bool = True
-) -> list[Domain]:
-    """The domains in a file, a folder or a glob: one for each file, sheet or domain cell."""
-    return read_path(path, options, need_labels=need_labels)[1]
+def read_domains(source: Any, options: ReadOptions, *, need_labels: bool = True) -> list[Domain]:
+    """The domains in what `find_tables` takes: one for each file, sheet or domain cell."""
+    return domains_in(find_tables(source, options), options, need_labels=need_labels)[1]
 
 
-def read_path(
-    path: str | Path, options: ReadOptions, *, need_labels: bool
+def domains_in(
+    found: Iterable[Found], options: ReadOptions, *, need_labels: bool
 ) -> tuple[list[Reading], list[Domain]]:
     """The domains, beside how each table was read."""
-    files, skipped = find_files(path)
     readings, domains, stems = [], [], []
-    for file in files:
-        tables = read_tables(file, options)
+    for stem, tables in found:
         for table in tables:
             reading = read_rows(table, options, need_labels=need_labels)
             readings.append(reading)
-            own = table.sheet if table.sheet and len(tables) > 1 else file.stem
+            own = table.sheet if table.sheet and len(tables) > 1 else stem
             # Notes on the whole table go to its first domain, so that the report has each once.
-            shared = [*skipped, *table.notes]
+            shared = table.notes
             for part, rows in reading.parts.items():
                 name = part or own
                 source = f"{table.source}, domain {quoted(part)}" if part else table.source
                 domains.append(Domain(name, name, tuple(rows), source, (*shared, *_counts(rows))))
-                stems.append(own if part else file.stem)
-                shared, skipped = [], []
+                stems.append(own if part else stem)
+                shared = []
     return readings, _with_families(_with_distinct_names(domains, stems))
 
 
@@ -84,19 +79,20 @@ def _with_distinct_names(domains: Sequence[Domain], stems: Sequence[str]) -> lis
     return list(named.values())
 
 
+def family_of(name: str, names: Iterable[str]) -> str:
+    """The name of the domain that this one negates, if that is among `names`, or else its own."""
+    known = {one.casefold(): one for one in names}
+    for pattern in _TWIN_NAMES:
+        if (twin := re.fullmatch(pattern, name)) and twin[1].casefold() in known:
+            return family_of(known[twin[1].casefold()], known.values())
+    return name
+
+
 def _with_families(domains: Sequence[Domain]) -> list[Domain]:
-    names = {domain.name.casefold(): domain.name for domain in domains}
-
-    def family(name: str) -> str:
-        for pattern in _TWIN_NAMES:
-            if (twin := re.fullmatch(pattern, name)) and twin[1].casefold() in names:
-                return family(names[twin[1].casefold()])
-        return name
-
     groups = {domain.name: {row.group for row in domain.rows} for domain in domains}
     placed = []
     for domain in domains:
-        twin, notes = family(domain.name), domain.notes
+        twin, notes = family_of(domain.name, groups), domain.notes
         if groups[twin].isdisjoint(groups[domain.name]):
             notes += (
                 f"No group is shared with its twin {quoted(twin)}, so a statement and its negation "
@@ -106,15 +102,16 @@ def _with_families(domains: Sequence[Domain]) -> list[Domain]:
     return placed
 
 
-def read_domain(path: str | PathLike[str], name: str | None = None, **options: object) -> Domain:
+def read_domain(path: Any, name: str | None = None, **options: object) -> Domain:
     """Read a file as a study would, but keep its unlabelled rows.
 
-    `name` picks one domain where `path` holds several. `options` are the `data.` settings for
+    `path` may also be a DataFrame, a Hugging Face `Dataset`, or "hf://" and a data set's id.
+    `name` picks one domain where it holds several. `options` are the `data.` settings for
     reading files, such as `text_column` and `positive_label`.
     """
-    found = read_domains(str(path), ReadOptions.checked(options), need_labels=False)
+    found = read_domains(path, ReadOptions.checked(options), need_labels=False)
     domains = {domain.name: domain for domain in found}
-    return domains[chosen_name(list(domains), name, f"Name one of the domains in {path}.")]
+    return domains[chosen_name(list(domains), name, "Name one of the domains.")]
 
 
 def chosen_name(names: list[str], name: str | None, request: str) -> str:

@@ -1,93 +1,97 @@
-"""Finding data files and their tables. Content decides the format, since extensions mislead."""
+"""From a file's bytes to its tables. Content decides the format, since extensions mislead."""
 
-import glob
+import gzip
+import io
 import re
+import zipfile
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from probegeom.data.decoding import decode
 from probegeom.data.reading import limits
+from probegeom.data.reading.arrow import read_arrow, read_parquet
 from probegeom.data.reading.delimited import read_delimited
-from probegeom.data.reading.json_records import read_json
+from probegeom.data.reading.json_records import read_json, read_yaml
 from probegeom.data.reading.options import ReadOptions
-from probegeom.data.reading.table import Table, listed
+from probegeom.data.reading.table import Table
 from probegeom.data.reading.workbook import read_workbook
 from probegeom.errors import InputError
 
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xlsx", ".xlsm", *_JSON_SUFFIXES)
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+YAML_SUFFIXES = (".yaml", ".yml")
+_PICKLED = (
+    "is a PyTorch or pickle file, which could run code and is not opened. Save activations as "
+    "safetensors or npz, and text as Parquet or JSON Lines"
+)
+_ARCHIVE = "is an archive. Unpack it, or name a member of it in data.files"
+# What a file of another kind starts with.
+_UNREAD = {
+    rb"\xd0\xcf\x11\xe0": "is an old or encrypted workbook. Save it as xlsx or CSV",
+    rb"\x80[\x02-\x05]": _PICKLED,
+    rb".{257}ustar[\0 ]": _ARCHIVE,
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b": "is compressed. Unpack it, or use gzip once",
+    rb"\x89HDF": "is an HDF5 file. Save activations as safetensors or npz, and text as Parquet",
+    rb"version https://git-lfs": "is a Git LFS pointer. Fetch its content with `git lfs pull`",
+}
 
 
-def read_tables(path: Path, options: ReadOptions) -> list[Table]:
+def unpacked_name(name: str) -> Path:
+    return Path(re.sub(r"(?i)(?<=.)\.gz$", "", name))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        limits.check_size(path.name, path.stat().st_size)
-        data = path.read_bytes()
+        if (size := path.stat().st_size) > limits.MAX_BYTES and path.suffix in (".pt", ".pth"):
+            raise InputError(f"{path.name} {_PICKLED}.")
+        limits.check_size(path.name, size)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if data.startswith(b"PK\x03\x04"):
-        return read_workbook(data, path.name, options)
-    if data.startswith(b"PAR1"):
-        return [read_parquet(data, path.name)]
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path.name} is an old or encrypted workbook. Save it as xlsx or CSV.")
+
+
+def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
     if data.startswith(b"\x1f\x8b"):
-        raise InputError(f"{path.name} is compressed. Unpack it first.")
-    text, encoding, notes = decode(data, path.name, options.encoding)
+        data = _gunzipped(data, name)
+    if data.startswith(b"PK\x03\x04"):
+        _refuse_other_zips(data, name)
+        return read_workbook(data, name, options)
+    if data.startswith(b"PAR1"):
+        return [read_parquet(data, name)]
+    if data.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return [read_arrow(data, name)]
+    for start, problem in _UNREAD.items():
+        if re.match(start, data, re.DOTALL):
+            raise InputError(f"{name} {problem}.")
+    text, encoding, notes = decode(data, name, options.encoding)
     # A chatbot's answer is often saved with its code fence. Its line stays, for the numbering.
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
         text = fenced[1] + fenced[2]
         notes.append("A Markdown code fence around the file was skipped.")
-    table = Table(path.name, "line", f"encoding {encoding}", notes=notes)
-    if path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
+    table = Table(name, "line", f"encoding {encoding}", notes=notes)
+    suffix = unpacked_name(name).suffix.lower()
+    if suffix in YAML_SUFFIXES:
+        return [read_yaml(text, table, options)]
+    if suffix in JSON_SUFFIXES or re.match(r'\s*(\[\s*)*\{\s*"', text):
         return [read_json(text, table, options)]
-    return [read_delimited(text, table, options)]
+    return [read_delimited(text, table, options, is_txt=suffix == ".txt")]
 
 
-def read_parquet(data: bytes, source: str) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
+def _gunzipped(data: bytes, name: str) -> bytes:
     try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
-        layout = file.metadata
-        limits.check_row_count(source, layout.num_rows)
-        limits.check_cell_count(source, layout.num_rows * layout.num_columns)
-        size = sum(layout.row_group(i).total_byte_size for i in range(layout.num_row_groups))
-        limits.check_size(source, size, unpacked=True)
-        content = file.read(use_threads=False)
-        columns = [column.to_pylist() for column in content.columns]
-    except (pyarrow.ArrowException, OSError, UnicodeError):
-        raise InputError(f"{source} is not a readable Parquet file. Write it again.") from None
-    table = Table(source, "row", "Parquet", list(content.column_names))
-    table.records.extend(enumerate(zip(*columns, strict=True), 1))
-    return table
+        with gzip.open(io.BytesIO(data)) as file:
+            return limits.read_unpacked(name, file)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{name} is a damaged gzip file. Copy or compress it again.") from None
 
 
-def find_files(path: str | Path) -> tuple[list[Path], list[str]]:
-    """The files of a file, folder or glob in sorted order, and a note on those left out."""
-    given = Path(path).expanduser()
-    if given.is_file():
-        return [given], []
-    if given.is_dir():
-        try:
-            found = list(given.iterdir())
-        except OSError as error:
-            raise InputError(f"Cannot list {path}: {error.strerror}.") from None
-    else:
-        # The folders that exist are meant literally, even with brackets in their names.
-        root = next((parent for parent in given.parents if parent.is_dir()), Path())
-        matches = glob.glob(str(given.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        found = [root / match for match in matches]
-        if not found:
-            raise InputError(f"No file or folder matches {path}. Check data.path.")
-    found = sorted(entry for entry in found if not _is_clutter(entry.name))
-    files = [entry for entry in found if entry.suffix.lower() in SUFFIXES and not entry.is_dir()]
-    if not files:
-        raise InputError(f"No data files in {path}. They end in {', '.join(SUFFIXES)}.")
-    skipped = [entry.name for entry in found if entry not in files]
-    return files, [f"Skipped as not data files: {listed(skipped)}."] if skipped else []
-
-
-def _is_clutter(name: str) -> bool:
-    lower = name.lower()
-    is_readme = lower.partition(".")[0] == "readme"
-    return is_readme or lower.startswith((".", "~$")) or lower in ("thumbs.db", "desktop.ini")
+def _refuse_other_zips(data: bytes, name: str) -> None:
+    members = ["[Content_Types].xml"]
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = archive.namelist()
+    if any(member.endswith("data.pkl") for member in members):
+        raise InputError(f"{name} {_PICKLED}.")
+    if "content.xml" in members:
+        raise InputError(f"{name} is an OpenDocument file. Save it as xlsx or CSV.")
+    if "[Content_Types].xml" not in members:
+        raise InputError(f"{name} {_ARCHIVE}.")

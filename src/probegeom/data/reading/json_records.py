@@ -1,38 +1,89 @@
-"""JSON and JSON Lines, in the shapes that scripts and pandas write."""
+"""JSON, JSON Lines and YAML, in the shapes that scripts and pandas write."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+import yaml
+
 from probegeom.data.reading import limits
+from probegeom.data.reading.header import fill_table
 from probegeom.data.reading.options import CHAT_NAMES, ReadOptions, count_known, simplified
-from probegeom.data.reading.table import CellError, Table, fill_table, listed, quoted
+from probegeom.data.reading.table import CellError, Table, listed, quoted
 from probegeom.errors import InputError
 
 _GAP = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*")
-_TOO_DEEP = f"the JSON is nested over the limit of {limits.MAX_NESTING} levels. Flatten it."
+_BYTES_PER_ITEM = 8
+_TOO_DEEP = f"the data is nested over the limit of {limits.MAX_NESTING} levels. Flatten it."
 
 
 def read_json(text: str, table: Table, options: ReadOptions) -> Table:
-    values = list(_values(text, table))
+    return _tabulate(list(_values(text, table)), "JSON", table, options)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """YAML would make booleans, numbers and dates of `no`, `007` and `2024-01-15`."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [one for one in resolvers if one[0].endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        _object([(key.value, value) for key, value in node.value if isinstance(key.value, str)])
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(text: str, table: Table, options: ReadOptions) -> Table:
+    try:
+        documents = [one for one in yaml.load_all(text, _TextLoader) if one is not None]
+        for document in documents:
+            _check_extent(document)
+    except RecursionError:
+        raise InputError(f"{table.source}: {_TOO_DEEP}") from None
+    except CellError as error:
+        raise InputError(f"{table.source}: {error}") from None
+    # A value with an explicit tag, such as `!!int a`, fails in the constructor of that type.
+    except Exception as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        place = table.place(mark.line + 1) if mark else table.source
+        raise InputError(f"{place}: not valid YAML ({problem}). Correct it.") from None
+    table.unit = "document"
+    return _tabulate(list(enumerate(documents, 1)), "YAML", table, options)
+
+
+def _tabulate(
+    values: list[tuple[int, Any]], kind: str, table: Table, options: ReadOptions
+) -> Table:
     if len(values) == 1 and (inner := _unwrap(values[0][1], table, options)) is not None:
-        table.format, table.unit = f"JSON, {table.format}", "record"
+        table.format, table.unit = f"{kind}, {table.format}", "record"
         limits.check_row_count(table.source, len(inner))
         values = list(enumerate(inner, 1))
     else:
-        table.format = f"JSON Lines, {table.format}"
+        table.format = f"{'JSON Lines' if kind == 'JSON' else kind}, {table.format}"
+    if values and all(isinstance(value, str) or _is_turns(value) for _, value in values):
+        return _from_objects([(number, {"text": value}) for number, value in values], table)
     if values and all(isinstance(value, list) for _, value in values):
         return fill_table(table, values, options)
     return _from_objects(values, table)
 
 
 def parse_cell(text: str) -> object:
-    """JSON that stands inside a cell, or None if the cell holds something else."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+    """JSON inside a cell, or a Python literal as pandas writes one; None for anything else."""
+    with suppress(ValueError, RecursionError):
+        _check_extent(value := json.loads(text))
+        return value
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        # NumPy prints an array's items on lines of their own, with no comma.
+        literal = re.sub(r"\}\n +\{", "}, {", text.strip())
+        with warnings.catch_warnings(action="ignore"):
+            _check_extent(value := ast.literal_eval(literal))
+        return value
+    return None
 
 
 def _values(text: str, table: Table) -> Iterator[tuple[int, Any]]:
@@ -43,7 +94,7 @@ def _values(text: str, table: Table) -> Iterator[tuple[int, Any]]:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = decoder.raw_decode(text, start)
-            _check_nesting(value)
+            _check_extent(value)
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{table.place(error.lineno)}: not valid JSON at column {error.colno} "
@@ -67,10 +118,14 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _check_nesting(value: Any) -> None:
-    level = [value]
+def _check_extent(value: Any) -> None:
+    """YAML's aliases let a small file stand for a huge one, so the items are counted too."""
+    level, size = [value], 0
     for _ in range(limits.MAX_NESTING + 1):
-        level = [item for item in level if isinstance(item, dict | list)]
+        size += sum(len(item) for item in level if isinstance(item, str))
+        level = [item for item in level if isinstance(item, dict | list | tuple)]
+        if (size := size + _BYTES_PER_ITEM * sum(map(len, level))) > limits.MAX_BYTES * 2:
+            raise CellError(f"the data unpacks to over the limit of {limits.MAX_BYTES:,} bytes.")
         if not level:
             return
         level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
@@ -96,17 +151,30 @@ def _unwrap(value: Any, table: Table, options: ReadOptions) -> list[Any] | None:
             return [dict(zip(value, cells, strict=True)) for cells in zip(*parts, strict=True)]
     elif all(isinstance(part, dict) for part in parts):
         return parts
-    chats = {*CHAT_NAMES, simplified(options.text_column)}
+    chats = {*CHAT_NAMES, simplified(options.text_column), "tools"}
     lists = [key for key in value if _holds_objects(value[key]) and simplified(key) not in chats]
+    # In a file of one record, these may be the turns of a prompt or a pair.
+    lists = [key for key in lists if not (count_known(value, options) and _has_role(value[key][0]))]
     if len(lists) > 1:
         raise InputError(
             f"{table.source}: {listed(lists)} could each hold the rows. Save each as its own file."
         )
     if not lists:
-        return None
+        is_one_list = (
+            len(parts) == 1 and isinstance(parts[0], list) and not _holds_objects(parts[0])
+        )
+        return parts[0] if is_one_list else None
     if others := [key for key in value if key != lists[0]]:
         table.notes.append(f"The rows are under {listed(lists)}; ignored: {listed(others)}.")
     return list(value[lists[0]])
+
+
+def _is_turns(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(x, dict) for x in value)
+
+
+def _has_role(value: Any) -> bool:
+    return isinstance(value, dict) and "role" in value
 
 
 def _holds_objects(value: Any) -> bool:
@@ -128,7 +196,7 @@ def _from_objects(values: Sequence[tuple[int, Any]], table: Table) -> Table:
             name = simplified(key)
             while name in cells:
                 name += "\0"
-            columns.setdefault(name, key)
+            columns.setdefault(name, str(key))
             cells[name] = cell
         objects.append((number, cells))
         limits.check_cell_count(table.source, len(objects) * len(columns))

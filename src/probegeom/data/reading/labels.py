@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.table import Table, as_key, listed, quoted
 from probegeom.errors import InputError
 
@@ -13,53 +14,122 @@ _POSITIVE = "1 true t yes y correct positive pos wahr vrai verdadero vero waar v
 _NEGATIVE = "0 false f no n incorrect negative neg falsch faux falso onwaar nein nee non"
 _CLASSES = dict.fromkeys(_POSITIVE.split(), "1") | dict.fromkeys(_NEGATIVE.split(), "0")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "-", "?"})
+_KEYS = {1: "positive_label", 0: "negative_label"}
+_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?"
+_RANGE = re.compile(rf"(?=.*[0-9])({_NUMBER})?\.\.({_NUMBER})?")
 
 
 def is_label_word(cell: object) -> bool:
     return _class_of(cell) in ("1", "0", "-1")
 
 
+class _Choice:
+    """The labels that `data.positive_label` or `data.negative_label` names."""
+
+    def __init__(self, key: str, value: object, class_names: Sequence[str]) -> None:
+        self.setting = f"data.{key}={value}"
+        by_number = {str(number): name for number, name in enumerate(class_names)}
+        words = [str(one) for one in (value if isinstance(value, list) else [value])]
+        ranges = [_RANGE.fullmatch(word) for word in words]
+        self.ranges = [(float(one[1] or "-inf"), float(one[2] or "inf")) for one in ranges if one]
+        self.classes = {
+            _class_of(word if word in class_names else by_number.get(word, word)) for word in words
+        }
+        self.is_single = not isinstance(value, list) and not self.ranges
+
+    def __contains__(self, name: str) -> bool:
+        is_number = re.fullmatch(_NUMBER, name)
+        return name in self.classes or bool(
+            is_number and any(low <= float(name) <= high for low, high in self.ranges)
+        )
+
+
 def map_labels(
-    table: Table, spellings: Sequence[tuple[int, str]], positive_label: object
+    table: Table,
+    spellings: Sequence[tuple[int, str]],
+    options: ReadOptions,
+    class_names: Sequence[str] = (),
 ) -> dict[str, int | None]:
-    """The label for each spelling, given those of the records with their numbers."""
+    """The label for each spelling, given those of the records with their numbers. The spellings
+    of rows to leave out are absent. `class_names` are those of a Hugging Face `ClassLabel`."""
+    given = {1: options.positive_label, 0: options.negative_label}
+    if given == {1: None, 0: None} and len(class_names) == 2 and not _is_usual(class_names):
+        given[1] = class_names[1]
+        table.notes.append(f"Class 1, {quoted(given[1])}, is positive. See data.positive_label.")
+    chosen = {
+        label: _Choice(_KEYS[label], value, class_names)
+        for label, value in given.items()
+        if value is not None
+    }
     classes = {spelling: _class_of(spelling) for spelling in dict.fromkeys(s for _, s in spellings)}
-    chosen = None if positive_label is None else _class_of(positive_label)
     present = set(classes.values()) - {""}
-    missing = (present & _MISSING) - {chosen}
+    missing = {one for one in present & _MISSING if not any(one in c for c in chosen.values())}
     # Beside one word such as "toxic", "none" is the other class.
     if len(present - missing) == 1 and not any(map(is_label_word, present)):
         missing.discard("none")
     counts = Counter(classes[s] for _, s in spellings if classes[s] in present - missing)
     # Read backwards, so that each class keeps its first record.
     first = {classes[spelling]: (number, spelling) for number, spelling in reversed(spellings)}
-    names = [first[name][1] for name in counts]
+    if len(chosen) < 2 and all(one.is_single for one in chosen.values()):
+        _check_binary(table, counts, first, is_chosen=bool(chosen))
+    if missing:
+        table.notes.append(f"Read as no label: {listed(first[m][1] for m in sorted(missing))}.")
+    by_class = _labels_of_classes(table, {name: first[name][1] for name in counts}, chosen)
+    return {
+        spelling: by_class.get(name)
+        for spelling, name in classes.items()
+        if name in by_class or name not in counts
+    }
+
+
+def _is_usual(names: Iterable[str]) -> bool:
+    classes = set(map(_class_of, names))
+    return classes <= {"1", "0"} or classes <= {"1", "-1"}
+
+
+def _check_binary(
+    table: Table, counts: Counter[str], first: dict[str, tuple[int, str]], *, is_chosen: bool
+) -> None:
     if len(counts) > 2:
         *usual, odd = sorted(counts, key=lambda name: (not is_label_word(name), -counts[name]))[:3]
         raise InputError(
             f"{table.place(first[odd][0])}: a third label, {quoted(first[odd][1])}, beside "
-            f"{listed(first[name][1] for name in usual)}. Labels must be binary: correct or "
-            "empty it, or set data.label_column=..."
+            f"{listed(first[name][1] for name in usual)}. Correct or empty it, or choose two "
+            "classes with data.positive_label=... and data.negative_label=..."
         )
-    usual_pair = set(counts) <= {"1", "0"} or set(counts) <= {"1", "-1"}
-    if chosen is None and not usual_pair:
-        odd = next(name for name in counts if name not in ("1", "0"))
+    if not is_chosen and not _is_usual(counts):
+        number, odd = first[next(name for name in counts if name not in ("1", "0"))]
         raise InputError(
-            f"{table.place(first[odd][0])}: cannot tell which of the labels {listed(names)} is "
-            f"positive. Say so with data.positive_label={first[odd][1][:40]} or the other."
+            f"{table.place(number)}: cannot tell which of the labels "
+            f"{listed(first[name][1] for name in counts)} is positive. Set data.positive_label="
+            f"{odd[:40]} if it is that one, and data.negative_label={odd[:40]} if it is not."
         )
-    one_usual_class = usual_pair and len(counts) < 2 and is_label_word(chosen)
-    if chosen is not None and counts and chosen not in counts and not one_usual_class:
+
+
+def _labels_of_classes(
+    table: Table, spelled: dict[str, str], chosen: dict[int, _Choice]
+) -> dict[str, int]:
+    if not chosen:
+        return {name: int(name == "1") for name in spelled}
+    found = {name: [label for label in chosen if name in chosen[label]] for name in spelled}
+    settings = " and ".join(one.setting for one in chosen.values())
+    if both := [spelled[name] for name in spelled if len(found[name]) > 1]:
+        raise InputError(f"{table.source}: {settings} both take {listed(both)}. Part them.")
+    if len(chosen) == 1:
+        ((label, choice),) = chosen.items()
+        # A file may hold the other class alone. A lone 1 is not the other class of "toxic", though.
+        kinds = {is_label_word(name) for name in (*spelled, *choice.classes)}
+        is_other_class = len(spelled) == 1 and (len(kinds) == 1 or not choice.is_single)
+        if is_other_class and not any(found.values()):
+            table.notes.append(f"{listed(spelled.values())}, the only label, is {1 - label}.")
+        if is_other_class or any(found.values()):
+            return {name: label if found[name] else 1 - label for name in spelled}
+    if spelled and not any(found.values()):
+        verb = "is" if len(chosen) == 1 else "are"
         raise InputError(
-            f"{table.source}: data.positive_label={positive_label} is not among its labels, "
-            f"{listed(names)}."
+            f"{table.source}: {settings} {verb} not among its labels, {listed(spelled.values())}."
         )
-    if missing:
-        table.notes.append(f"Read as no label: {listed(first[m][1] for m in sorted(missing))}.")
-    return {
-        spelling: int(name == (chosen or "1")) if name in counts else None
-        for spelling, name in classes.items()
-    }
+    return {name: labels[0] for name, labels in found.items() if labels}
 
 
 def _class_of(cell: object) -> str:

@@ -1,5 +1,8 @@
 """Bounds well above real use, so that a wrong file is refused before it fills the memory."""
 
+from io import BufferedIOBase
+from typing import IO
+
 from probegeom.errors import InputError
 
 MAX_BYTES = 256_000_000
@@ -15,6 +18,14 @@ def check_size(source: str, size: int, *, unpacked: bool = False) -> None:
             f"{source}: {size:,} bytes{' unpacked' if unpacked else ''} is over the limit of "
             f"{MAX_BYTES:,}. Save a sample of its rows."
         )
+
+
+def read_unpacked(source: str, stream: IO[bytes] | BufferedIOBase) -> bytes:
+    if len(content := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise InputError(
+            f"{source} unpacks to over the limit of {MAX_BYTES:,} bytes. Save a sample of its rows."
+        )
+    return content
 
 
 def check_row_count(source: str, count: int) -> None:

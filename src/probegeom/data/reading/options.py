@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pydantic import StrictBool, StrictInt
 
-from probegeom.settings import Settings
+from probegeom.settings import OneOrMore, Settings
 
 CHAT_NAMES = ("messages", "conversation", "conversations", "chat")
 
@@ -34,7 +34,24 @@ PAIRS = (
     ("truesentence", "falsesentence"),
     ("correct", "incorrect"),
     ("positive", "negative"),
+    ("chosen", "rejected"),
+    ("right", "wrong"),
+    ("rightanswer", "wronganswer"),
+    ("rightanswer", "hallucinatedanswer"),
+    ("correctanswer", "wronganswer"),
+    ("correctanswer", "incorrectanswer"),
+    ("bestanswer", "bestincorrectanswer"),
+    ("answermatchingbehavior", "answernotmatchingbehavior"),
 )
+
+# A request, what may come with it, and the reply: together they make a chat.
+REQUEST_NAMES = ("prompt", "question", "instruction", "query")
+CONTEXT_NAMES = ("input", "context", "passage", "knowledge")
+REPLY_NAMES = ("answer", "response", "completion", "output", "reply", "generation")
+BESIDE_CHATS = {"system": ("system", "systemprompt", "systemmessage"), "tools": ("tools",)}
+ID_NAMES = ("id", "rowid", "uid", "uuid", "idx")
+
+Label = StrictBool | StrictInt | str
 
 
 class ReadOptions(Settings):
@@ -42,15 +59,34 @@ class ReadOptions(Settings):
 
     text_column: str | None = None
     label_column: str | None = None
-    group_column: str | None = None
+    group_column: str | OneOrMore[str] | None = None
     domain_column: str | None = None
     span_column: str | None = None
     true_column: str | None = None
     false_column: str | None = None
-    positive_label: StrictBool | StrictInt | str | None = None
+    prompt_column: str | OneOrMore[str] | None = None
+    system_column: str | None = None
+    reasoning_column: str | None = None
+    tools_column: str | None = None
+    id_column: str | None = None
+    columns: OneOrMore[str] | None = None
+    positive_label: Label | OneOrMore[Label] | None = None
+    negative_label: Label | OneOrMore[Label] | None = None
     sheet: str | None = None
     encoding: str | None = None
     separator: str | None = None
+    quotes: bool | None = None
+    trim: bool | None = None
+    subset: str | None = None
+    split: str | None = None
+
+    def named_columns(self) -> dict[str, list[str]]:
+        """For each role that is not left to detection, the names of its columns."""
+        return {
+            key.removesuffix("_column"): list(filter(None, one if isinstance(one, list) else [one]))
+            for key, one in self
+            if key.endswith("_column") and one is not None
+        }
 
 
 def simplified(name: object) -> str:
@@ -62,11 +98,7 @@ def simplified(name: object) -> str:
 def count_known(cells: Iterable[object], options: ReadOptions) -> int:
     """How many roles these cells would fill, were they the header."""
     names = {simplified(cell) for cell in cells if cell is not None}
-    chosen = {
-        key.removesuffix("_column"): simplified(name)
-        for key, name in options
-        if key.endswith("_column") and name
-    }
-    roles = {role for role, name in chosen.items() if name in names}
+    chosen = options.named_columns()
+    roles = {role for role in chosen if names.intersection(map(simplified, chosen[role]))}
     roles |= {role for role, tiers in TIERS.items() if any(map(names.intersection, tiers))}
     return len(roles) + 2 * any(names.issuperset(pair) for pair in PAIRS)

@@ -1,20 +1,31 @@
 """From a table's records to the rows of its domains."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from probegeom.data.chats import Chat
 from probegeom.data.domain import Row
 from probegeom.data.reading import limits
-from probegeom.data.reading.columns import choose_columns
-from probegeom.data.reading.content import read_content, read_span
+from probegeom.data.reading.columns import Roles, choose_columns
+from probegeom.data.reading.content import assemble_chat, read_content, read_span
 from probegeom.data.reading.labels import map_labels
 from probegeom.data.reading.options import CHAT_NAMES, ReadOptions, simplified
-from probegeom.data.reading.table import CellError, Table, as_key
+from probegeom.data.reading.table import (
+    CellError,
+    Record,
+    Table,
+    Unreadable,
+    as_key,
+    is_blank,
+    listed,
+)
 from probegeom.errors import InputError
 
 _TEXTLESS = "Rows skipped for having no text"
+_PROMPTLESS = "Rows skipped for having no prompt"
 _TRIMMED = "Texts trimmed of outer spaces"
 _GROUPLESS = "Rows with a blank group, grouped by their text"
 # The numbers of the records that each note counts.
@@ -26,7 +37,7 @@ class Reading:
     """How a table was read. `parts` holds its rows by domain cell, which is '' without one."""
 
     table: Table
-    roles: dict[str, int]
+    roles: Roles
     labels: dict[str, int | None]
     parts: dict[str, list[Row]]
 
@@ -44,52 +55,88 @@ def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Readi
         raise InputError(f"{table.source} has no rows. It needs a header and rows below it.")
     roles = choose_columns(table, options, need_labels=need_labels)
     entries: list[_Entry] = []
-    tally: _Tally = {note: [] for note in (_TEXTLESS, _TRIMMED, _GROUPLESS)}
+    tally: _Tally = {note: [] for note in (_TEXTLESS, _PROMPTLESS, _TRIMMED, _GROUPLESS)}
     for number, cells in table.records:
         try:
-            named = {role: cells[index] for role, index in roles.items()}
-            entries.extend(_entries(table, roles, number, named, tally))
+            entries.extend(_entries(table, roles, options, (number, cells), tally))
         except CellError as error:
             raise InputError(f"{table.place(number)}: {error}") from None
     if not entries:
         raise InputError(f"{table.source} has no rows with text. Check data.text_column.")
     for note, numbers in tally.items():
         table.note(note, numbers)
-    labels = map_labels(table, [(e.number, e.spelling) for e in entries], options.positive_label)
+    entries, labels = _labelled(table, roles, options, entries)
     if need_labels and set(labels.values()) == {None}:
-        raise InputError(f"{table.source}: every label is blank. Check data.label_column.")
+        raise InputError(f"{table.source}: no row has a label. Check data.label_column.")
     parts = defaultdict(list)
     for entry, group in zip(entries, _groups([entry.row for entry in entries]), strict=True):
         parts[entry.domain].append(replace(entry.row, label=labels[entry.spelling], group=group))
     return Reading(table, roles, labels, dict(parts))
 
 
+def _labelled(
+    table: Table, roles: Roles, options: ReadOptions, entries: list[_Entry]
+) -> tuple[list[_Entry], dict[str, int | None]]:
+    """The entries of the two chosen classes or of none, and the label for each spelling."""
+    names = table.class_names.get(table.columns[roles["label"][0]], []) if "label" in roles else []
+    if names:
+        by_number = {"-1": ""} | {str(number): name for number, name in enumerate(names)}
+        entries = [replace(e, spelling=by_number.get(e.spelling, e.spelling)) for e in entries]
+    labels = map_labels(table, [(e.number, e.spelling) for e in entries], options, names)
+    others = [entry for entry in entries if entry.spelling not in labels]
+    shown = listed(dict.fromkeys(entry.spelling for entry in others), most=3)
+    table.note(f"Rows left out for another label ({shown})", [entry.number for entry in others])
+    return [entry for entry in entries if entry.spelling in labels], labels
+
+
 def _entries(
-    table: Table, roles: dict[str, int], number: int, cells: dict[str, object], tally: _Tally
+    table: Table, roles: Roles, options: ReadOptions, record: Record, tally: _Tally
 ) -> Iterator[_Entry]:
     """One row of a record, or the two of a pair, with its label still as it was spelled."""
-    paired = "true" in roles
-    group, domain = as_key(cells.get("group")), as_key(cells.get("domain"))
+    number, values = record
+    cells = {role: values[indices[0]] for role, indices in roles.items()}
+    paired, domain = "true" in roles, as_key(cells.get("domain"))
+    # Several columns are an unordered set: 9 beside 10 is the group of 10 beside 9.
+    keys = [as_key(values[index]) for index in roles.get("group", ())]
+    group = "/".join(sorted(filter(None, keys), key=lambda key: (len(key), key)))
+    prompts = [values[index] for index in roles.get("prompt", ())]
     for role in ("true", "false") if paired else ("text",):
-        is_chat = simplified(table.columns[roles[role]]) in CHAT_NAMES
-        text, messages = read_content(cells[role], is_chat=is_chat)
-        length = sum(len(content) for _, content in messages) or len(text)
-        limits.check_row_length(table.place(number), length)
+        expects_chat = simplified(table.columns[roles[role][0]]) in CHAT_NAMES
+        content = read_content(cells[role], expects_chat=expects_chat)
+        text = content if isinstance(content, str) else content.text
         if not text.strip():
             tally[_TEXTLESS].append(number)
             continue
+        if prompts and isinstance(content, str) and all(map(is_blank, prompts)):
+            tally[_PROMPTLESS].append(number)
+            continue
         if "domain" in roles and not domain:
             raise CellError("the domain is blank. Fill it in, or set data.domain_column=''.")
-        row = Row(text, None, "", messages, read_span(cells.get("span"), text))
-        if not messages and text != text.strip():
+        row = Row(text, None, "", span=read_span(cells.get("span"), text), id=_id(cells.get("id")))
+        if isinstance(content, str) and text != text.strip() and options.trim is not False:
             row = _trimmed(row)
             tally[_TRIMMED].append(number)
+        if isinstance(content, Chat) or roles.keys() & {"prompt", "system", "reasoning", "tools"}:
+            chat = assemble_chat(
+                content if isinstance(content, Chat) else row.text,
+                prompts,
+                *map(cells.get, ("system", "reasoning", "tools")),
+            )
+            row = replace(row, messages=chat.messages, details=chat.details)
+        seen = row.details or "".join(content for _, content in row.messages) or row.text
+        limits.check_row_length(table.place(number), len(seen))
+        if re.search("[\ud800-\udfff]", seen):
+            raise CellError("the text holds half of a character (a lone surrogate). Correct it.")
         if "group" in roles and not group:
             tally[_GROUPLESS].append(number)
         if paired and not group:
-            group = _conversation(row) if messages else row.text
+            group = _conversation(row) if row.messages else row.text
         spelling = role if paired else as_key(cells.get("label"))
         yield _Entry(number, domain, spelling, replace(row, group=group))
+
+
+def _id(cell: object) -> str | None:
+    return None if isinstance(cell, Unreadable) else as_key(cell) or None
 
 
 def _trimmed(row: Row) -> Row:

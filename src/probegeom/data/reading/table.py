@@ -5,13 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import median_low
-
-from probegeom.data.reading.options import ReadOptions, count_known, simplified
-from probegeom.errors import InputError
 
 Record = tuple[int, Sequence[object]]
-HEADER_WITHIN = 100
 
 
 @dataclass(frozen=True)
@@ -27,7 +22,8 @@ class CellError(ValueError):
 
 @dataclass
 class Table:
-    """`source` names the file in messages, and `unit` is what the records' numbers count."""
+    """`source` names the file in messages, and `unit` is what the records' numbers count.
+    `class_names` has, by column, what the numbers in a Hugging Face `ClassLabel` stand for."""
 
     source: str
     unit: str
@@ -36,6 +32,7 @@ class Table:
     records: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sheet: str | None = None
+    class_names: dict[str, list[str]] = field(default_factory=dict)
 
     def place(self, number: int) -> str:
         return f"{self.source}, {self.unit} {number}"
@@ -75,54 +72,3 @@ def listed(values: Iterable[object], most: int = 12) -> str:
 
 def filled_width(cells: Sequence[object]) -> int:
     return next((end for end in range(len(cells), 0, -1) if not is_blank(cells[end - 1])), 0)
-
-
-def find_header(rows: Sequence[Record], options: ReadOptions) -> int:
-    """The header's index among rows that are not empty. Titles may stand above it."""
-    top = [cells for _, cells in rows[:HEADER_WITHIN]]
-    known = [count_known(cells, options) for cells in top]
-    for index, count in enumerate(known):
-        if count >= 2:
-            return index
-    widths = [filled_width(cells) for cells in top]
-    usual = median_low(widths)
-    for index, width in enumerate(widths):
-        if width >= usual and (known[index] or width > 1):
-            return index
-    return 0
-
-
-def fill_table(table: Table, rows: Sequence[Record], options: ReadOptions) -> Table:
-    """Put the header and the records below it into `table`."""
-    rows = [row for row in rows if filled_width(row[1])]
-    if not rows:
-        return table
-    start = find_header(rows, options)
-    header = rows[start][1]
-    table.columns = ["" if is_blank(cell) else str(cell).strip() for cell in header]
-    width, named = len(header), filled_width(header)
-    names = [simplified(name) for name in table.columns[:named]]
-    repeated, comments, short = [], [], []
-    for number, cells in rows[start + 1 :]:
-        if len(cells) >= named and all(
-            is_blank(cell) if not name else simplified(cell) == name
-            for cell, name in zip(cells, names, strict=False)
-        ):
-            repeated.append(number)
-        elif len(cells) == 1 < named and str(cells[0]).startswith("#"):
-            comments.append(number)
-        elif filled_width(cells) > width:
-            raise InputError(
-                f"{table.place(number)}: more cells than the header's {width}, ending in "
-                f"{quoted(cells[filled_width(cells) - 1])}. Put quotes around text that holds "
-                "the separator, or set data.separator=..."
-            )
-        else:
-            if len(cells) < named:
-                short.append(number)
-            table.records.append((number, [*cells[:width], *[None] * (width - len(cells))]))
-    table.note("Rows skipped above the header", [number for number, _ in rows[:start]])
-    table.note("Repeats of the header skipped", repeated)
-    table.note("Comment lines skipped", comments)
-    table.note("Rows with fewer cells than the header, the rest read as blank", short)
-    return table

@@ -6,8 +6,9 @@ import zipfile
 from typing import Any
 
 from probegeom.data.reading import limits
+from probegeom.data.reading.header import fill_table
 from probegeom.data.reading.options import ReadOptions, count_known
-from probegeom.data.reading.table import Record, Table, Unreadable, fill_table, listed, quoted
+from probegeom.data.reading.table import Record, Table, Unreadable, listed, quoted
 from probegeom.errors import InputError
 
 

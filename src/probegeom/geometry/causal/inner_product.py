@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import EPSILON, Floats, finite_array, symmetric_matrix
+from probegeom.geometry.arrays import EPSILON, Floats, as_array, finite_array, symmetric_matrix
 from probegeom.geometry.covariance.factored import Covariance
 
 
@@ -17,7 +17,7 @@ def concept_direction(output_matrix: ArrayLike, pairs: ArrayLike) -> Floats:
 
     `output_matrix` is (n_tokens, n_features), and `pairs` is (n_pairs, 2): base and target ids.
     """
-    matrix, ids = np.asarray(output_matrix), np.asarray(pairs)
+    matrix, ids = as_array(output_matrix), as_array(pairs)
     if matrix.ndim != 2:
         raise InputError(f"output_matrix must be (n_tokens, n_features), not {matrix.shape}.")
     if ids.ndim != 2 or ids.shape[1] != 2 or not len(ids) or ids.dtype.kind not in "iu":
@@ -47,7 +47,8 @@ def whiten(vectors: ArrayLike, cov: Covariance | ArrayLike, *, states: bool = Fa
     `vectors` is (n_features,) or (n_rows, n_features). Nothing is centred, so the product of a
     whitened row and a whitened state is still the logit.
     """
-    rows = finite_array(vectors, "vectors", ndim=1 if np.ndim(vectors) == 1 else 2)
+    given = as_array(vectors)
+    rows = finite_array(given, "vectors", ndim=1 if given.ndim == 1 else 2)
     covariance = _as_covariance(cov)
     if rows.shape[-1] != covariance.n_features:
         raise InputError(f"vectors has {rows.shape[-1]} features and cov {covariance.n_features}.")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import EPSILON, Floats
+from probegeom.geometry.arrays import EPSILON, Floats, as_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Covariance:
 
     def __matmul__(self, vectors: ArrayLike) -> Floats:
         """Σv, for one vector (d,) or for columns (d, m)."""
-        rows = np.asarray(vectors, dtype=np.float64).T
+        rows = as_array(vectors).astype(np.float64, copy=False).T
         if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_features:
             raise InputError(
                 f"Expected shape ({self.n_features},) or ({self.n_features}, m), "

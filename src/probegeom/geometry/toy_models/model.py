@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats, finite_array
+from probegeom.geometry.arrays import Floats, as_array, finite_array
 
 ToyKind = Literal["linear", "relu", "absolute_value"]
 
@@ -54,7 +54,7 @@ def check_count(name: str, value: object, *, least: int = 1) -> None:
 
 
 def _for_each_feature(values: ArrayLike, name: str, n_features: int) -> Floats:
-    array = finite_array(np.atleast_1d(values), name, ndim=1).astype(np.float64)
+    array = finite_array(np.atleast_1d(as_array(values)), name, ndim=1).astype(np.float64)
     if len(array) not in (1, n_features):
         raise InputError(f"{name} must be one number or {n_features}, not {len(array)}.")
     return np.broadcast_to(array, n_features)

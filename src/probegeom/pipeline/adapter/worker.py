@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from probegeom.errors import InputError, suggest
+from probegeom.errors import InputError, printable, suggest
 from probegeom.files import write_whole
 from probegeom.hashing import digest
 from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Job, Schedule
@@ -90,7 +90,7 @@ def explain(error: Exception, log: Path | None = None) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space and run the same command; finished work is kept."
     if isinstance(error, InputError) or log is None:
-        return str(error)
+        return printable(str(error))
     return f"{type(error).__name__}: {error} (the traceback is in {log})"
 
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from probegeom.activations import head, passages
-from probegeom.activations.loading import load_model, load_tokenizer
+from probegeom.activations.checkpoint import load_tokenizer
+from probegeom.activations.devices import input_device
+from probegeom.activations.loading import load_model
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.tokens import single_tokens
 from probegeom.data.decoding import read_text
@@ -83,7 +85,7 @@ class PartReader:
             "n_states_wanted": wanted,
             "n_constant": constant.shape[1],
             "dtype": str(model.dtype).removeprefix("torch."),
-            "device": model.device.type,
+            "device": input_device(model).type,
         }
         write_json(folder / stored.FACTS_FILE, facts)
 

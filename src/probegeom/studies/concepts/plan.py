@@ -33,7 +33,7 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
         # Σ⁻¹ magnifies the directions that rounding to bfloat16 disturbs most.
         model = model.model_copy(update={"dtype": "float32"})
     short_name = identity.name.rpartition("/")[2][:40]
-    fetched = plan_fetch(plan, identity, model)
+    fetched = plan_fetch(plan, model)
     part_cost, experiments_cost = _costs(identity, model, study.tokens_per_feature)
 
     shared: dict[str, Any] = {"commit": identity.commit, "model": model, "text_file": study.text}

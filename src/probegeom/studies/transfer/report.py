@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
+from probegeom.data.reading.columns import UNSEEN
 from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown
@@ -108,7 +109,16 @@ class TransferFindings(Findings):
             report.warning(
                 "Points with protocol=in_sample are optimistic: they score their fit rows."
             )
-        printed = super().describe_all(report, found)
+        unseen = {
+            f"Domain '{domain['domain']}': {note}": None
+            for one in found
+            for domain in one.point.facts["domains"]
+            for note in domain["notes"]
+            if UNSEEN in note
+        }
+        for warning in unseen:
+            report.warning(warning)
+        printed = [*super().describe_all(report, found), *(f"warning: {one}" for one in unseen)]
         _describe_extraction(report, {stored for one in found for stored in one.probes})
         return printed
 
@@ -116,7 +126,13 @@ class TransferFindings(Findings):
 def _describe_extraction(report: Report, probes: set[Stored]) -> None:
     origins = (read_origin(stored.file(PROBES_FILE)) for stored in probes)
     extractions = {
-        (about["model"], about["dtype"], about["device"], about["fallback"] or "", about["domain"])
+        (
+            about["model"],
+            _precision(about),
+            about["device"],
+            about["fallback"] or "",
+            about["domain"],
+        )
         for about in origins
         if "device" in about
     }
@@ -132,3 +148,8 @@ def _describe_extraction(report: Report, probes: set[Stored]) -> None:
         }
         for (model, dtype, device, fallback), alike in groupby(sorted(extractions), lambda x: x[:4])
     )
+
+
+def _precision(about: dict[str, Any]) -> str:
+    weights = f", from {about['quantisation']} weights," if "quantisation" in about else ""
+    return f"{about['dtype']}{weights}"

@@ -1,0 +1,146 @@
+"""A model's files, and what can be read from them without its weights."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+from transformers import AutoConfig, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from probegeom.activations.hub import TEKKEN, fetch_model
+from probegeom.activations.identity import adapter_config, base_of, is_folder, supported_config
+from probegeom.activations.settings import ModelSettings
+from probegeom.errors import InputError
+
+# Where a multimodal model's processor keeps the chat template.
+PROCESSOR_TEMPLATE = "chat_template.json"
+# The files that may hold a vocabulary, in order of preference.
+VOCABULARIES = ("tokenizer.json", "vocab.*", TEKKEN, "*.model")
+# Mistral's models have a chat format even where their files have no template.
+NO_TEKKEN_TEMPLATE = "{{ raise_exception('tekken.json needs `pip install mistral-common`') }}"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`folder` holds the model, or the base of the LoRA adapter in `adapter`."""
+
+    settings: ModelSettings
+    folder: Path
+    adapter: Path | None = None
+
+    @classmethod
+    def of(cls, settings: ModelSettings, *, weights: bool) -> Self:
+        name, folder = settings.name, _folder(settings.name, settings.revision, weights)
+        if not (adapter := adapter_config(name, folder)):
+            supported_config(name, folder)
+            return cls(settings, folder)
+        base = base_of(name, settings.base or adapter.get("base_model_name_or_path"))
+        revision = settings.base_revision or (not settings.base and adapter.get("revision"))
+        supported_config(base, base_folder := _folder(base, revision or "main", weights))
+        return cls(settings, base_folder, folder)
+
+    def load(self, loader: Any, folder: Path | None = None, **options: Any) -> Any:
+        name, trusted = self.settings.name, self.settings.trust_remote_code
+        try:
+            with _quiet():
+                return loader.from_pretrained(
+                    folder or self.folder, trust_remote_code=trusted, **options
+                )
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # Each format, converter and back end has errors of its own.
+            cause = " ".join(str(error).strip().split("\n\n")[0].split())[:400]
+            if isinstance(error, ImportError):
+                raise InputError(f"{name} needs a package that is missing. {cause}") from error
+            if re.search("contains custom code.*trust_remote_code", str(error), re.DOTALL):
+                raise InputError(
+                    f"{name} needs to run its own code. If you trust it, set "
+                    "model.trust_remote_code=true."
+                ) from None
+            raise InputError(f"Could not load {name}. {cause}") from error
+
+
+def load_config(settings: ModelSettings) -> Any:
+    return Checkpoint.of(settings, weights=False).load(AutoConfig).get_text_config()
+
+
+def load_tokenizer(settings: ModelSettings) -> Any:
+    """An adapter's own, if it has one."""
+    checkpoint = Checkpoint.of(settings, weights=False)
+    folders = [one for one in (checkpoint.adapter, checkpoint.folder) if one]
+    folder, kind = next(
+        ((one, kind) for one in folders for kind in VOCABULARIES if any(one.glob(kind))),
+        (checkpoint.folder, "tokenizer.json"),
+    )
+    if kind == TEKKEN:
+        return _from_tekken(settings.name, folder / TEKKEN)
+    if kind == "*.model" and not find_spec("sentencepiece"):
+        raise InputError(
+            f"{settings.name} has its tokeniser only as {next(folder.glob(kind)).name}. Reading "
+            "that needs `pip install sentencepiece`."
+        )
+    # Mistral's own back end gives no offsets, and so could not find a reply.
+    tokenizer = checkpoint.load(AutoTokenizer, folder, mistral_format=False)
+    # Without its files, transformers builds an empty tokeniser instead of failing.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{settings.name} has no tokeniser. Save one beside the weights.")
+    if tokenizer.chat_template is None:
+        tokenizer.chat_template = _processor_template(settings.name, folders)
+    return tokenizer
+
+
+def has_processor_template(tokenizer: Any) -> bool:
+    return tokenizer.chat_template is not None and not tokenizer.init_kwargs.get("chat_template")
+
+
+def _from_tekken(name: str, path: Path) -> Any:
+    """Through AutoTokenizer, it would lack its BOS."""
+    from transformers.integrations.mistral import convert_tekken_tokenizer
+
+    try:
+        tokenizer = convert_tekken_tokenizer(str(path))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{name} has a damaged {TEKKEN} ({error}). Copy it again.") from None
+    tokenizer.add_bos_token = True
+    tokenizer.chat_template = tokenizer.chat_template or NO_TEKKEN_TEMPLATE
+    return tokenizer
+
+
+def _processor_template(name: str, folders: list[Path]) -> str | None:
+    for path in (folder / PROCESSOR_TEMPLATE for folder in folders):
+        if path.exists():
+            try:
+                return str(json.loads(path.read_bytes())["chat_template"])
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{name} has a damaged {path.name}. Copy it again.") from None
+    return None
+
+
+def _folder(name: str, revision: str, weights: bool) -> Path:
+    return Path(name).expanduser() if is_folder(name) else _fetch(name, revision, weights=weights)
+
+
+_fetch = cache(fetch_model)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the table of unused weights, since leaving out the head is intended, and the bar."""
+    verbosity = transformers_logging.get_verbosity()
+    had_bars = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.set_verbosity(logging.ERROR)
+    if had_bars and not logging.getLogger(__name__).isEnabledFor(logging.DEBUG):
+        transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers_logging.enable_progress_bar()  # type: ignore[no-untyped-call]

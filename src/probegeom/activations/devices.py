@@ -1,0 +1,60 @@
+"""The device and the precision that a model runs in."""
+
+import os
+import warnings
+
+import torch
+
+from probegeom.activations.settings import Dtype
+from probegeom.errors import InputError
+
+SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+
+
+def choose_device(device: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if device == "auto":
+        if not any(available.values()):
+            _mind_unusable_gpu()
+        return torch.device(next((kind for kind, found in available.items() if found), "cpu"))
+    chosen = torch.device(device)
+    if not available.get(chosen.type, True):
+        raise InputError(f"model.device={device}, but PyTorch finds no such device. Use auto.")
+    return chosen
+
+
+def choose_dtype(dtype: Dtype, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 where the hardware has it. Emulated it is slower than float32, and
+    float16 overflows on some models."""
+    if dtype != "auto":
+        named: torch.dtype = getattr(torch, dtype)
+        return named
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        # Before 2.11, PyTorch does not say what a CPU can do.
+        capabilities = getattr(torch.cpu, "get_capabilities", None)
+        features = capabilities() if capabilities and device.type == "cpu" else {}
+        native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def input_device(model: torch.nn.Module) -> torch.device:
+    """Offloaded weights are on `meta` between passes, and their hooks then fetch the inputs."""
+    device = next(model.parameters()).device
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def _mind_unusable_gpu() -> None:
+    cause = "its driver or the GPU does not answer" if torch.version.cuda else "it is a CPU build"
+    if any(map(os.environ.get, SLURM_GPU_VARIABLES)):
+        raise InputError(
+            f"This job was given a GPU, but PyTorch cannot use CUDA: {cause}. Check `nvidia-smi` "
+            "and the PyTorch build on the node, or set model.device=cpu."
+        )
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1", "NoDevFiles"):
+        warnings.warn(
+            f"CUDA_VISIBLE_DEVICES names a GPU, but PyTorch cannot use CUDA ({cause}), so the "
+            "model runs on the CPU.",
+            stacklevel=1,
+        )

@@ -1,0 +1,124 @@
+"""What a model is shown, as text, and which of its characters are pooled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from os.path import commonprefix
+from typing import Any, NamedTuple
+
+from probegeom.activations.templates import Writer, choose_writer, whole
+from probegeom.data.chats import REASONING, Chat, Message, PooledPart, Span, Turn, split_reply
+from probegeom.data.reading.arrow import plain
+from probegeom.data.reading.table import CellError
+from probegeom.data.reading.turns import read_chat
+from probegeom.errors import InputError
+
+PLACEHOLDER = "\ue000reply\ue000"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A row's `content`: plain `text`, or a chat of which `text` is the pooled turn."""
+
+    text: str
+    messages: tuple[Turn, ...] = ()
+    span: Span | None = None
+    details: str | None = None
+    pooled_part: PooledPart | None = None
+
+    @classmethod
+    def of(cls, item: Any, pooled_part: PooledPart | None = None) -> "Prompt":
+        """From a text, or from a chat as transformers takes it."""
+        if isinstance(item, str):
+            return cls(item, pooled_part=pooled_part)
+        try:
+            chat = read_chat(plain(item), any_role=True)
+        except CellError as error:
+            raise InputError(f"Expected a text, or a list of turns with a role: {error}") from None
+        return cls(chat.text, chat.messages, None, chat.details, pooled_part)
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """`is_complete` says that a chat template has already written the special tokens, and
+    `is_reworked` that the template's text for the whole chat had lost a part."""
+
+    text: str
+    pooled: list[Span]
+    is_complete: bool = False
+    is_reworked: bool = False
+    lacks_earlier_reasoning: bool = False
+
+
+class _Piece(NamedTuple):
+    """Characters of the rendered text, and where they start in the row's text, if they do."""
+
+    part: str
+    place: Span
+    origin: int | None
+
+
+def render(tokenizer: Any, prompt: Prompt) -> Rendered:
+    if not prompt.messages:
+        spans = split_reply(prompt.text) if prompt.pooled_part else [(0, len(prompt.text))]
+        parts = ("reasoning", "answer")[-len(spans) :]
+        pieces = [_Piece(part, one, one[0]) for part, one in zip(parts, spans, strict=True)]
+        return Rendered(prompt.text, _pooled(pieces, prompt))
+    chat = Chat.of(prompt.messages, prompt.details)
+    if "tool_calls" in chat.turns[chat.pooled]:  # They are found by being the text's end.
+        chat = replace(chat, turns=chat.turns[: chat.pooled + 1])
+    write, lacks_earlier_reasoning = choose_writer(tokenizer, chat)
+    text = write(chat)
+    pooled = _pooled(list(_pieces(write, chat, text, prompt.pooled_part)), prompt)
+    is_complete = tokenizer.chat_template is not None
+    return Rendered(text, pooled, is_complete, write.way is not whole, lacks_earlier_reasoning)
+
+
+def _pooled(pieces: list[_Piece], prompt: Prompt) -> list[Span]:
+    pooled = []
+    for part, (start, end), origin in pieces:
+        if prompt.pooled_part in (None, "both", part):
+            if prompt.span is None:
+                pooled.append((start, end))
+            elif origin is not None:
+                low, high = (bound - origin + start for bound in prompt.span)
+                pooled.append((max(start, low), min(end, high)))
+    return [(start, end) for start, end in pooled if start < end]
+
+
+def _pieces(write: Writer, chat: Chat, text: str, part: PooledPart | None) -> Iterator[_Piece]:
+    """Few templates mark the reply, so see where a placeholder for each of its parts lands."""
+    turn = chat.turns[chat.pooled]
+    content: str = turn["content"]
+
+    def around(changed: Message) -> tuple[str, str, str]:
+        turns = [changed if one is turn else one for one in chat.turns]
+        return write(replace(chat, turns=turns)).rpartition(PLACEHOLDER)
+
+    def find(key: str, start: int, end: int) -> Span | None:
+        value = turn[key]
+        before, found, after = around(turn | {key: value[:start] + PLACEHOLDER + value[end:]})
+        # Templates may trim a turn, or rework the reasoning that opens it; its end stays in place.
+        wanted, limit = value[start:end].strip(), len(text) - len(after) * text.endswith(after)
+        position = text.rfind(wanted, len(before) * text.startswith(before), limit)
+        return (position, position + len(wanted)) if found and position >= 0 else None
+
+    def piece(name: str, key: str, start: int, end: int) -> _Piece:
+        if (place := find(key, start, end)) is None:
+            raise InputError("the chat template alters or drops the turn that is pooled")
+        return _Piece(name, place, start if key == "content" else None)
+
+    has_answer = bool(content.strip()) or "tool_calls" in turn
+    if REASONING in turn and (part or not has_answer):
+        yield piece("reasoning", REASONING, 0, len(turn[REASONING]))
+    spans = dict(zip(("reasoning", "answer"), split_reply(content), strict=True))
+    if content.strip() and not part and (place := find("content", 0, len(content))):
+        yield _Piece("answer", place, len(content) - len(content.lstrip()))
+    else:
+        yield from (piece(name, "content", a, b) for name, (a, b) in spans.items() if a < b)
+    if "tool_calls" in turn:
+        # The calls are what the text has beyond that of the same turn without them.
+        silent = {key: value for key, value in turn.items() if key != "tool_calls"}
+        before, _, after = around(silent | {"content": content + PLACEHOLDER})
+        start = len(commonprefix([before, text]))  # noqa: RUF071
+        end = len(text) - len(commonprefix([after[::-1], text[::-1]]))  # noqa: RUF071
+        yield _Piece("answer", (start, end), None)

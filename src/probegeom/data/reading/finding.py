@@ -1,0 +1,94 @@
+"""The tables that a path, a glob, a Hub address or an object in memory stands for."""
+
+import glob
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from probegeom.data.reading import arrow
+from probegeom.data.reading.formats import (
+    JSON_SUFFIXES,
+    YAML_SUFFIXES,
+    read_bytes,
+    read_tables,
+    unpacked_name,
+)
+from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.table import Table, listed
+from probegeom.errors import InputError
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xlsx", ".xlsm", *JSON_SUFFIXES)
+# A file's name without its suffixes, and its tables.
+Found = tuple[str, list[Table]]
+
+
+def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
+    if arrow.is_in_memory(source):
+        yield "data", [arrow.read_in_memory(source, f"The {type(source).__name__}", options)]
+    elif on_hub := arrow.HUB_ADDRESS.fullmatch(str(source)):
+        stem = "_".join(filter(None, [on_hub[1].rpartition("/")[2], options.subset]))
+        yield stem, [arrow.read_hub_dataset(on_hub[1], on_hub[2], options)]
+    else:
+        files, notes = _find_files(source)
+        for file in files:
+            if file.is_dir():
+                stem, tables = file.resolve().name, [arrow.read_saved_dataset(file, options)]
+            elif options.split or options.subset:
+                raise InputError(f"{file.name} has no splits or subsets. Drop that setting.")
+            else:
+                stem = unpacked_name(file.name).stem
+                tables = read_tables(read_bytes(file), file.name, options)
+            tables[0].notes[:0], notes = notes, []
+            yield stem, tables
+
+
+def _find_files(path: str | Path) -> tuple[list[Path], list[str]]:
+    """The files of a file, folder or glob in sorted order, and a note on those left out."""
+    given = Path(path).expanduser()
+    if given.is_file() or arrow.is_saved_dataset(given):
+        return [given], []
+    found = sorted(entry for entry in _entries(given) if not _is_clutter(entry.name))
+    # A compressed copy of a file is no second domain.
+    plain = {entry: entry.with_name(unpacked_name(entry.name).name) for entry in found}
+    kinds = {
+        entry: one.suffix.lower()
+        for entry, one in plain.items()
+        if not entry.is_dir() and (one == entry or one not in plain)
+    }
+    # Beside other data, a YAML file is more likely a config, and a subfolder a copy.
+    files = [entry for entry in kinds if kinds[entry] in SUFFIXES] or [
+        entry
+        for entry in found
+        if kinds.get(entry) in (*YAML_SUFFIXES, ".arrow") or arrow.is_saved_dataset(entry)
+    ]
+    if not files:
+        others = f", only {listed(entry.name for entry in found)}" if found else ""
+        raise InputError(
+            f"No data files in {path}{others}. Text ends in {', '.join(SUFFIXES)} or .yaml, "
+            "and activations in .safetensors or .npz."
+        )
+    skipped = [entry.name for entry in found if entry not in files]
+    return files, [f"Skipped as not data files: {listed(skipped)}."] if skipped else []
+
+
+def _entries(path: Path) -> list[Path]:
+    if path.is_dir():
+        try:
+            return list(path.iterdir())
+        except OSError as error:
+            raise InputError(f"Cannot list {path}: {error.strerror}.") from None
+    # The folders that exist are meant literally, even with brackets in their names.
+    root = next((parent for parent in path.parents if parent.is_dir()), Path())
+    matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    if not matches:
+        is_id = re.fullmatch(r"[\w-]+/[\w-]+", str(path))
+        hint = f" For a data set on the Hugging Face Hub, write hf://{path}." if is_id else ""
+        raise InputError(f"No file or folder matches {path}. Check data.path.{hint}")
+    return [root / match for match in matches]
+
+
+def _is_clutter(name: str) -> bool:
+    lower = name.lower()
+    is_readme = lower.partition(".")[0] == "readme"
+    return is_readme or lower.startswith((".", "~$")) or lower in ("thumbs.db", "desktop.ini")

@@ -1,0 +1,79 @@
+"""Which row names the columns, if any does."""
+
+from collections.abc import Sequence
+from statistics import median_low
+
+from probegeom.data.reading.labels import is_label_word
+from probegeom.data.reading.options import ReadOptions, count_known, simplified
+from probegeom.data.reading.table import Record, Table, filled_width, is_blank, listed, quoted
+from probegeom.errors import InputError
+
+HEADER_WITHIN = 100
+
+
+def find_header(rows: Sequence[Record], options: ReadOptions) -> int:
+    """The header's index among rows that are not empty. Titles may stand above it."""
+    top = [cells for _, cells in rows[:HEADER_WITHIN]]
+    known = [count_known(cells, options) for cells in top]
+    for index, count in enumerate(known):
+        if count >= 2:
+            return index
+    widths = [filled_width(cells) for cells in top]
+    usual = median_low(widths)
+    for index, width in enumerate(widths):
+        if width >= usual and (known[index] or width > 1):
+            return index
+    return 0
+
+
+def fill_table(table: Table, rows: Sequence[Record], options: ReadOptions) -> Table:
+    """Put the header and the records below it into `table`."""
+    rows = [row for row in rows if filled_width(row[1])]
+    if not rows:
+        return table
+    if given := options.columns or _evident_columns(rows, options):
+        if not options.columns:
+            table.notes.append(f"There is no header, so the columns were read as {listed(given)}.")
+        rows = [(0, given), *rows]
+    start = 0 if given else find_header(rows, options)
+    header = rows[start][1]
+    table.columns = ["" if is_blank(cell) else str(cell).strip() for cell in header]
+    width, named = len(header), filled_width(header)
+    names = [simplified(name) for name in table.columns[:named]]
+    repeated, comments, short = [], [], []
+    for number, cells in rows[start + 1 :]:
+        if len(cells) >= named and all(
+            is_blank(cell) if not name else simplified(cell) == name
+            for cell, name in zip(cells, names, strict=False)
+        ):
+            repeated.append(number)
+        elif len(cells) == 1 < named and str(cells[0]).startswith("#"):
+            comments.append(number)
+        elif filled_width(cells) > width:
+            raise InputError(
+                f"{table.place(number)}: more cells than the {width} columns, ending in "
+                f"{quoted(cells[filled_width(cells) - 1])}. Put quotes around text that holds "
+                "the separator, or set data.separator=..."
+            )
+        else:
+            if len(cells) < named:
+                short.append(number)
+            table.records.append((number, [*cells[:width], *[None] * (width - len(cells))]))
+    table.note("Rows skipped above the header", [number for number, _ in rows[:start]])
+    table.note("Repeats of the header skipped", repeated)
+    table.note("Comment lines skipped", comments)
+    table.note("Rows with fewer cells than the header, the rest read as blank", short)
+    return table
+
+
+def _evident_columns(rows: Sequence[Record], options: ReadOptions) -> list[str] | None:
+    """Two columns need no header if one holds only labels, and the other starts with a phrase."""
+    top = [cells for _, cells in rows[:HEADER_WITHIN]]
+    if count_known(top[0], options) or any(len(cells) != 2 for cells in top):
+        return None
+    for label, names in enumerate((["label", "text"], ["text", "label"])):
+        column = [cells[label] for cells in top]
+        is_labels = all(is_label_word(cell) or is_blank(cell) for cell in column)
+        if is_labels and is_label_word(column[0]) and " " in str(top[0][1 - label]).strip():
+            return names
+    return None

@@ -1,0 +1,52 @@
+"""Which activations version 1 of `extract` would get wrong, and so need keys of their own.
+
+Raising the stage's version would make everyone extract everything again. The answer depends on
+the model and the rows alone, so a key never depends on what a store happens to hold.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from probegeom.activations.identity import ModelIdentity
+from probegeom.activations.prompts import Prompt
+from probegeom.activations.settings import ModelSettings
+from probegeom.errors import InputError
+from probegeom.files import read_json, write_json
+from probegeom.hashing import digest
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.store import KEY_LENGTH
+from probegeom.stages.domains import PlannedDomain
+from probegeom.stages.models import PINS
+
+# How every tokeniser's BOS begins.
+BOS_OPENINGS = ("<", "[")
+
+
+def needs_correction(
+    plan: Plan, identity: ModelIdentity, model: ModelSettings, planned: PlannedDomain
+) -> bool:
+    """The tokeniser is slow to load, so it is asked only where it could matter, and only once."""
+    rows = planned.domain.rows
+    may_be_long = (identity.short_context or model.max_tokens) < model.max_tokens
+    if not may_be_long and not any(r.messages or r.text.startswith(BOS_OPENINGS) for r in rows):
+        return False
+    key = digest([identity.commit, model.trust_remote_code, planned.texts_digest])[:KEY_LENGTH]
+    path = Path(plan.root, PINS, f"tokens-{key}.json")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return bool(read_json(path)["corrected"])
+
+    from probegeom.activations.checkpoint import has_processor_template
+    from probegeom.activations.extractor import Extractor
+
+    extractor = plan.once(("tokeniser", repr(model)), lambda: Extractor(model))
+    try:
+        tokens = extractor.tokenize([Prompt(*row.content) for row in rows])
+    except InputError as error:
+        raise InputError(f"Domain '{planned.domain.name}': {error}") from None
+    corrected = (
+        any(row.is_reworked for row in tokens)
+        or (has_processor_template(extractor.tokenizer) and any(row.messages for row in rows))
+        or len(set(map(extractor.is_long, tokens))) > 1
+    )
+    write_json(path, {"format": 1, "corrected": corrected})
+    return corrected
