@@ -30,6 +30,7 @@ model:
   shards: 1 # the jobs that share the domains
 
 data:
+  suite: builtin # unless a path or files are given
   path: null # a file, folder or glob of your own text or activations
   files: null # instead of a path, a list of files with settings of their own
   mirror: null # a folder with copies of a suite's files
