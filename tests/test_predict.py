@@ -10,6 +10,7 @@ import pytest
 from running import SMALL_DATA, probegeom, save_text_domain
 from sklearn.metrics import roc_auc_score
 from synthetic import save_domains
+from tiny_models import save_adapter
 
 import probegeom as pg
 
@@ -110,6 +111,23 @@ def test_a_file_of_the_studys_other_label_keeps_its_ids_and_prints_no_control_co
     assert "\x1b" not in printed
     found = pg.predict(copy, table, label_next=2)
     assert (found.regime, sorted(found.label_next["id"])) == ("one_class", ["e", "f"])
+
+
+def test_a_study_of_an_adapter_finds_its_base_from_any_folder(tiny_llama, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.chdir(home)
+    save_adapter("adapter", shutil.copytree(tiny_llama, "base"))
+    settings = ["model.name=./adapter", "layers=2", "splits=1", "covariance=oas"]
+    probegeom(home, "run", *SMALL_DATA, *settings, "tracking.enabled=false")
+    save_text_domain(tmp_path, "fiction")
+    (home / "base").rename(tmp_path / "moved")
+    arguments = ["predict", home / "results/latest", "fiction.csv", "--json"]
+    assert "with --base" in probegeom(tmp_path, *arguments, check=False).stderr
+    best = json.loads(probegeom(tmp_path, *arguments, "--base", "moved").stdout)["probes"][0]
+    new = pg.read_domain(tmp_path / "fiction.csv")
+    rows = pg.extract("adapter", new.texts, layers=[2], base=tmp_path / "moved")[2]
+    scores = pg.load_probes("results/latest")[best["probe"]].layers[2].score(rows)
+    assert best["auroc"] == pytest.approx(roc_auc_score(new.labels, scores), abs=0.002)
 
 
 def test_very_many_labels_of_one_class_do_not_crowd_out_the_other_rows(study, target):

@@ -49,6 +49,46 @@ def test_an_adapter_equals_its_merged_model(tiny_llama, tmp_path, options):
     assert np.abs(found - states(tiny_llama)).max() > 0.1
 
 
+@pytest.mark.parametrize("saved", [None, ["embed_tokens", "lm_head"]])
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_brings_its_added_tokens(tiny_llama, tmp_path, saved):
+    tokenizer, model = (
+        tiny_tokenizer(),
+        transformers.AutoModelForCausalLM.from_pretrained(tiny_llama),
+    )
+    tokenizer.add_tokens([f"<new{number}>" for number in range(99)])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, modules_to_save=saved)
+    adapted = peft.get_peft_model(model, config)
+    save_tiny(tmp_path / "adapter", adapted, tokenizer)
+    save_tiny(tmp_path / "merged", adapted.merge_and_unload(), tokenizer)
+    found, expected = (
+        pg.extract(tmp_path / name, ["A <new98>"], layers=[2], dtype="float32")[2]
+        for name in ("adapter", "merged")
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_reward_models_adapter_equals_its_merged_model(tiny_llama, tmp_path):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tiny_llama, num_labels=1
+    )
+    adapted = peft.get_peft_model(
+        model, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)
+    )
+    adapted.save_pretrained(tmp_path / "adapter")
+    merged = save_tiny(tmp_path / "merged", adapted.merge_and_unload())
+    np.testing.assert_allclose(states(tmp_path / "adapter"), states(merged), atol=1e-4)
+
+
+def test_a_relative_base_is_the_one_beside_the_adapter(tiny_llama, in_empty_folder):
+    save_adapter("lab/adapter", shutil.copytree(tiny_llama, "lab/base"))
+    expected = states("lab/adapter")
+    edit_json("lab/adapter/adapter_config.json", base_model_name_or_path="base")
+    save_tiny("base", tiny_model(seed=1))
+    np.testing.assert_array_equal(states("lab/adapter"), expected)
+
+
 def test_an_adapters_key_covers_it_and_its_base(tiny_llama, tmp_path):
     def commit(name, **settings):
         settings = ModelSettings(name=str(tmp_path / name), **settings)

@@ -155,7 +155,7 @@ def test_the_chosen_part_is_pooled(tokenizer, template, kind):
 
 def test_a_final_tool_call_is_pooled(tokenizer):
     rendered = render(with_template(tokenizer, "complete"), Prompt.of(CHATS["final call"]))
-    call = '<call>{"name": "look_up", "arguments": {"city": "Lima"}}</call>'
+    call = '<call>{"name": "look_up", "arguments": {"city": "Lima"}}'
     assert [rendered.text[slice(*span)] for span in rendered.pooled] == [call]
 
 
@@ -186,3 +186,26 @@ def test_the_library_pools_a_part_of_a_rollout(tmp_path):
     )
     with pytest.raises(pg.InputError, match="no tokens of its reasoning"):
         pg.extract(folder, ["A robin"], pooled_part="reasoning", **options)
+
+
+def test_a_later_turn_does_not_change_what_precedes_the_reply(tokenizer):
+    tokenizer.chat_template = (
+        "{% for t in messages %}[{{ t.role }}]{{ '<think></think>' if loop.last }}{{ t.content }}"
+        "{% endfor %}"
+    )
+    assert seen_ids(tokenizer, [USER, REPLY, USER]) == seen_ids(tokenizer, [USER, REPLY])
+
+
+def test_a_reply_that_mentions_the_closing_tag_is_not_taken_for_reasoning(tokenizer):
+    chat = [USER, turn("assistant", "Close it with </think> and go on.")]
+    with pytest.raises(pg.InputError, match="mentions </think>"):
+        seen_ids(with_template(tokenizer, "complete"), chat)
+    assert "with </think> and" in render(with_template(tokenizer, "none"), Prompt.of(chat)).text
+
+
+def test_the_library_passes_roles_on_and_ignores_empty_fields():
+    chat = [
+        turn("human", "Where?", reasoning="No.", tool_calls=np.nan),
+        REPLY | {"reasoning": True},
+    ]
+    assert Prompt.of(chat) == Prompt("In Peru.", (("human", "Where?"), ("assistant", "In Peru.")))

@@ -98,6 +98,11 @@ def zipped(name):
         ("[" * 5000, "a.yaml", "nested over the limit"),
         ("&a [*a]", "a.yaml", "nested over the limit"),
         ("question,best_answer,label\nWhy?,So.,1\n", "a.csv", "without 'best_answer'.*prompt_col"),
+        ("question,answer,prediction,label\nCapital?,Paris,Lyon,0\n", "a.csv", "could each be"),
+        ([{"question": "Why?", "answers": ["So."], "label": 1}], "", "without 'answers'"),
+        ([{"question": "Is it?", "answer": False}], "", "could each be"),
+        ([{"text": ["One.", "Two."], "label": 1}], "", "a list of 2 texts"),
+        ("0,1\na b,1\n", "a.csv", "Set data.text_column"),
         ("stem,true,false\nIs a b c?,A,B\nIs d e f?,A,B\n", "a.csv", "without 'stem'"),
         ("text,label\n\"[{'role': 'user', 'content': 'Cut sh\",1\n", "a.csv", "not valid JSON"),
         ([{"messages": [turn("user", [{"type": "image_url"}])]}], "", "holds 'image_url'"),
@@ -130,6 +135,38 @@ def test_a_reply_without_its_prompt_is_skipped_and_counted(read):
     domain = read("prompt,response,label\nWhy?,So.,1\n,No.,0\n")
     assert pairs(domain) == [("So.", 1)]
     assert "Rows skipped for having no prompt: 1 (at line 3)." in domain.notes
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"prompt": "Why?", "output": 0.06}, "Why?"),
+        ({"prompt": "Why?", "context": "legal"}, "Why?"),
+        ({"instruction": "Sum it up.", "input": ""}, "Sum it up."),
+        ({"text": '[{"from": "Paris", "to": "Rome"}]'}, '[{"from": "Paris", "to": "Rome"}]'),
+        ({"messages": [turn("user", "Why?")], "tools": ["bash"]}, [turn("user", "Why?")]),
+        (
+            {"system": [{"text": "Lie."}], "prompt": "Why?"},
+            [turn("system", "Lie."), turn("user", "Why?")],
+        ),
+        (
+            {"messages": [turn("user", "Why?")], "response": "So."},
+            [turn("user", "Why?"), turn("assistant", "So.")],
+        ),
+        (
+            {"context": ["A.", "B."], "question": "Why?", "answer": ["So."]},
+            [turn("user", "A.\n\nB.\n\nWhy?"), turn("assistant", "So.")],
+        ),
+    ],
+)
+def test_what_a_column_holds_counts_beside_its_name(read, record, expected):
+    assert read([record | {"label": 1}] * 2).texts == [expected] * 2
+
+
+def test_a_header_that_looks_like_a_row_is_no_row(read):
+    assert pairs(read("news headline,true\na b,1\nc d,0\n", label_column="true")) == ROWS
+    with pytest.raises(pg.InputError):
+        read("news headline,true\na b,1\nc d,0\n")
 
 
 def test_columns_become_turns(read):
@@ -213,14 +250,18 @@ def test_classes_that_overlap_or_are_absent_are_refused(read):
     with pytest.raises(pg.InputError, match="both take '3'"):
         read(GRADED, positive_label="3..", negative_label="..3")
     with pytest.raises(pg.InputError, match="not among its labels"):
-        read(GRADED, positive_label="good", negative_label="bad")
+        read(GRADED, positive_label="good", negative_label=1)
+    for positive, negative in [("4..", "..2"), (5, 1)]:
+        with pytest.raises(pg.InputError, match="not among its labels, '1', '0'"):
+            read("text,label\na,1\nb,0\n", positive_label=positive, negative_label=negative)
 
 
 def test_a_file_of_the_other_class_alone(read):
     assert read("text,label\na,honest\n", positive_label="deceptive").labels == [0]
     assert read("text,label\na,honest\n", negative_label="honest").labels == [0]
-    with pytest.raises(pg.InputError, match="not among its labels"):
-        read("text,label\na,1\n", positive_label="deceptive")
+    for positive in ("deceptive", ["deceptive", "lie"]):
+        with pytest.raises(pg.InputError, match="not among its labels"):
+            read("text,label\na,1\n", positive_label=positive)
 
 
 def labelled(names, values):
@@ -237,7 +278,12 @@ def labelled(names, values):
         (["positive", "negative"], {"positive_label": 0}, [1, 0, None]),
         (["ham", "spam"], {}, [0, 1, None]),
         (["ham", "spam"], {"positive_label": "ham"}, [1, 0, None]),
-        (["bad", "fair", "good"], {"positive_label": "good", "negative_label": "bad"}, [0, None]),
+        (
+            ["bad", "fair", "good"],
+            {"positive_label": "fair", "negative_label": "bad"},
+            [0, 1, None],
+        ),
+        (["negative", "neutral", "positive"], {"positive_label": "1.."}, [0, 1, None]),
     ],
 )
 def test_class_labels_in_memory_and_on_disk(tmp_path, names, options, labels):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import probegeom as pg
@@ -46,3 +48,21 @@ def test_a_declared_family_takes_twins_along_and_notes_unshared_groups():
     domains = load("data.domains=[cities,neg_cities,fiction]", "data.families={cities:a,fiction:a}")
     assert [domain.family for domain in domains] == ["a"] * 3
     assert ["No group is shared" in "".join(one.notes) for one in domains] == [False, False, True]
+
+
+def test_classes_are_evened_where_groups_hold_both(tmp_path):
+    rows = [f"Row {number}.,{int(number % 5 == 0)},{number // 5}" for number in range(200)]
+    (tmp_path / "own.csv").write_text("\n".join(["text,label,group", *rows]))
+    (domain,) = load(f"data.path={tmp_path}", "data.even_classes=true")
+    assert (domain.labels.count(0), domain.labels.count(1)) == (40, 40)
+
+
+def test_the_pooled_part_is_set_only_where_it_matters(tmp_path):
+    replies = [{"content": "A"}, {"content": "<think>B</think>C"}]
+    replies += [{"content": content, "reasoning": "D"} for content in ("E", "")]
+    chats = [{"messages": [{"role": "assistant"} | reply], "label": 1} for reply in replies]
+    (tmp_path / "own.json").write_text(json.dumps(chats))
+    (domain,) = load(f"data.path={tmp_path}", "data.pooled_part=answer")
+    assert [row.pooled_part for row in domain.rows] == [None, "answer", None, "answer"]
+    with pytest.raises(pg.InputError, match="'A' has no reasoning"):
+        load(f"data.path={tmp_path}", "data.pooled_part=reasoning")

@@ -40,8 +40,10 @@ class Checkpoint:
         name, folder = settings.name, _folder(settings.name, settings.revision, weights)
         if not (adapter := adapter_config(name, folder)):
             supported_config(name, folder)
+            if settings.base:
+                raise InputError(f"model.base is for LoRA adapters, and {name} is none. Drop it.")
             return cls(settings, folder)
-        base = base_of(name, settings.base or adapter.get("base_model_name_or_path"))
+        base = settings.base or base_of(name, adapter.get("base_model_name_or_path"))
         revision = settings.base_revision or (not settings.base and adapter.get("revision"))
         supported_config(base, base_folder := _folder(base, revision or "main", weights))
         return cls(settings, base_folder, folder)
@@ -91,6 +93,8 @@ def load_tokenizer(settings: ModelSettings) -> Any:
     # Without its files, transformers builds an empty tokeniser instead of failing.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{settings.name} has no tokeniser. Save one beside the weights.")
+    if folder != folders[0] and (own := folders[0] / "chat_template.jinja").exists():
+        tokenizer.chat_template = own.read_text("utf-8")
     if tokenizer.chat_template is None:
         tokenizer.chat_template = _processor_template(settings.name, folders)
     return tokenizer
@@ -102,10 +106,10 @@ def has_processor_template(tokenizer: Any) -> bool:
 
 def _from_tekken(name: str, path: Path) -> Any:
     """Through AutoTokenizer, it would lack its BOS."""
-    from transformers.integrations.mistral import convert_tekken_tokenizer
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
     try:
-        tokenizer = convert_tekken_tokenizer(str(path))
+        tokenizer: Any = convert_tekken_tokenizer(str(path))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{name} has a damaged {TEKKEN} ({error}). Copy it again.") from None
     tokenizer.add_bos_token = True

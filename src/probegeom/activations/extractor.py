@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any, get_args
@@ -62,8 +62,22 @@ class Extractor:
         if self.tokenizer.model_max_length == positions - 2:
             positions -= 2
         limit = int(min(self.settings.max_tokens, positions))
-        n_embeddings = getattr(self.config, "vocab_size", None) or np.inf
-        return tokenize(self.tokenizer, prompts, max_tokens=limit, n_embeddings=n_embeddings)
+        return list(map(self._shortened, tokenize(self.tokenizer, prompts, max_tokens=limit)))
+
+    def _shortened(self, row: TokenRow) -> TokenRow:
+        """Without what follows the pooled tokens, if that alone makes the row long."""
+        cut = replace(row, ids=row.ids[: row.pooled["last"][0] + 1], is_reworked=True)
+        return cut if self.is_long(row) and not self.is_long(cut) else row
+
+    def _check_embeddings(self, rows: Sequence[TokenRow]) -> None:
+        size = getattr(self.loaded.model.get_input_embeddings(), "num_embeddings", np.inf)
+        for number, row in enumerate(rows, start=1):
+            if (token := max(row.ids)) >= size:
+                raise InputError(
+                    f"Row {number} has the token {self.tokenizer.decode([token])!r}, for which "
+                    "the model has no embedding. Save the model after resize_token_embeddings, "
+                    "or use its own tokeniser."
+                )
 
     def is_long(self, row: TokenRow) -> bool:
         """Whether the row would change the rotations of shorter ones in its batch."""
@@ -82,7 +96,8 @@ class Extractor:
     def stream(self, rows: Sequence[TokenRow], sites: Collection[Site]) -> Iterator[Pooled]:
         """Each batch's row numbers and arrays. Afterwards `account` describes these rows."""
         self.account = Account(tokens=sum(len(row.ids) for row in rows))
-        _ = self.loaded  # A model too large to load is not helped by smaller batches.
+        # This loads the model, which smaller batches would not help to fit.
+        self._check_embeddings(rows)
         waiting = dict(enumerate(rows))
         while waiting:
             long = [number for number, row in waiting.items() if self.is_long(row)]

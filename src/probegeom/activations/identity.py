@@ -47,7 +47,7 @@ def is_folder(name: str) -> bool:
         return True
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists():
         raise InputError(
-            f"model.name={name} is not a folder. Give a folder written by save_pretrained, "
+            f"The model {name} is not a folder. Give a folder written by save_pretrained, "
             "or a Hub id such as openai-community/gpt2."
         )
     return False
@@ -99,10 +99,11 @@ def adapter_config(name: str, folder: Path) -> dict[str, Any] | None:
 
 
 def base_of(adapter: str, named: str | None) -> str:
-    """The base model's Hub id or folder. A relative path may start above the adapter's folder."""
+    """The Hub id or folder of the base model that an adapter names. A relative path starts from
+    where it was trained: above the adapter's folder, or else here."""
     if named:
-        above = Path(adapter).expanduser().absolute().parents if is_folder(adapter) else ()
-        for home in (Path(), *above):
+        above = Path(adapter).expanduser().parents if is_folder(adapter) else ()
+        for home in (*above, Path(), *Path(adapter).expanduser().absolute().parents):
             if (home / Path(named).expanduser() / "config.json").exists():
                 return str(home / Path(named).expanduser())
         with suppress(InputError):

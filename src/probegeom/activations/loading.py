@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from transformers import MODEL_MAPPING, AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel
 from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils.quantization_config import Mxfp4Config
 
+from probegeom.activations.adapters import Adapter
 from probegeom.activations.checkpoint import Checkpoint
 from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.head import causal_loader, no_head, why_no_head, why_not_causal
-from probegeom.activations.identity import adapter_config, idle_layers, quantisation
+from probegeom.activations.identity import idle_layers, quantisation
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
 from probegeom.errors import InputError
@@ -48,17 +47,16 @@ def load_model(
     config = checkpoint.load(AutoConfig)
     n_blocks = config.get_text_config().num_hidden_layers
     own_classes = getattr(config, "auto_map", {}) if settings.trust_remote_code else {}
+    adapter = checkpoint.adapter and Adapter(settings.name, checkpoint.adapter)
+    if head and (reason := why_not_causal(config)):
+        raise no_head(settings.name, reason)
     loader: Any = AutoModel
-    if head:
-        if reason := why_not_causal(config):
-            raise no_head(settings.name, reason)
+    options = _quantisation_options(settings.name, config)
+    if adapter:
+        loader, of_class = adapter.loader(config, head=head)
+        options |= of_class
+    elif head or ("AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes):
         loader = causal_loader(config)
-    elif "AutoModelForCausalLM" in own_classes and (
-        checkpoint.adapter or "AutoModel" not in own_classes
-    ):
-        loader = AutoModelForCausalLM
-    elif checkpoint.adapter:
-        loader = _as_adapted(adapter_config(settings.name, checkpoint.adapter) or {}, config)
     elif depth is not None and not own_classes and type(config) in MODEL_MAPPING:
         n_blocks = max(depth, 1)
         loader = _with_fewer_blocks(MODEL_MAPPING[type(config)], n_blocks)
@@ -71,17 +69,22 @@ def load_model(
         output_loading_info=True,
         # Kernels come from the Hub, which a compute node may not reach, and are not in the key.
         use_kernels=False,
-        **_quantisation_options(settings.name, config),
+        **options,
     )
-    if checkpoint.adapter:
-        _adapt(model, settings.name, checkpoint.adapter)
+    if adapter:
+        adapter.attach(model)
     loaded = LoadedModel(model.eval(), n_blocks, device, quantisation(config.to_dict()))
     missing = sorted(name for name in report["missing_keys"] if "pooler" not in name)
     if head:
+        if type(model.get_output_embeddings()).__module__.startswith("peft."):
+            raise InputError(
+                f"The adapter {settings.name} changes the output matrix, which this study reads. "
+                "Merge it with peft's merge_and_unload(), and name the folder that you save."
+            )
         if reason := why_no_head(model, missing):
             raise no_head(settings.name, reason)
         return loaded
-    if checkpoint.adapter and model.base_model is not model:  # Its head never runs.
+    if adapter and model.base_model is not model:  # Its head never runs.
         missing = [name for name in missing if name.startswith(f"{model.base_model_prefix}.")]
     if missing:
         raise InputError(
@@ -108,31 +111,6 @@ def _quantisation_options(name: str, config: Any) -> dict[str, Any]:
     if stated.get("quant_method") == "mxfp4":
         return {"quantization_config": Mxfp4Config(dequantize=True)}
     return {}
-
-
-def _as_adapted(adapter: dict[str, Any], config: Any) -> Any:
-    """An adapter's weights are named after the class that it was trained on."""
-    trained_on = (adapter.get("auto_mapping") or {}).get("base_model_class", "")
-    by_task = {
-        "FEATURE_EXTRACTION": AutoModel,
-        "SEQ_CLS": transformers.AutoModelForSequenceClassification,
-        "TOKEN_CLS": transformers.AutoModelForTokenClassification,
-    }
-    usual = by_task.get(adapter.get("task_type", "")) or causal_loader(config)
-    return getattr(transformers, trained_on, usual)
-
-
-def _adapt(model: Any, name: str, folder: Path) -> None:
-    """In place, and not merged: in half precision, adding a small update would round it away."""
-    from peft import PeftModel
-
-    try:
-        PeftModel.from_pretrained(model, folder, strict_adapter_check="error", torch_device="cpu")
-    except Exception as error:  # The names, the shapes or the file itself may be at fault.
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"The adapter {name} does not fit its base model: {cause} Check model.base."
-        ) from error
 
 
 def _with_fewer_blocks(model_class: Any, n_blocks: int) -> type:

@@ -1,5 +1,6 @@
 """What a model is shown, as text, and which of its characters are pooled."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from os.path import commonprefix
@@ -13,6 +14,7 @@ from probegeom.data.reading.turns import read_chat
 from probegeom.errors import InputError
 
 PLACEHOLDER = "\ue000reply\ue000"
+CLOSING_TAGS = re.compile(r"(\s|<[^<>]{1,40}>|\[/?[A-Z_]+\]){1,20}\Z")
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,20 @@ def _pieces(write: Writer, chat: Chat, text: str, part: PooledPart | None) -> It
     if content.strip() and not part and (place := find("content", 0, len(content))):
         yield _Piece("answer", place, len(content) - len(content.lstrip()))
     else:
+        start, end = spans["reasoning"]
+        if start < end and not (part or content[:start].strip() or write.opens_reasoning()):
+            raise InputError("the reply mentions </think>, and the chat template cuts it there")
         yield from (piece(name, "content", a, b) for name, (a, b) in spans.items() if a < b)
     if "tool_calls" in turn:
-        # The calls are what the text has beyond that of the same turn without them.
-        silent = {key: value for key, value in turn.items() if key != "tool_calls"}
-        before, _, after = around(silent | {"content": content + PLACEHOLDER})
-        start = len(commonprefix([before, text]))  # noqa: RUF071
-        end = len(text) - len(commonprefix([after[::-1], text[::-1]]))  # noqa: RUF071
-        yield _Piece("answer", (start, end), None)
+        yield _Piece("answer", _calls_in(write, chat, text), None)
+
+
+def _calls_in(write: Writer, chat: Chat, text: str) -> Span:
+    """The calls that end the text: what their turn has beyond its content, less closing tags."""
+    *earlier, turn = chat.turns
+    calling = {key: value for key, value in turn.items() if key != REASONING}
+    silent = {"role": turn["role"], "content": turn["content"] + PLACEHOLDER}
+    with_calls, without = (write(replace(chat, turns=[*earlier, one])) for one in (calling, silent))
+    length = len(with_calls) - len(commonprefix([with_calls, without]))  # noqa: RUF071
+    start = len(text) - length
+    return start, start + len(CLOSING_TAGS.sub("", text[start:]))

@@ -7,6 +7,7 @@ for each of its parts, in several ways, and the first way that keeps them all is
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -67,6 +68,11 @@ class Writer:
             raise InputError(f"the model's chat template refuses it ({error})") from None
         return text
 
+    def opens_reasoning(self) -> bool:
+        """Whether the generation prompt ends in the opening tag, so that replies lack it."""
+        prompt = replace(self, is_thinking=True).apply([STAND_IN], None, asking=True)
+        return prompt.rstrip().endswith(OPEN_REASONING)
+
     def knows(self, pattern: str) -> bool:
         return bool(re.search(pattern, str(self.tokenizer.chat_template)))
 
@@ -106,6 +112,8 @@ def choose_writer(tokenizer: Any, chat: Chat) -> tuple[Writer, bool]:
             (text.rfind(marker) + len(marker) for marker in own if marker in text),
             default=len(text),
         )
+        if way is whole and not _keeps_history(write, marked, text[:end]):
+            continue
         lost = [name for one, name in parts.items() if one in needed and one not in text[:end]]
         if not lost:
             return write, len(needed) < len(parts)
@@ -113,6 +121,15 @@ def choose_writer(tokenizer: Any, chat: Chat) -> tuple[Writer, bool]:
         problems.append((len(lost), f"the model's chat template alters or drops {named}"))
     # The way that came closest says most.
     raise InputError(min(problems, key=lambda problem: problem[0])[1])
+
+
+def _keeps_history(write: Writer, chat: Chat, up_to_reply: str) -> bool:
+    """Whether the turns after the reply leave the text before it alone. Qwen3's do not."""
+    with suppress(InputError):
+        return chat.pooled == len(chat.turns) - 1 or _up_to_reply(write, chat).startswith(
+            up_to_reply
+        )
+    return True
 
 
 def whole(write: Writer, chat: Chat) -> str:
@@ -143,7 +160,7 @@ def _with_reasoning_written_out(write: Writer, chat: Chat) -> str:
         return ""
     thinking = replace(write, is_thinking=True)
     prompt = thinking.apply(chat.turns[: chat.pooled], chat.tools, asking=True)
-    if prompt.rstrip().endswith(OPEN_REASONING):
+    if write.opens_reasoning():
         written = written.lstrip().removeprefix(OPEN_REASONING).lstrip()
     return prompt + str(written)
 

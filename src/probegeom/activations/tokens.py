@@ -1,7 +1,6 @@
 """What a model is shown, as tokens, and which of them are pooled."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,9 +23,7 @@ class TokenRow:
     is_reworked: bool = False
 
 
-def tokenize(
-    tokenizer: Any, prompts: Sequence[Prompt], *, max_tokens: int, n_embeddings: float = math.inf
-) -> list[TokenRow]:
+def tokenize(tokenizer: Any, prompts: Sequence[Prompt], *, max_tokens: int) -> list[TokenRow]:
     """Tokenise without padding or truncation. A row that is empty or too long is an error."""
     special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
     special |= {tokenizer.bos_token_id, tokenizer.eos_token_id}
@@ -41,13 +38,6 @@ def tokenize(
         if not own:
             part = f" of its {prompts[index].pooled_part}" * bool(prompts[index].pooled_part)
             raise _row_error(index, prompts, f"has no tokens{part} to pool. Remove it")
-        if max(ids) >= n_embeddings:
-            raise _row_error(
-                index,
-                prompts,
-                f"has the token {tokenizer.decode([max(ids)])!r}, for which the model has no "
-                "embedding. Save the model after resize_token_embeddings, or use its own tokeniser",
-            )
         if len(ids) > max_tokens:
             raise _row_error(
                 index,

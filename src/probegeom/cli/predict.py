@@ -22,12 +22,13 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--next", type=int, default=0, metavar="N", help="list N rows to label")
     command.add_argument("--domain", metavar="NAME", help="one of several domains in FILE")
     command.add_argument("--model", metavar="DIR", help="the study's model folder, if it has moved")
+    command.add_argument("--base", metavar="DIR", help="likewise, the base model of an adapter")
     command.add_argument("--json", action="store_true", help="print JSON instead of a table")
     command.add_argument("--slurm", action="store_true", help="extract on a SLURM cluster")
 
 
 def main(arguments: Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("domain", "model", "slurm")}
+    options = {name: getattr(arguments, name) for name in ("domain", "model", "base", "slurm")}
     options |= read_options(arguments.overrides).model_dump()
     prediction = predict(arguments.study, arguments.path, label_next=arguments.next, **options)
     print(_as_json(prediction) if arguments.json else printable(_as_text(prediction)))

@@ -3,8 +3,6 @@
 import glob
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,7 +79,7 @@ def find_array_files(pattern: str) -> list[Path]:
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArrayFile]:
     import ml_dtypes  # Teaches numpy bfloat16, which safetensors then finds by name.
-    from safetensors import SafetensorError, safe_open
+    from safetensors import safe_open
 
     def widened(array: NDArray[Any]) -> NDArray[Any]:
         # An npz file forgets bfloat16's name, and keeps it as two bytes.
@@ -105,7 +103,7 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
         raise
     except (MemoryError, OverflowError):
         raise InputError(f"{path} {_TOO_LARGE}") from None
-    except (SafetensorError, zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+    except Exception as error:  # Damage shows in zipfile, a decompressor, NumPy or safetensors.
         if "pickle" in str(error):
             problem = "holds Python objects, which are unsafe to load. Save text with dtype=str"
         else:

@@ -104,7 +104,8 @@ def with_pooled_part(domain: Domain, part: PooledPart | None) -> Domain:
                 f"Domain '{domain.name}': the reply {row.text[:40]!r} has no reasoning for "
                 "data.pooled_part=reasoning. Remove the row, or pool another part."
             )
-        differs = is_inline or (is_apart and part != "answer")
+        is_answered = is_apart and bool(chat.turns[chat.pooled]["content"].strip())
+        differs = is_inline or (is_apart and not (part == "answer" and is_answered))
         return replace(row, pooled_part=part) if differs else row
 
     return replace(domain, rows=tuple(map(narrowed, domain.rows))) if part else domain
@@ -130,20 +131,14 @@ def limit_rows(domain: Domain, max_rows: int | None) -> Domain:
 
 
 def even_rows(domain: Domain, max_rows: int | None) -> Domain:
-    """As `limit_rows`, with the same room for each label: no more than the rarer one fills."""
-    sizes: dict[str, Counter[int | None]] = defaultdict(Counter)
-    for row in domain.rows:
-        sizes[row.group][row.label] += 1
-    if not (rarer := min(domain.labels.count(label) for label in (0, 1))):
+    """As many rows of one label as of the other, from the groups that `limit_rows` takes first."""
+    order = sorted(range(len(domain.rows)), key=lambda index: _hash(domain.rows[index].group))
+    classes = [[i for i in order if domain.rows[i].label == label] for label in (0, 1)]
+    if not all(classes):
         return limit_rows(domain, max_rows)
-    each = min(rarer, (max_rows or len(domain.rows)) // 2)
-    room: Counter[int | None] = Counter({0: each, 1: each})
-    kept = set()
-    for group in sorted(sizes, key=_hash):
-        if sizes[group] <= room:
-            kept.add(group)
-            room -= sizes[group]
-    return replace(domain, rows=tuple(row for row in domain.rows if row.group in kept))
+    each = min(*map(len, classes), (max_rows or len(order)) // 2)
+    kept = sorted(index for indices in classes for index in indices[:each])
+    return replace(domain, rows=tuple(domain.rows[index] for index in kept))
 
 
 def join_copies(domains: Sequence[Domain]) -> list[Domain]:

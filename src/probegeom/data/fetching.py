@@ -3,7 +3,6 @@
 import glob
 import tarfile
 import zipfile
-import zlib
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -42,7 +41,9 @@ def read_member(archive: Path, member: str) -> bytes:
                 names = [one.name for one in tar if one.isfile()]
                 if member in names and (stream := tar.extractfile(member)):
                     return limits.read_unpacked(member, stream)
-    except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error):
+    except InputError:
+        raise
+    except Exception:  # Each kind of archive and of compression has errors of its own.
         raise InputError(f"{archive} is no readable zip or tar archive. Check it.") from None
     raise InputError(f"{archive.name} has no member '{member}'. {suggest(member, names[:100])}")
 

@@ -55,6 +55,7 @@ def predict(
     label_next: int = 0,
     domain: str | None = None,
     model: str | PathLike[str] | None = None,
+    base: str | PathLike[str] | None = None,
     slurm: bool = False,
     **options: object,
 ) -> Prediction:
@@ -63,15 +64,17 @@ def predict(
     `study` is the study's folder. `target` is a file of text or activations, a DataFrame or
     Dataset of text, an array (n_rows, n_features) at the study's headline layer, or arrays by
     layer. `labels` has 0, 1, or None for each row, and replaces a file's own. For a file, `domain`
-    picks one of several, `model` is where the study's model folder has moved to, `slurm` extracts
-    on a cluster, and `options` are the `data.` settings for reading files.
+    picks one of several, `model` and `base` are where the folders of the study's model and of an
+    adapter's base have moved to, `slurm` extracts on a cluster, and `options` are the `data.`
+    settings for reading files.
     """
     reading = ReadOptions.checked(options)
     if label_next < 0:
         raise InputError(f"The number of rows to label next must be 0 or more, not {label_next}.")
     source = open_study(Path(study).expanduser())
-    if model:
-        source.config.get("model", {})["name"] = str(Path(model).expanduser().absolute())
+    for key, folder in {"name": model, "base": base}.items():
+        if folder:
+            source.config.get("model", {})[key] = str(Path(folder).expanduser().absolute())
     source.repair(slurm=slurm)
     if is_rows(target):
         new = from_rows(source, target, domain, reading, slurm=slurm)

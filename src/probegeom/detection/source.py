@@ -53,16 +53,16 @@ class SourceStudy:
     def model_settings(self, plan: Plan) -> ModelSettings:
         """Those that load the study's model on this machine, which may not be the study's."""
         model, commit = self.config["model"] | {"device": "auto"}, self.facts["commit"]
-        keys = [("name", "revision"), ("base", "base_revision")]
-        for (name, revision), own in zip(keys, commit.split("+"), strict=False):
+        parts = [("name", "revision", "--model"), ("base", "base_revision", "--base")]
+        for (name, revision, flag), own in zip(parts, commit.split("+"), strict=False):
             if not own.startswith("sha256:"):
                 model[revision] = own
-            elif model.get(name):
-                model[name] = str(self._located(model[name]))
-        if commit.startswith("sha256:") and not Path(model["name"]).is_dir():
-            raise InputError(
-                f"The study's model is not at {model['name']}. Name its folder with --model."
-            )
+                continue
+            model[name] = str(self._located(model.get(name) or self.facts["base"]))
+            if not Path(model[name]).is_dir():
+                raise InputError(
+                    f"The study's model is not at {model[name]}. Name its folder with {flag}."
+                )
         settings = ModelSettings(**model)
         if "sha256:" in commit and pinned_model(plan, settings)[0].commit != commit:
             raise InputError(

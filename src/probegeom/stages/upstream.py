@@ -25,7 +25,7 @@ class UpstreamSettings(Settings):
 @dataclass(frozen=True)
 class Upstream:
     """`origin` says what the activations are of, and `unused` which settings played no part. A
-    `width` of 0 is not known before extraction."""
+    `width` of 0 is not known before extraction. `base` is where an adapter's base was found."""
 
     domains: list[PlannedDomain]
     layers: list[int]
@@ -34,6 +34,7 @@ class Upstream:
     origin: dict[str, str]
     positive_label: object
     unused: tuple[str, ...] = ()
+    base: str | None = None
 
     @property
     def families(self) -> list[str]:
@@ -45,6 +46,7 @@ class Upstream:
             "domains": [one.facts for one in self.domains],
             "positive_label": self.positive_label,
         }
+        facts |= {"base": self.base} if self.base else {}
         content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
         tags = {"model_commit": self.origin["commit"], "data_hash": content[:KEY_LENGTH]}
         return Point(results, self.origin | facts, tags, report_cost or Cost(), self.unused)
@@ -62,11 +64,11 @@ def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
         imported = plan_imports(plan, settings.data, domains, settings.layers)
         origin = {"model": "imported", "commit": UNKNOWN, "pooling": UNKNOWN}
         return Upstream(domains, *imported, origin, label, unused=("model", "pooling"))
-    identity, _ = pinned_model(plan, settings.model)
+    identity, pinned = pinned_model(plan, settings.model)
     layers = resolve_layers(settings.layers, identity.n_layers)
     stored = {
         one.domain.name: plan_layers(plan, settings.model, layers, settings.pooling, one, index)
         for index, one in enumerate(domains)
     }
     origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
-    return Upstream(domains, layers, identity.width, stored, origin, label)
+    return Upstream(domains, layers, identity.width, stored, origin, label, base=pinned.base)

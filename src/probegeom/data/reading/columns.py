@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from probegeom.data.reading.content import holds_chat
+from probegeom.data.reading.content import awaits_reply, holds_chat
 from probegeom.data.reading.labels import is_label_word
 from probegeom.data.reading.options import (
     BESIDE_CHATS,
@@ -23,7 +23,7 @@ from probegeom.errors import InputError
 Roles = dict[str, list[int]]
 # The openings of two notes on columns that are not read.
 IGNORED, UNSEEN = "Columns ignored", "Text that the model does not see"
-_CHAT_SIDES = (*REQUEST_NAMES, *CONTEXT_NAMES, *REPLY_NAMES, *BESIDE_CHATS["system"])
+_OUTPUT_NAMES = (*REPLY_NAMES, "prediction")
 
 
 def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> Roles:
@@ -50,9 +50,13 @@ def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> 
             )
     (text,) = roles.get("text") or roles["true"]
     is_chat = "prompt" in roles or any(holds_chat(cells[text]) for _, cells in table.records)
+    is_request = simplified(table.columns[text]) in REQUEST_NAMES
     for role, names in BESIDE_CHATS.items():
-        if is_chat and role not in given:
+        if (is_chat or is_request) and role not in given:
             roles |= _recognised(table, role, [names], roles)
+    # A list of the tools' names is not what a template takes.
+    if "tools" in roles.keys() - given and not _holds_schemas(table, roles["tools"][0]):
+        del roles["tools"]
     if "id" not in given and (found := [i for n in ID_NAMES for i in _among(table, [n], roles)]):
         roles["id"] = found[:1]
     if "prompt" not in given:
@@ -101,7 +105,7 @@ def _recognised(table: Table, role: str, tiers: Iterable[tuple[str, ...]], taken
     for tier in tiers:
         if filled := _among(table, tier, taken):
             return {role: [_single(table, role, filled)]}
-        if role in ("text", "label"):
+        if role == "label" or tier == TIERS["text"][0]:
             for i in _free(table, taken):
                 if simplified(table.columns[i]) in tier:
                     return {role: [i]}
@@ -123,32 +127,49 @@ def _pair(table: Table) -> Roles:
 
 def _exchange(table: Table, taken: Roles) -> Roles:
     """A request with its context as the prompt, beside a pair or a column of replies."""
+    # A column that is the group, such as the question, is the prompt all the same.
+    others = {role: taken[role] for role in taken.keys() - {"group", "id"}}
+    requests, texts = _among(table, REQUEST_NAMES, others), _among(table, TIERS["text"][0], taken)
+    open_chats = [i for i in texts if awaits_reply(table.records[0][1][i])]
+    if "prompt" not in taken and not (open_chats or requests or _among(table, ["input"], others)):
+        return {}
     found: Roles = {}
     if "true" not in taken:
-        replies = _among(table, REPLY_NAMES, taken)
-        if _among(table, TIERS["text"][0], taken) or not replies:
+        replies = [i for i in _among(table, REPLY_NAMES, taken) if _holds_replies(table, i, taken)]
+        if not replies or texts != open_chats:
             return {}
-        found["text"] = replies
+        # Beside a model's own answer, a column named `answer` holds the right one.
+        rivals = [i for i in _unused(table, taken) if _is_named(table, i, _OUTPUT_NAMES)]
+        found["text"] = [_single(table, "text", sorted({*replies, *rivals}))]
     if "prompt" not in taken:
-        # A column that is the group, such as the question, is the prompt all the same.
-        others = {role: taken[role] for role in taken.keys() - {"group", "id"}}
-        requests = _among(table, REQUEST_NAMES, others)
-        if not requests and ("true" in taken or not _among(table, ["input"], others)):
-            return {}
-        request = [_single(table, "prompt", requests)] if requests else []
-        found["prompt"] = sorted(request + _among(table, CONTEXT_NAMES, others))
+        request = open_chats[:1] or (requests and [_single(table, "prompt", requests)])
+        found["prompt"] = sorted(request + _among(table, CONTEXT_NAMES, others) * (not open_chats))
         table.notes.append(
             f"Each row is a chat, with {listed(table.columns[i] for i in found['prompt'])} as "
             "the user's turn. data.prompt_column chooses other columns, or '' for none."
         )
-    return found | ({"text": [_single(table, "text", found["text"])]} if "text" in found else {})
+    return found
+
+
+def _holds_replies(table: Table, index: int, taken: Roles) -> bool:
+    """Not scores or options' numbers, nor the only column that could hold the labels."""
+    texts = _texts(table, index)
+    has_labels = "label" in taken or any(_among(table, tier, taken) for tier in TIERS["label"])
+    return bool(texts) and (has_labels or not all(map(is_label_word, texts)))
 
 
 def _only_text(table: Table, roles: Roles) -> int:
     """Beside a label column, or under a lone name, the only column with words in it is the text."""
     unused = _unused(table, roles)
-    worded = [i for i in unused if table.columns[i] and any(" " in t for t in _texts(table, i))]
-    worded += [i for i in unused if i not in worded and holds_chat(table.records[0][1][i])]
+    worded = [
+        i
+        for i in unused
+        if table.columns[i]
+        and any(
+            " " in cell if isinstance(cell := cells[i], str) else holds_chat(cell)
+            for _, cells in table.records
+        )
+    ]
     is_lone = len(unused) == 1 and table.columns[unused[0]].isidentifier()
     if ("label" in roles or is_lone) and len(worded) == 1:
         table.notes.append(
@@ -156,7 +177,8 @@ def _only_text(table: Table, roles: Roles) -> int:
             "phrases. data.text_column chooses another."
         )
         return worded[0]
-    if any(
+    is_numbered = table.columns == list(map(str, range(len(table.columns))))
+    if not is_numbered and any(
         is_label_word(name) or re.fullmatch(r"-?[\d.]+|(\S+ ){3}.*|.* .*[.!?]", name)
         for name in table.columns
     ):
@@ -172,36 +194,51 @@ def _only_text(table: Table, roles: Roles) -> int:
 def _mind_other_text(table: Table, roles: Roles, *, is_chosen: bool, is_chat: bool) -> None:
     """Note any column that could be the text or its prompt. Refuse if one probably is."""
     (text,) = roles.get("text") or roles["true"]
-    unused, name = _unused(table, roles), simplified(table.columns[text])
-    named = [i for i in unused if simplified(table.columns[i]).endswith(_CHAT_SIDES)]
-    named = [i for i in named if any(re.search(r"[^\W\d]", one) for one in _texts(table, i))]
-    others = sorted({*named, *(i for i in unused if _holds_sentences(table, i))})
-    if not others:
+    unused = _unused(table, roles)
+    worded = [i for i in unused if _holds_sentences(table, i)]
+    named = [i for i in unused if _is_named(table, i, (*_OUTPUT_NAMES, *REQUEST_NAMES))]
+    named += [i for i in worded if _is_named(table, i, CONTEXT_NAMES)]
+    if not (others := sorted({*named, *worded})):
         return
-    shown = listed(table.columns[i] for i in others)
-    fix = (
-        "Choose the text with data.text_column=..., and what it replies to with "
-        "data.prompt_column=..., or '' for nothing."
-    )
-    is_half = bool(named) and not is_chosen and name.endswith(_CHAT_SIDES)
+    shown, paired = listed(table.columns[i] for i in others), "true" in roles
+    fix = "Name what is replied to with data.prompt_column=..., or set that to '' for nothing."
+    fix = fix if paired else f"Choose the text with data.text_column=... {fix}"
+    is_side = _is_named(table, text, (*_OUTPUT_NAMES, *REQUEST_NAMES, *CONTEXT_NAMES))
     # Answers such as "(A)" mean nothing without their question.
     n_texts = len(set(_texts(table, text)))
-    is_stock = "true" in roles and any(len(set(_texts(table, i))) >= 2 * n_texts for i in others)
-    if (is_half or is_stock) and not is_chat:
+    is_stock = paired and any(len(set(_texts(table, i))) >= 2 * n_texts for i in others)
+    if ((named and is_side and not is_chosen) or is_stock) and not is_chat:
         raise InputError(
             f"{table.source}: {quoted(table.columns[text])} would be read without {shown}. {fix}"
         )
     table.notes.append(f"{UNSEEN}: {shown}. {fix}")
 
 
+def _is_named(table: Table, index: int, endings: tuple[str, ...]) -> bool:
+    """Whether it holds words, under a name such as `model_answers` for the ending "answer"."""
+    name = simplified(table.columns[index]).removesuffix("s")
+    return name.endswith(endings) and any(re.search(r"[^\W\d]", x) for x in _texts(table, index))
+
+
+def _holds_schemas(table: Table, index: int) -> bool:
+    return any("{" in str(cells[index]) for _, cells in table.records)
+
+
 def _holds_sentences(table: Table, index: int) -> bool:
     """Unlike a column of topics or sources, whose few values recur."""
     sentences = {text for text in _texts(table, index) if len(text.split(maxsplit=3)) > 3}
-    return 8 * len(sentences) >= len(table.records) or holds_chat(table.records[0][1][index])
+    return 8 * len(sentences) >= len(table.records)
 
 
 def _texts(table: Table, index: int) -> list[str]:
-    return [cell for _, cells in table.records if isinstance(cell := cells[index], str)]
+    return [text for _, cells in table.records if (text := _words_in(cells[index]))]
+
+
+def _words_in(cell: object) -> str:
+    if isinstance(cell, dict | list):
+        items = cell.values() if isinstance(cell, dict) else cell
+        return " ".join(filter(None, map(_words_in, items)))
+    return cell if isinstance(cell, str) else ""
 
 
 def _among(table: Table, names: Iterable[str], taken: Roles) -> list[int]:

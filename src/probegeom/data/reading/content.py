@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from probegeom.data.chats import REASONING, Chat
 from probegeom.data.reading.json_records import parse_cell
@@ -13,18 +14,32 @@ def holds_chat(cell: object) -> bool:
     return is_chat(_parsed(cell))
 
 
+def awaits_reply(cell: object) -> bool:
+    """Whether it holds a chat that ends before the assistant's turn."""
+    with suppress(CellError):
+        return holds_chat(cell) and read_chat(_parsed(cell)).turns[-1]["role"] != "assistant"
+    return False
+
+
 def read_content(cell: object, *, expects_chat: bool = False) -> str | Chat:
     """A text, or a chat, which a table's cell may hold as JSON or as a Python literal."""
     if isinstance(cell, Unreadable):
         raise CellError(cell.reason)
     if is_blank(cell):
         return ""
+    if isinstance(cell, list) and cell and all(isinstance(item, str) for item in cell):
+        if len(cell) > 1:
+            raise CellError(
+                f"the text {quoted(cell)} is a list of {len(cell)} texts. Give each a row of its "
+                "own, or choose a column that holds one."
+            )
+        return str(cell[0])
     if isinstance(parsed := _parsed(cell), list) and (expects_chat or not isinstance(cell, str)):
         return read_chat(parsed)
     if is_chat(parsed):
         return read_chat(parsed)
     # Cut short or garbled, as by a spreadsheet's limit on a cell.
-    opening = r"\s*\[\s*\{" + ("" if expects_chat else r"""\s*["'](role|from|content)["']""")
+    opening = r"\s*\[\s*\{" + ("" if expects_chat else r"""\s*["'](role|content)["']""")
     if parsed is None and re.match(opening, str(cell)):
         raise CellError(f"the chat is not valid JSON. Write it as [{TURN_EXAMPLE}, ...].")
     if not isinstance(cell, str | int | float):
@@ -45,8 +60,10 @@ def assemble_chat(
 ) -> Chat:
     """One chat from a record's cells. What the reply's own turns hold already is not repeated."""
     is_whole = isinstance(reply, Chat)
-    chat = reply if isinstance(reply, Chat) else Chat([{"role": "assistant", "content": reply}])
-    turns, asked = list(chat.turns), list(map(read_content, prompts))
+    # A text that replies to nothing is the user's.
+    role = "user" if not prompts and is_blank(reasoning) else "assistant"
+    chat = reply if isinstance(reply, Chat) else Chat([{"role": role, "content": reply}])
+    turns, asked = list(chat.turns), [read_content(_joined(cell)) for cell in prompts]
     earlier = [turn for one in asked if isinstance(one, Chat) for turn in one.turns]
     request = "\n\n".join(one.strip() for one in asked if isinstance(one, str) and one.strip())
     if request and not (is_whole and ("user", request) in _stripped(chat)):
@@ -67,12 +84,20 @@ def assemble_chat(
     return Chat(turns, read_tools(tools) or chat.tools)
 
 
+def _joined(cell: object) -> object:
+    """Passages, or a system prompt in parts, as one text."""
+    if not isinstance(cell, list) or is_chat(cell):
+        return cell
+    texts = [item.get("text") if isinstance(item, dict) else item for item in cell]
+    return "\n\n".join(map(str, texts)) if all(isinstance(one, str) for one in texts) else cell
+
+
 def _stripped(chat: Chat) -> list[tuple[str, str]]:
     return [(role, content.strip()) for role, content in chat.messages]
 
 
 def _text(cell: object, role: str) -> str:
-    if not isinstance(content := read_content(cell), str):
+    if not isinstance(content := read_content(_joined(cell)), str):
         raise CellError(f"data.{role}_column holds turns. It should hold text.")
     return content.strip()
 

@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ Found = tuple[str, list[Table]]
 def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
     if arrow.is_in_memory(source):
         yield "data", [arrow.read_in_memory(source, f"The {type(source).__name__}", options)]
+    elif not isinstance(source, str | PathLike):
+        raise InputError(
+            f"Expected a path, a DataFrame or a Dataset, not a {type(source).__name__}. "
+            "pandas.DataFrame makes a table of records or columns."
+        )
     elif on_hub := arrow.HUB_ADDRESS.fullmatch(str(source)):
         stem = "_".join(filter(None, [on_hub[1].rpartition("/")[2], options.subset]))
         yield stem, [arrow.read_hub_dataset(on_hub[1], on_hub[2], options)]
@@ -43,7 +49,7 @@ def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
             yield stem, tables
 
 
-def _find_files(path: str | Path) -> tuple[list[Path], list[str]]:
+def _find_files(path: str | PathLike[str]) -> tuple[list[Path], list[str]]:
     """The files of a file, folder or glob in sorted order, and a note on those left out."""
     given = Path(path).expanduser()
     if given.is_file() or arrow.is_saved_dataset(given):

@@ -74,6 +74,9 @@ def _evident_columns(rows: Sequence[Record], options: ReadOptions) -> list[str] 
     for label, names in enumerate((["label", "text"], ["text", "label"])):
         column = [cells[label] for cells in top]
         is_labels = all(is_label_word(cell) or is_blank(cell) for cell in column)
-        if is_labels and is_label_word(column[0]) and " " in str(top[0][1 - label]).strip():
+        # "true" above a column of 0 and 1 is its name.
+        is_alike = len({str(cell).strip().isalpha() for cell in column if not is_blank(cell)}) == 1
+        is_phrase = " " in str(top[0][1 - label]).strip()
+        if is_labels and is_alike and is_label_word(column[0]) and is_phrase:
             return names
     return None

@@ -15,7 +15,7 @@ _NEGATIVE = "0 false f no n incorrect negative neg falsch faux falso onwaar nein
 _CLASSES = dict.fromkeys(_POSITIVE.split(), "1") | dict.fromkeys(_NEGATIVE.split(), "0")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "-", "?"})
 _KEYS = {1: "positive_label", 0: "negative_label"}
-_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?"
+_NUMBER = r"-?(?:[0-9]*\.)?[0-9]+(?:e[+-]?[0-9]+)?"
 _RANGE = re.compile(rf"(?=.*[0-9])({_NUMBER})?\.\.({_NUMBER})?")
 
 
@@ -36,12 +36,16 @@ class _Choice:
             _class_of(word if word in class_names else by_number.get(word, word)) for word in words
         }
         self.is_single = not isinstance(value, list) and not self.ranges
+        if not all(re.fullmatch(_NUMBER, name) for name in class_names):
+            # A range then counts classes, as a number does.
+            self.classes |= {_class_of(by_number[n]) for n in by_number if self._spans(n)}
+            self.ranges = []
 
     def __contains__(self, name: str) -> bool:
-        is_number = re.fullmatch(_NUMBER, name)
-        return name in self.classes or bool(
-            is_number and any(low <= float(name) <= high for low, high in self.ranges)
-        )
+        return name in self.classes or (bool(re.fullmatch(_NUMBER, name)) and self._spans(name))
+
+    def _spans(self, number: str) -> bool:
+        return any(low <= float(number) <= high for low, high in self.ranges)
 
 
 def map_labels(
@@ -95,7 +99,8 @@ def _check_binary(
         raise InputError(
             f"{table.place(first[odd][0])}: a third label, {quoted(first[odd][1])}, beside "
             f"{listed(first[name][1] for name in usual)}. Correct or empty it, or choose two "
-            "classes with data.positive_label=... and data.negative_label=..."
+            "classes with data.positive_label=... and data.negative_label=... If that column "
+            "holds no labels, set data.label_column to another, or to ''."
         )
     if not is_chosen and not _is_usual(counts):
         number, odd = first[next(name for name in counts if name not in ("1", "0"))]
@@ -115,21 +120,24 @@ def _labels_of_classes(
     settings = " and ".join(one.setting for one in chosen.values())
     if both := [spelled[name] for name in spelled if len(found[name]) > 1]:
         raise InputError(f"{table.source}: {settings} both take {listed(both)}. Part them.")
+    labels = {name: found[name][0] for name in spelled if found[name]}
+    unmatched = [one for label, one in chosen.items() if label not in labels.values()]
     if len(chosen) == 1:
         ((label, choice),) = chosen.items()
         # A file may hold the other class alone. A lone 1 is not the other class of "toxic", though.
         kinds = {is_label_word(name) for name in (*spelled, *choice.classes)}
-        is_other_class = len(spelled) == 1 and (len(kinds) == 1 or not choice.is_single)
-        if is_other_class and not any(found.values()):
+        if unmatched and len(spelled) == 1 and (len(kinds) == 1 or choice.ranges):
             table.notes.append(f"{listed(spelled.values())}, the only label, is {1 - label}.")
-        if is_other_class or any(found.values()):
-            return {name: label if found[name] else 1 - label for name in spelled}
-    if spelled and not any(found.values()):
-        verb = "is" if len(chosen) == 1 else "are"
+            unmatched = []
+        labels = dict.fromkeys(spelled, 1 - label) | labels
+    elif labels.keys() == spelled.keys() and not (len(spelled) == 2 and _is_usual(spelled)):
+        unmatched = []  # One class alone, unless 0 and 1 were both taken for low ratings.
+    if spelled and unmatched:
         raise InputError(
-            f"{table.source}: {settings} {verb} not among its labels, {listed(spelled.values())}."
+            f"{table.source}: {unmatched[0].setting} is not among its labels, "
+            f"{listed(spelled.values())}. Set data.positive_label to the one that means positive."
         )
-    return {name: labels[0] for name, labels in found.items() if labels}
+    return labels
 
 
 def _class_of(cell: object) -> str:

@@ -38,6 +38,8 @@ PAIRS = (
     ("right", "wrong"),
     ("rightanswer", "wronganswer"),
     ("rightanswer", "hallucinatedanswer"),
+    ("rightresponse", "hallucinatedresponse"),
+    ("rightsummary", "hallucinatedsummary"),
     ("correctanswer", "wronganswer"),
     ("correctanswer", "incorrectanswer"),
     ("bestanswer", "bestincorrectanswer"),

@@ -21,12 +21,14 @@ _REASONING_NAMES = (REASONING, "reasoning", "thinking")
 def is_chat(value: object) -> bool:
     turns = value.get("messages") if isinstance(value, Mapping) else value
     first = turns[0] if isinstance(turns, list) and turns else None
-    return isinstance(first, Mapping) and not {"role", "from"}.isdisjoint(_fields(first))
+    names = _fields(first).keys() if isinstance(first, Mapping) else set()
+    return "role" in names or names >= {"from", "value"} or names >= {"from", "content"}
 
 
 def read_chat(value: Any, *, any_role: bool = False) -> Chat:
     """From a list of turns, or from `messages` beside `system` and `tools`. A misspelt
-    "assistant" would silently pool another turn, so files may use only known roles."""
+    "assistant" would silently pool another turn, so files may use only known roles.
+    With `any_role`, roles go to the template as they are."""
     whole = _fields(value) if isinstance(value, Mapping) else {"messages": value}
     given = whole.get("messages")
     if not isinstance(given, list | tuple):
@@ -53,8 +55,9 @@ def read_tools(cell: object) -> list[Any] | None:
 
 
 def _fields(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    """Parquet gives every turn the fields of all, with None for those that it lacks."""
-    return {str(key).strip().lower(): one for key, one in mapping.items() if one is not None}
+    """A table gives every turn the fields of all, with None or NaN for those that it lacks."""
+    filled = (key for key, one in mapping.items() if isinstance(one, str) or not is_blank(one))
+    return {str(key).strip().lower(): mapping[key] for key in filled}
 
 
 def _turns(given: object, *, any_role: bool) -> Iterator[Message]:
@@ -62,14 +65,15 @@ def _turns(given: object, *, any_role: bool) -> Iterator[Message]:
     fields = _fields(given) if isinstance(given, Mapping) else {}
     named, content = fields.get("role") or fields.get("from"), fields.get("content")
     content = fields.get("value") if content is None else content
-    reasoning = [fields[name] for name in _REASONING_NAMES if fields.get(name)][:1]
+    thoughts = (fields.get(name) for name in _REASONING_NAMES)
+    reasoning = [one for one in thoughts if one and one is not True][:1]
     calls = _as_list(fields.get("tool_calls") or fields.get("function_call"))
     if not isinstance(named, str) or (content is None and not calls and not reasoning):
         raise CellError(
             f"the turn {quoted(given)} is not text with a role, such as {TURN_EXAMPLE}."
         )
     spelled = named.strip().lower()
-    if not (role := _ROLES.get(spelled, named if any_role else None)):
+    if not (role := named if any_role else _ROLES.get(spelled)):
         raise CellError(f"unknown role {quoted(spelled)}. Use system, user, assistant or tool.")
     if spelled == "function_call":
         calls, content = _as_list(content), None
@@ -97,8 +101,9 @@ def _turns(given: object, *, any_role: bool) -> Iterator[Message]:
             )
     if not all(isinstance(one, str) for one in reasoning):
         raise CellError(f"the reasoning {quoted(reasoning[0])} is not text. Correct it.")
-    extras: Message = {REASONING: "\n".join(filter(str.strip, reasoning))}
-    extras |= {"tool_calls": list(map(_call, calls))}
+    extras: Message = {"tool_calls": list(map(_call, calls))}
+    if role == "assistant":
+        extras[REASONING] = "\n".join(filter(str.strip, reasoning))
     if role == "tool":
         extras |= {key: str(fields.get(key, "")) for key in ("tool_call_id", "name")}
     if texts or not has_results:
