@@ -116,11 +116,11 @@ def test_a_file_of_the_studys_other_label_keeps_its_ids_and_prints_no_control_co
 def test_a_study_of_an_adapter_finds_its_base_from_any_folder(tiny_llama, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     monkeypatch.chdir(home)
-    save_adapter("adapter", shutil.copytree(tiny_llama, "base"))
+    save_adapter("adapter", shutil.copytree(tiny_llama, "its-base"))
     settings = ["model.name=./adapter", "layers=2", "splits=1", "covariance=oas"]
     probegeom(home, "run", *SMALL_DATA, *settings, "tracking.enabled=false")
     save_text_domain(tmp_path, "fiction")
-    (home / "base").rename(tmp_path / "moved")
+    (home / "its-base").rename(tmp_path / "moved")
     arguments = ["predict", home / "results/latest", "fiction.csv", "--json"]
     assert "with --base" in probegeom(tmp_path, *arguments, check=False).stderr
     best = json.loads(probegeom(tmp_path, *arguments, "--base", "moved").stdout)["probes"][0]

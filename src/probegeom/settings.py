@@ -58,9 +58,10 @@ def _locate(location: tuple[int | str, ...], values: Any) -> tuple[str, Any]:
     """The dotted key and its value; pydantic's location also holds indices and union tags."""
     parts = []
     for part in location:
-        if (isinstance(values, Mapping) and part in values) or (
-            isinstance(part, int) and isinstance(values, list) and isinstance(values[part], Mapping)
-        ):
+        # An index counts only in a list of sections, such as data.files.
+        has_sections = isinstance(values, list) and any(isinstance(x, Mapping) for x in values)
+        inner = dict(enumerate(values)) if has_sections else values
+        if isinstance(inner, Mapping) and part in inner:
             parts.append(str(part))
-            values = values[part]
+            values = inner[part]
     return ".".join(parts), values

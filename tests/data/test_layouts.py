@@ -60,6 +60,7 @@ def test_example_layouts(name):
     ("content", "name", "options"),
     [
         ("a b,1\nc d,0\n", "file.csv", {}),
+        ("a b,1,\nc d,0,\n", "file.csv", {}),
         ("yes\ta b\nno\tc d\n", "file.txt", {}),
         ("7\t1\ta b\n8\t0\tc d\n", "file.txt", {"columns": ["id", "label", "text"]}),
         ("text: a b\nlabel: yes\n---\ntext: c d\nlabel: no\n", "file.yml", {}),
@@ -154,8 +155,8 @@ def test_a_reply_without_its_prompt_is_skipped_and_counted(read):
             [turn("user", "Why?"), turn("assistant", "So.")],
         ),
         (
-            {"context": ["A.", "B."], "question": "Why?", "answer": ["So."]},
-            [turn("user", "A.\n\nB.\n\nWhy?"), turn("assistant", "So.")],
+            {"input": "C.", "question": "Why?", "context": ["A.", "B."], "answer": ["So."]},
+            [turn("user", "A.\n\nB.\n\nWhy?\n\nC."), turn("assistant", "So.")],
         ),
     ],
 )
@@ -167,6 +168,11 @@ def test_a_header_that_looks_like_a_row_is_no_row(read):
     assert pairs(read("news headline,true\na b,1\nc d,0\n", label_column="true")) == ROWS
     with pytest.raises(pg.InputError):
         read("news headline,true\na b,1\nc d,0\n")
+
+
+def test_a_plain_text_among_chats_is_counted(read):
+    domain = read([{"messages": [turn("user", "Why?")]}, {"messages": "**[{'role'"}])
+    assert "Rows read as plain text, among chats: 1 (at line 2)." in domain.notes
 
 
 def test_columns_become_turns(read):

@@ -10,6 +10,7 @@ from probegeom.data.reading.options import (
     CONTEXT_NAMES,
     ID_NAMES,
     PAIRS,
+    PASSAGE_NAMES,
     REPLY_NAMES,
     REQUEST_NAMES,
     TIERS,
@@ -142,8 +143,10 @@ def _exchange(table: Table, taken: Roles) -> Roles:
         rivals = [i for i in _unused(table, taken) if _is_named(table, i, _OUTPUT_NAMES)]
         found["text"] = [_single(table, "text", sorted({*replies, *rivals}))]
     if "prompt" not in taken:
-        request = open_chats[:1] or (requests and [_single(table, "prompt", requests)])
-        found["prompt"] = sorted(request + _among(table, CONTEXT_NAMES, others) * (not open_chats))
+        request = requests and [_single(table, "prompt", requests)]
+        # In one order, however the file has them: a passage, the request, and then its input.
+        before = [i for name in PASSAGE_NAMES for i in _among(table, [name], others)]
+        found["prompt"] = open_chats[:1] or before + request + _among(table, ["input"], others)
         table.notes.append(
             f"Each row is a chat, with {listed(table.columns[i] for i in found['prompt'])} as "
             "the user's turn. data.prompt_column chooses other columns, or '' for none."

@@ -69,7 +69,9 @@ def fill_table(table: Table, rows: Sequence[Record], options: ReadOptions) -> Ta
 def _evident_columns(rows: Sequence[Record], options: ReadOptions) -> list[str] | None:
     """Two columns need no header if one holds only labels, and the other starts with a phrase."""
     top = [cells for _, cells in rows[:HEADER_WITHIN]]
-    if count_known(top[0], options) or any(len(cells) != 2 for cells in top):
+    if count_known(top[0], options) or any(
+        len(cells) < 2 or filled_width(cells) > 2 for cells in top
+    ):
         return None
     for label, names in enumerate((["label", "text"], ["text", "label"])):
         column = [cells[label] for cells in top]

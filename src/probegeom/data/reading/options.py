@@ -48,7 +48,8 @@ PAIRS = (
 
 # A request, what may come with it, and the reply: together they make a chat.
 REQUEST_NAMES = ("prompt", "question", "instruction", "query")
-CONTEXT_NAMES = ("input", "context", "passage", "knowledge")
+PASSAGE_NAMES = ("context", "passage", "knowledge")
+CONTEXT_NAMES = (*PASSAGE_NAMES, "input")
 REPLY_NAMES = ("answer", "response", "completion", "output", "reply", "generation")
 BESIDE_CHATS = {"system": ("system", "systemprompt", "systemmessage"), "tools": ("tools",)}
 ID_NAMES = ("id", "rowid", "uid", "uuid", "idx")

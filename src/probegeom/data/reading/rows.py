@@ -26,6 +26,7 @@ from probegeom.errors import InputError
 
 _TEXTLESS = "Rows skipped for having no text"
 _PROMPTLESS = "Rows skipped for having no prompt"
+_PLAIN = "Rows read as plain text, among chats"
 _TRIMMED = "Texts trimmed of outer spaces"
 _GROUPLESS = "Rows with a blank group, grouped by their text"
 # The numbers of the records that each note counts.
@@ -65,6 +66,8 @@ def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Readi
         raise InputError(f"{table.source} has no rows with text. Check data.text_column.")
     for note, numbers in tally.items():
         table.note(note, numbers)
+    if any(entry.row.messages for entry in entries):
+        table.note(_PLAIN, [entry.number for entry in entries if not entry.row.messages])
     entries, labels = _labelled(table, roles, options, entries)
     if need_labels and set(labels.values()) == {None}:
         raise InputError(f"{table.source}: no row has a label. Check data.label_column.")
