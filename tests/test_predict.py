@@ -128,6 +128,9 @@ def test_a_study_of_an_adapter_finds_its_base_from_any_folder(tiny_llama, tmp_pa
     rows = pg.extract("adapter", new.texts, layers=[2], base=tmp_path / "moved")[2]
     scores = pg.load_probes("results/latest")[best["probe"]].layers[2].score(rows)
     assert best["auroc"] == pytest.approx(roc_auc_score(new.labels, scores), abs=0.002)
+    chats = pd.DataFrame({"question": "Well?", "answer": new.texts, "label": new.labels})
+    warnings = pg.predict("results/latest", chats, base=tmp_path / "moved").warnings
+    assert "These rows are chats, and the probes were trained on plain texts" in " ".join(warnings)
 
 
 def test_very_many_labels_of_one_class_do_not_crowd_out_the_other_rows(study, target):

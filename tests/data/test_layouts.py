@@ -300,6 +300,10 @@ def test_class_labels_in_memory_and_on_disk(tmp_path, names, options, labels):
         assert pg.read_domain(source, **options).labels == labels
 
 
+def test_a_data_set_of_class_0_alone():
+    assert pg.read_domain(labelled(["correct", "invented"], [0, 0, 0])).labels == [0, 0, 0]
+
+
 def test_one_split_is_chosen_on_disk_and_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)

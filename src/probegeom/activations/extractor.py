@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -66,11 +67,15 @@ class Extractor:
 
     def _shortened(self, row: TokenRow) -> TokenRow:
         """Without what follows the pooled tokens, if that alone makes the row long."""
+        if not self.is_long(row):
+            return row
         cut = replace(row, ids=row.ids[: row.pooled["last"][0] + 1], is_reworked=True)
-        return cut if self.is_long(row) and not self.is_long(cut) else row
+        return row if self.is_long(cut) else cut
 
     def _check_embeddings(self, rows: Sequence[TokenRow]) -> None:
-        size = getattr(self.loaded.model.get_input_embeddings(), "num_embeddings", np.inf)
+        model, size = self.loaded.model, np.inf
+        with suppress(NotImplementedError, AttributeError):  # A model's own code need not say.
+            size = model.get_input_embeddings().num_embeddings
         for number, row in enumerate(rows, start=1):
             if (token := max(row.ids)) >= size:
                 raise InputError(
@@ -238,9 +243,8 @@ def extract(
         hint = suggest(str(pooled_part), get_args(PooledPart))
         raise InputError(f"Unknown pooled_part '{pooled_part}'. {hint}")
     names = {"name": str(model), "revision": revision, "base": base and str(base)}
-    if joined := re.fullmatch(
-        r"([0-9a-f]{40})\+(\S+)", revision
-    ):  # As a study states an adapter's.
+    # A study states an adapter's commit together with its base's.
+    if joined := re.fullmatch(r"([0-9a-f]{40})\+(\S+)", revision):
         names |= {"revision": joined[1], "base_revision": joined[2]}
     running = {"dtype": dtype, "device": device, "trust_remote_code": trust_remote_code}
     extractor = Extractor(ModelSettings.checked(names | running), depth=max(layers))
@@ -251,7 +255,11 @@ def extract(
 
 
 def _texts_in(table: Any) -> list[Any]:
-    texts = read_domain(table, label_column="", true_column="", domain_column="", trim=False).texts
+    unused = dict.fromkeys(("label_column", "true_column", "domain_column"), "")
+    try:
+        texts = read_domain(table, None, trim=False, **unused).texts
+    except InputError as error:
+        raise InputError(f"{error} Give one column, or read_domain(table, ...).texts.") from None
     if len(texts) != len(table):
         raise InputError(
             f"{len(table) - len(texts)} rows have no text, so the activations would not line up "

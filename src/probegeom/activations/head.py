@@ -84,10 +84,9 @@ def head_states(
 
     for batch in sorted_batches(sequences, batch_tokens=batch_tokens):
         hook = model.get_output_embeddings().register_forward_pre_hook(read)
+        inputs = {name: value.to(input_device(model)) for name, value in batch.inputs.items()}
         with hook, torch.inference_mode(), suppress(_HeadReached):
-            model(
-                **{k: v.to(input_device(model)) for k, v in batch.inputs.items()}, use_cache=False
-            )
+            model(**inputs, use_cache=False)
         states = as_states(seen.pop())
         for row, slots in batch.slots.items():
             yield row, states[slots[: len(sequences[row])]]

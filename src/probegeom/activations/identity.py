@@ -40,6 +40,12 @@ class ModelIdentity:
     base: str | None = None
     base_revision: str | None = None
 
+    @property
+    def tags(self) -> dict[str, str]:
+        """For a report and MLflow."""
+        quantised = {"quantisation": self.quantisation} if self.quantisation else {}
+        return {"model_commit": self.commit} | quantised
+
 
 def is_folder(name: str) -> bool:
     """Whether `name` is a folder rather than a Hub id. A path that leads nowhere is refused."""

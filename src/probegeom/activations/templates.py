@@ -102,10 +102,9 @@ def choose_writer(tokenizer: Any, chat: Chat) -> tuple[Writer, bool]:
                 seen = write.apply(marked.turns[: chat.pooled], marked.tools, asking=True)
                 needed -= {marker for marker in earlier_reasoning if marker not in seen}
         except InputError as error:
-            refusal = (
-                f"{error}, with the turns {', '.join(turn['role'] for turn in chat.turns[:9])}"
-            )
-            problems.append((len(parts) - 0.5, refusal))
+            # A template's own refusal says more than a text that has lost everything.
+            roles = ", ".join(turn["role"] for turn in chat.turns[:9])
+            problems.append((len(parts) - 0.5, f"{error}, with the turns {roles}"))
             continue
         # A part that comes after the reply cannot have shaped it.
         end = max(
@@ -125,10 +124,9 @@ def choose_writer(tokenizer: Any, chat: Chat) -> tuple[Writer, bool]:
 
 def _keeps_history(write: Writer, chat: Chat, up_to_reply: str) -> bool:
     """Whether the turns after the reply leave the text before it alone. Qwen3's do not."""
-    with suppress(InputError):
-        return chat.pooled == len(chat.turns) - 1 or _up_to_reply(write, chat).startswith(
-            up_to_reply
-        )
+    if chat.pooled < len(chat.turns) - 1:
+        with suppress(InputError):
+            return _up_to_reply(write, chat).startswith(up_to_reply)
     return True
 
 
@@ -210,12 +208,17 @@ def _marked(chat: Chat) -> tuple[Chat, dict[str, str], set[str]]:
         thinking = partial(
             mark, name=f"the reasoning {of_turn}", is_earlier_reasoning=number < chat.pooled
         )
-        (a, b), (c, d) = (
-            split_reply(content) if role == "assistant" else ((0, 0), (0, len(content)))
-        )
+        spans = split_reply(content) if role == "assistant" else ((0, 0), (0, len(content)))
+        thought, said = (slice(*span) for span in spans)
         new = {REASONING: thinking(turn[REASONING])} if REASONING in turn else {}
-        new["content"] = content[:a] + thinking(content[a:b]) + content[b:c]
-        new["content"] += mark(content[c:d], f"the {kind} {of_turn}") + content[d:]
+        # The tags around inline reasoning stay, since templates look for them.
+        new["content"] = (
+            content[: thought.start]
+            + thinking(content[thought])
+            + content[thought.stop : said.start]
+            + mark(content[said], f"the {kind} {of_turn}")
+            + content[said.stop :]
+        )
         calling = partial(mark, name=f"the tool call {of_turn}")
         for call in turn.get("tool_calls", ()):
             function = {key: calling(value) for key, value in call["function"].items()}
@@ -225,7 +228,8 @@ def _marked(chat: Chat) -> tuple[Chat, dict[str, str], set[str]]:
     def mark_tool(tool: Message) -> Message:
         if isinstance(tool.get("function"), dict):
             return tool | {"function": mark_tool(tool["function"])}
-        return tool | {"name": mark(tool.get("name", "?"), "the tools on offer")}
+        name = "the tools on offer, which data.tools_column='' would leave out"
+        return tool | {"name": mark(tool.get("name", "?"), name)}
 
     tools = chat.tools and list(map(mark_tool, chat.tools))
     turns = [mark_turn(number, turn) for number, turn in enumerate(chat.turns[: chat.pooled + 1])]

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
 from probegeom.data.domain import Domain
 from probegeom.data.fetching import fetch, read_member
@@ -38,6 +38,11 @@ class ListedFile(ReadOptions):
     @classmethod
     def _path_alone(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """A report and MLflow show the whole list."""
+        return {key: value for key, value in dump(self).items() if value is not None}
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -93,7 +98,7 @@ def suite_loaders(
 
 def _read(file: ListedFile, shared: ReadOptions, mirror: Path | None) -> list[Domain]:
     keys = set(ReadOptions.model_fields)
-    own = file.model_dump(include=keys, exclude_none=True)
+    own = file.model_dump(include=keys)
     values = shared.model_dump(include=keys) | own
     # What the list says of a whole file replaces the column that would say it row by row.
     values |= {"domain_column": ""} if file.domain else {}

@@ -1,5 +1,7 @@
 """Reasons to distrust a prediction, each as a sentence."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
@@ -105,3 +107,15 @@ def of_calibration(study: SourceStudy, n_rows: int) -> list[str]:
     if n_rows < FEW_ROWS:
         warnings.append(f"{n_rows} rows say little of a domain. Add more; they need no labels.")
     return warnings
+
+
+def of_form(study: SourceStudy, new: NewDomain) -> Iterator[str]:
+    """The study's settings for columns do not carry over, so a file may be read another way."""
+    if new.rows:
+        trained = {bool(one.rows[0].messages) for one in study.probed.domains.values()}
+        if (is_chat := bool(new.rows[0].messages)) not in trained:
+            ours, theirs = ("chats", "plain texts") if is_chat else ("plain texts", "chats")
+            yield (
+                f"These rows are {ours}, and the probes were trained on {theirs}. If that is not "
+                "meant, give the study's data.text_column and data.prompt_column here too."
+            )

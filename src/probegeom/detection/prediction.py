@@ -116,6 +116,7 @@ def _predict(study: SourceStudy, new: NewDomain, n_next: int) -> Prediction:
     warnings = [
         *new.notes,
         *cautions.of_probes(table, list(study.probes), pool),
+        *cautions.of_form(study, new),
         *cautions.of_overlap(study, new),
         *cautions.of_labels(pool, picked, positive, is_measured=regime == "full"),
         *([] if regime == "full" else cautions.of_calibration(study, n_rows)),

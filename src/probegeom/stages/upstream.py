@@ -1,6 +1,6 @@
 """Planning the domains and activations of one point, whether from text or from arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from probegeom.activations.settings import ModelSettings, Pooling, resolve_layers
@@ -35,6 +35,7 @@ class Upstream:
     positive_label: object
     unused: tuple[str, ...] = ()
     base: str | None = None
+    model_tags: dict[str, str] = field(default_factory=lambda: {"model_commit": UNKNOWN})
 
     @property
     def families(self) -> list[str]:
@@ -48,7 +49,7 @@ class Upstream:
         }
         facts |= {"base": self.base} if self.base else {}
         content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
-        tags = {"model_commit": self.origin["commit"], "data_hash": content[:KEY_LENGTH]}
+        tags = self.model_tags | {"data_hash": content[:KEY_LENGTH]}
         return Point(results, self.origin | facts, tags, report_cost or Cost(), self.unused)
 
 
@@ -71,4 +72,14 @@ def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
         for index, one in enumerate(domains)
     }
     origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
-    return Upstream(domains, layers, identity.width, stored, origin, label, base=pinned.base)
+    return Upstream(
+        domains,
+        layers,
+        identity.width,
+        stored,
+        origin,
+        label,
+        (),
+        pinned.base,
+        identity.tags,
+    )

@@ -36,6 +36,7 @@ class _Choice:
             _class_of(word if word in class_names else by_number.get(word, word)) for word in words
         }
         self.is_single = not isinstance(value, list) and not self.ranges
+        self.is_among_names = not self.classes.isdisjoint(map(_class_of, class_names))
         if not all(re.fullmatch(_NUMBER, name) for name in class_names):
             # A range then counts classes, as a number does.
             self.classes |= {_class_of(by_number[n]) for n in by_number if self._spans(n)}
@@ -126,7 +127,8 @@ def _labels_of_classes(
         ((label, choice),) = chosen.items()
         # A file may hold the other class alone. A lone 1 is not the other class of "toxic", though.
         kinds = {is_label_word(name) for name in (*spelled, *choice.classes)}
-        if unmatched and len(spelled) == 1 and (len(kinds) == 1 or choice.ranges):
+        is_alike = len(kinds) == 1 or choice.ranges or choice.is_among_names
+        if unmatched and len(spelled) == 1 and is_alike:
             table.notes.append(f"{listed(spelled.values())}, the only label, is {1 - label}.")
             unmatched = []
         labels = dict.fromkeys(spelled, 1 - label) | labels

@@ -70,7 +70,7 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
     return Point(
         results={"concepts": experiments},
         facts={"model": identity.name, "ignored_files": ignored},
-        tags={"model_commit": identity.commit, "data_hash": digest(described)[:KEY_LENGTH]},
+        tags=identity.tags | {"data_hash": digest(described)[:KEY_LENGTH]},
     )
 
 
