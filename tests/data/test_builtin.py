@@ -28,7 +28,7 @@ def words(text):
 def bag_of_words_auroc(rows):
     labels = [row.label for row in rows]
     scores = cross_val_predict(
-        LogisticRegression(solver="liblinear"),
+        LogisticRegression(solver="lbfgs"),
         CountVectorizer(analyzer=words).fit_transform(row.text for row in rows),
         labels,
         groups=[row.group for row in rows],

@@ -19,11 +19,17 @@ N_FOLDS = 5
 
 def fit_logistic(rows: Floats, positive: Flags, *, C: float) -> Probe:
     """L2-penalised logistic regression on standardised features; `C` as in scikit-learn."""
+    # The default solver stops far enough from the optimum to move the weights' direction.
+    classifier = logistic_classifier(C, solver="newton-cg", tol=1e-7, max_iter=500)
+    return _fit_standardised(classifier, rows, positive)
+
+
+def logistic_classifier(C: float, **options: Any) -> Any:
+    """From version 1.10, scikit-learn takes the penalty as alpha = 1/C."""
     from sklearn.linear_model import LogisticRegression
 
-    # The default solver stops far enough from the optimum to move the weights' direction.
-    classifier = LogisticRegression(C=C, solver="newton-cg", tol=1e-7, max_iter=500)
-    return _fit_standardised(classifier, rows, positive)
+    penalty = {"alpha": 1 / C} if "alpha" in LogisticRegression().get_params() else {"C": C}
+    return LogisticRegression(**penalty, **options)
 
 
 def fit_ridge(rows: Floats, positive: Flags, *, alpha: float) -> Probe:

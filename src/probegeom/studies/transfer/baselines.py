@@ -8,6 +8,7 @@ import numpy as np
 
 from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Floats, Integers
+from probegeom.geometry.probes.fits import logistic_classifier
 from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
 from probegeom.probing.fitting import SplitProbes, fit_by_protocol, fit_one
 from probegeom.probing.protocol import Labels, Protocol
@@ -70,7 +71,6 @@ def run_controls(
 def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
     """The AUROC (2, split) of a bag-of-words classifier, and of the text's length."""
     from sklearn.feature_extraction.text import HashingVectorizer
-    from sklearn.linear_model import LogisticRegression
 
     texts = [" ".join(turn for _, turn in row.messages) or row.text for row in rows]
     counts = HashingVectorizer(token_pattern=TOKENS, alternate_sign=False).transform(texts)
@@ -79,8 +79,8 @@ def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
     found = []
     for split in labels.splits:
         seen, held = labels.positive[split.fit], labels.positive[split.evaluation]
-        classifier = LogisticRegression(C=10, max_iter=1000).fit(counts[split.fit], seen)
-        words = classifier.decision_function(counts[split.evaluation])
+        classifier = logistic_classifier(10, solver="lbfgs", max_iter=1000)
+        words = classifier.fit(counts[split.fit], seen).decision_function(counts[split.evaluation])
         sign = 1 if auroc(lengths[split.fit], seen) >= 0.5 else -1
         found.append([auroc(words, held), auroc(sign * lengths[split.evaluation], held)])
     return np.transpose(found)
