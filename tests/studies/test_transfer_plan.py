@@ -1,4 +1,7 @@
+import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from running import SMALL_DATA, save_text_domain
@@ -113,3 +116,14 @@ def test_only_extraction_asks_for_a_gpu_and_a_retry_asks_for_more(tiny_llama):
     assert [len(sharded.jobs[f"extract-{n}"].tasks) for n in (1, 2)] == [2, 1]
     first, third = (sharded.resources(sharded.jobs["compare-1"], attempt) for attempt in (1, 3))
     assert all(third[kind] > 3 * first[kind] for kind in ("mem_mb", "runtime"))
+
+
+def test_a_quantisation_is_in_the_key_and_among_the_reports_tags(tiny_llama):
+    config = Path(shutil.copytree(tiny_llama, "model"), "config.json")
+    stated = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | stated))
+    planned = plan_study(["model.name=./model", "layers=1", *SMALL_DATA], find_study)
+    tasks = planned.plan.tasks
+    extracted = [task.stage.settings() for task in tasks.values() if task.stage.rule == "extract"]
+    assert {settings["quantisation"] for settings in extracted} == {"gptq 4-bit"}
+    assert tasks[planned.report].stage.points[0].tags["quantisation"] == "gptq 4-bit"

@@ -205,7 +205,10 @@ def _mind_other_text(table: Table, roles: Roles, *, is_chosen: bool, is_chat: bo
         return
     shown, paired = listed(table.columns[i] for i in others), "true" in roles
     fix = "Name what is replied to with data.prompt_column=..., or set that to '' for nothing."
-    fix = fix if paired else f"Choose the text with data.text_column=... {fix}"
+    if "prompt" in roles:
+        fix = "List the prompt's columns, with or without it, in data.prompt_column."
+    elif not paired:
+        fix = f"Choose the text with data.text_column=... {fix}"
     is_side = _is_named(table, text, (*_OUTPUT_NAMES, *REQUEST_NAMES, *CONTEXT_NAMES))
     # Answers such as "(A)" mean nothing without their question.
     n_texts = len(set(_texts(table, text)))

@@ -1,5 +1,6 @@
 """The transfer study's tables and probes, and how the points of a sweep compare."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -109,18 +110,20 @@ class TransferFindings(Findings):
             report.warning(
                 "Points with protocol=in_sample are optimistic: they score their fit rows."
             )
-        unseen = {
-            f"Domain '{domain['domain']}': {note}": None
-            for one in found
-            for domain in one.point.facts["domains"]
-            for note in domain["notes"]
-            if UNSEEN in note
-        }
+        unseen = _unseen_text(found)
         for warning in unseen:
             report.warning(warning)
         printed = [*super().describe_all(report, found), *(f"warning: {one}" for one in unseen)]
         _describe_extraction(report, {stored for one in found for stored in one.probes})
         return printed
+
+
+def _unseen_text(found: Sequence[TransferFindings]) -> list[str]:
+    domains: dict[str, dict[str, None]] = defaultdict(dict)
+    for facts in (facts for one in found for facts in one.point.facts["domains"]):
+        for note in (note for note in facts["notes"] if UNSEEN in note):
+            domains[note][facts["domain"]] = None
+    return [f"In {', '.join(names)}: {note}" for note, names in domains.items()]
 
 
 def _describe_extraction(report: Report, probes: set[Stored]) -> None:
