@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,20 +86,31 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
         is_bfloat16 = array.dtype.kind == "V" and array.dtype.itemsize == 2
         return array.view(ml_dtypes.bfloat16).astype(np.float32) if is_bfloat16 else array
 
-    try:
-        if path.suffix.lower() == ".safetensors":
-            with safe_open(path, framework="numpy") as tensors:
-                yield ArrayFile(
-                    path, tensors.keys(), lambda name: widened(tensors.get_tensor(name))
-                )
-        elif path.suffix.lower() == ".npz":
-            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as archive:
+    def load(name: str) -> NDArray[Any]:
+        with _explaining(path):
+            return widened(read(name))
+
+    with ExitStack() as files:
+        with _explaining(path):
+            if path.suffix.lower() == ".safetensors":
+                tensors = files.enter_context(safe_open(path, framework="numpy"))
+                names, read = tensors.keys(), tensors.get_tensor
+            elif path.suffix.lower() == ".npz":
+                raw = files.enter_context(path.open("rb"))
+                archive = files.enter_context(np.lib.npyio.NpzFile(raw))
                 members = archive.zip.filelist if archive.zip else []
                 _check_fits(path, max((member.file_size for member in members), default=0))
-                yield ArrayFile(path, archive.files, lambda name: widened(archive[name]))
-        else:
-            yield ArrayFile(path, ["weights"], lambda _: widened(np.load(path)))
-    except InputError:
+                names, read = archive.files, archive.__getitem__
+            else:
+                names, read = ["weights"], lambda _: np.load(path)
+        yield ArrayFile(path, names, load)
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, FileNotFoundError, PermissionError):
         raise
     except (MemoryError, OverflowError):
         raise InputError(f"{path} {_TOO_LARGE}") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from probegeom.data.arrays import find_array_files, open_arrays
@@ -62,8 +63,9 @@ def from_array(study: SourceStudy, given: ArrayLike | Mapping[int, ArrayLike]) -
 
 def is_rows(target: Any) -> bool:
     """Whether it is a path or a table of text. A DataFrame of numbers is an array."""
-    is_numeric = all(one.kind in "fiu" for one in getattr(target, "dtypes", [np.dtype(object)]))
-    return isinstance(target, str | PathLike) or (is_in_memory(target) and not is_numeric)
+    if isinstance(target, pd.DataFrame):
+        return not all(dtype.kind in "fiu" for dtype in target.dtypes)
+    return isinstance(target, str | PathLike) or is_in_memory(target)
 
 
 def from_rows(

@@ -36,11 +36,8 @@ def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> di
         key = key.lstrip("+")
         if key in choices:
             raise InputError(f"'{key}' is set twice. To sweep it, write {key}=first,second.")
-        bare = re.sub(QUOTED, "", value)
-        if (
-            max(accumulate((one in "[{(") - (one in "]})") for one in bare), default=0)
-            > MAX_NESTING
-        ):
+        steps = ((one in "[{(") - (one in "]})") for one in re.sub(QUOTED, "", value))
+        if max(accumulate(steps), default=0) > MAX_NESTING:
             raise InputError(f"'{key}' is nested over the limit of {MAX_NESTING}. Flatten it.")
         try:
             values = _values(parser, text, presets.get(key))

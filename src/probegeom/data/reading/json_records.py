@@ -160,10 +160,8 @@ def _unwrap(value: Any, table: Table, options: ReadOptions) -> list[Any] | None:
             f"{table.source}: {listed(lists)} could each hold the rows. Save each as its own file."
         )
     if not lists:
-        is_one_list = (
-            len(parts) == 1 and isinstance(parts[0], list) and not _holds_objects(parts[0])
-        )
-        return parts[0] if is_one_list else None
+        is_texts = isinstance(parts[0], list) and not _holds_objects(parts[0])
+        return parts[0] if is_texts and len(parts) == 1 else None
     if others := [key for key in value if key != lists[0]]:
         table.notes.append(f"The rows are under {listed(lists)}; ignored: {listed(others)}.")
     return list(value[lists[0]])

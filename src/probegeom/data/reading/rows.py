@@ -57,11 +57,11 @@ def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Readi
     roles = choose_columns(table, options, need_labels=need_labels)
     entries: list[_Entry] = []
     tally: _Tally = {note: [] for note in (_TEXTLESS, _PROMPTLESS, _TRIMMED, _GROUPLESS)}
-    for number, cells in table.records:
+    for record in table.records:
         try:
-            entries.extend(_entries(table, roles, options, (number, cells), tally))
+            entries.extend(_entries(table, roles, options, record, tally))
         except CellError as error:
-            raise InputError(f"{table.place(number)}: {error}") from None
+            raise InputError(f"{table.place(record[0])}: {error}") from None
     if not entries:
         raise InputError(f"{table.source} has no rows with text. Check data.text_column.")
     for note, numbers in tally.items():
