@@ -1,11 +1,20 @@
 """The error for anything that the user can put right, and the wording of messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """Bad settings or data. The message names the cause and the fix, and needs no traceback."""
+
+
+@contextmanager
+def naming_domain(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Domain '{name}': {error}") from error
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:

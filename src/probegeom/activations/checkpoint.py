@@ -43,9 +43,9 @@ class Checkpoint:
             if settings.base:
                 raise InputError(f"model.base is for LoRA adapters, and {name} is none. Drop it.")
             return cls(settings, folder)
-        base = settings.base or base_of(name, adapter.get("base_model_name_or_path"))
-        revision = settings.base_revision or (not settings.base and adapter.get("revision"))
-        supported_config(base, base_folder := _folder(base, revision or "main", weights))
+        named = adapter.get("base_model_name_or_path")
+        base, revision = base_of(settings, named, adapter.get("revision"))
+        supported_config(base, base_folder := _folder(base, revision, weights))
         return cls(settings, base_folder, folder)
 
     def load(self, loader: Any, folder: Path | None = None, **options: Any) -> Any:

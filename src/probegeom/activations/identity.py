@@ -14,6 +14,7 @@ from probegeom.activations.hub import (
     WEIGHT_FILES,
     fetch_config,
 )
+from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.hashing import digest
 
@@ -104,7 +105,14 @@ def adapter_config(name: str, folder: Path) -> dict[str, Any] | None:
     return config
 
 
-def base_of(adapter: str, named: str | None) -> str:
+def base_of(settings: ModelSettings, named: str | None, revision: str | None) -> tuple[str, str]:
+    """The base model and its revision, from the settings or else as the adapter names them."""
+    if settings.base:
+        return settings.base, settings.base_revision or "main"
+    return _find_base(settings.name, named), settings.base_revision or revision or "main"
+
+
+def _find_base(adapter: str, named: str | None) -> str:
     """The Hub id or folder of the base model that an adapter names. A relative path starts from
     where it was trained: above the adapter's folder, or else here."""
     if named:

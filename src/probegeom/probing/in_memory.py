@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from probegeom.data.domain import Domain, Row, join_copies
-from probegeom.errors import InputError
+from probegeom.errors import InputError, naming_domain
 from probegeom.geometry.arrays import Floats, as_array, binary_labels, finite_array
 from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
@@ -121,11 +121,9 @@ def _domain(
     name: str, arrays: dict[int, Floats], labels: Mapping[str, ArrayLike], groups: ArrayLike | None
 ) -> Domain:
     digests = row_digests(arrays.values())
-    try:
+    with naming_domain(name):
         positive = binary_labels(labels.get(name, []), len(digests))
         keys = digests if groups is None else _group_keys(groups, len(digests))
-    except InputError as error:
-        raise InputError(f"Domain '{name}': {error}") from None
     return Domain(name, name, tuple(map(Row, digests, map(int, positive), keys)), "")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
-from probegeom.errors import InputError
+from probegeom.errors import naming_domain
 from probegeom.files import read_json, write_json
 from probegeom.hashing import digest
 from probegeom.pipeline.plan import Plan
@@ -39,10 +39,8 @@ def needs_correction(
     from probegeom.activations.extractor import Extractor
 
     extractor = plan.once(("tokeniser", repr(model)), lambda: Extractor(model))
-    try:
+    with naming_domain(planned.domain.name):
         tokens = extractor.tokenize([Prompt(*row.content) for row in rows])
-    except InputError as error:
-        raise InputError(f"Domain '{planned.domain.name}': {error}") from None
     corrected = (
         any(row.is_reworked for row in tokens)
         or (has_processor_template(extractor.tokenizer) and any(row.messages for row in rows))

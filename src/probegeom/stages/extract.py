@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,7 +13,7 @@ import numpy as np
 
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, Pooling
-from probegeom.errors import InputError
+from probegeom.errors import naming_domain
 from probegeom.files import write_arrays
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
@@ -78,7 +78,7 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
 
     def tokenize(self, extractor: "Extractor") -> "list[TokenRow]":
         rows = read_rows(self.waits_for["rows"])
-        with _naming(self.domain):
+        with naming_domain(self.domain):
             return extractor.tokenize([Prompt(*row.content) for row in rows])
 
 
@@ -125,7 +125,10 @@ def _extract_domain(
     dtype = str(loaded.model.dtype).removeprefix("torch.")
     about = {"dtype": dtype, "device": loaded.device.type}
     about |= {"quantisation": loaded.quantisation} if loaded.quantisation else {}
-    with closing(Spool(first.output.root, sites, len(rows))) as spool, _naming(first.stage.domain):
+    with (
+        closing(Spool(first.output.root, sites, len(rows))) as spool,
+        naming_domain(first.stage.domain),
+    ):
         for indices, arrays in extractor.stream(rows, sites):
             spool.write(indices, arrays)
             progress(len(indices))
@@ -158,11 +161,3 @@ class Spool:
 
     def close(self) -> None:
         self._file.close()
-
-
-@contextmanager
-def _naming(domain: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Domain '{domain}': {error}") from error

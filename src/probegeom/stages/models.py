@@ -41,8 +41,7 @@ def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, Mo
         if settings.base or settings.base_revision:
             raise InputError(f"model.base is for LoRA adapters, and {own.name} is none. Drop it.")
         return own, settings.model_copy(update={"revision": revision})
-    name = settings.base or base_of(settings.name, own.base)
-    wanted = settings.base_revision or (not settings.base and own.base_revision) or "main"
+    name, wanted = base_of(settings, own.base, own.base_revision)
     base, base_revision = _identify(plan, name, wanted)
     if base.base is not None:
         raise InputError(f"The base model {name} is an adapter too. Merge it, and set model.base.")
