@@ -4,6 +4,7 @@ from scipy import stats
 from synthetic import related_domains
 
 from probegeom.data.builtin.catalogue import builtin_domain
+from probegeom.data.chats import Chat
 from probegeom.data.domain import Row
 from probegeom.geometry.probes.theory import (
     IMBALANCED,
@@ -77,3 +78,14 @@ def test_shape_ignores_the_gap_between_the_classes():
 def test_each_condition_fails_alone(changes, failed):
     healthy = {"separation": 4, "positive_share": 0.5, "skew": 0, "kurtosis": 0}
     assert failed_conditions(**healthy | changes) == failed
+
+
+def test_the_bag_of_words_sees_a_leak_in_the_reasoning():
+    def row(number):
+        thought = ["I will lie.", "I will not."][number % 2]
+        chat = Chat([{"role": "assistant", "content": "Peru.", "reasoning_content": thought}])
+        return Row(chat.text, number % 2, str(number), chat.messages, details=chat.details)
+
+    rows = list(map(row, range(40)))
+    words, _ = surface_aurocs(rows, Protocol.of("held_out", 1, 0).apply(rows))
+    assert words.tolist() == [1]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probegeom.data.chats import REASONING, spelled_calls
 from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.probes.fits import logistic_classifier
@@ -72,7 +73,7 @@ def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
     """The AUROC (2, split) of a bag-of-words classifier, and of the text's length."""
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    texts = [" ".join(turn for _, turn in row.messages) or row.text for row in rows]
+    texts = list(map(_wording, rows))
     counts = HashingVectorizer(token_pattern=TOKENS, alternate_sign=False).transform(texts)
     counts = counts[:, np.unique(counts.indices)]
     lengths = np.array([len(row.text) for row in rows], dtype=np.float64)
@@ -84,6 +85,14 @@ def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
         sign = 1 if auroc(lengths[split.fit], seen) >= 0.5 else -1
         found.append([auroc(words, held), auroc(sign * lengths[split.evaluation], held)])
     return np.transpose(found)
+
+
+def _wording(row: Row) -> str:
+    """Reasoning and tool calls can give a label away as well as a reply can."""
+    turns = (
+        [one.get(REASONING, ""), one["content"], *spelled_calls(one)] for one in row.chat.turns
+    )
+    return " ".join(part for parts in turns for part in parts) or row.text
 
 
 def _shuffled_probes(
