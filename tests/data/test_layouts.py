@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -79,6 +80,16 @@ def test_text_stays_as_written(read):
     assert read("\n".join(lines), "file.txt").texts == lines
     assert read("text,label\n The cat ,1\n", trim=False).texts == [" The cat "]
     assert read('text\tlabel\n"Fine"\t1\n', quotes=False).texts == ['"Fine"']
+
+
+@pytest.mark.parametrize("kind", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_archive_is_told_from_a_text_with_its_mark(read, kind):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", format=kind) as archive:
+        archive.addfile(tarfile.TarInfo("a.csv"))
+    with pytest.raises(pg.InputError, match="is an archive"):
+        read(buffer.getvalue(), "a.tar")
+    text = "a" * 250 + " gustar mucho"
+    assert read(f"text\n{text}\n").texts == [text]
 
 
 def zipped(name):

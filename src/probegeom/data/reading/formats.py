@@ -29,7 +29,7 @@ _ARCHIVE = "is an archive. Unpack it, or name a member of it in data.files"
 _UNREAD = {
     rb"\xd0\xcf\x11\xe0": "is an old or encrypted workbook. Save it as xlsx or CSV",
     rb"\x80[\x02-\x05]": _PICKLED,
-    rb".{257}ustar[\0 ]": _ARCHIVE,
+    rb".{257}ustar(  )?\0": _ARCHIVE,
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b": "is compressed. Unpack it, or use gzip once",
     rb"\x89HDF": "is an HDF5 file. Save activations as safetensors or npz, and text as Parquet",
     rb"version https://git-lfs": "is a Git LFS pointer. Fetch its content with `git lfs pull`",
