@@ -18,6 +18,7 @@ from tabulate import tabulate
 from probegeom.detection.new_domain import NewDomain
 from probegeom.detection.source import open_study
 from probegeom.geometry.few_labels.calibration import Predicted, measure
+from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.probing.labelling import Labelling, first_labels
 from probegeom.probing.protocol import Labels, Split, family_numbers
@@ -79,7 +80,9 @@ class Suite:
             direction = np.cos(angle) * shared + np.sin(angle) * own
             rows[positive, :16] += rng.uniform(2.5, 4.5) * direction
             arrays.append(rows @ mixing)
-        weights = [fit_ridge(rows[fit], positive[fit], alpha=100).weights for rows in arrays]
+        weights = [
+            fit_ridge(Design(rows[fit]), positive[fit], alpha=100).weights for rows in arrays
+        ]
         labels = [Labels(positive, np.arange(n_rows), [Split(fit, ~fit)])] * n_domains
         return cls(labels, arrays.__getitem__, np.array([weights]), np.arange(n_domains))
 

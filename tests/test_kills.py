@@ -13,10 +13,10 @@ import pytest
 from fixed_inputs import SMALL_STUDY, save_inputs
 from running import probegeom
 
-from probegeom.pipeline.tracking.runs import MlflowClient
+from probegeom.pipeline.tracking.client import MlflowClient
 
-STAGES = ["domains", "activations", "probe", "covariance", "compare", "pooled_probe", "controls"]
-STAGES += ["regress", "studies"]
+STAGES = ["domains", "activations", "probe", "covariance", "evaluate", "compare", "pooled_probe"]
+STAGES += ["controls", "regress", "studies"]
 SEEDED = random.Random(0)
 # The first stage that is missing, the files whose appearance starts the clock, and the delay.
 MOMENTS = [

@@ -12,7 +12,8 @@ import pandas as pd
 import pytest
 from running import jobs_of, planned_jobs, probegeom, save_text_domain
 
-AFTER_PROBES = {"compare": 1, "pooled_probe": 1, "controls": 1, "regress": 1, "report": 1}
+AFTER_PROBES = dict.fromkeys(["evaluate", "compare", "pooled_probe", "controls", "regress"], 1)
+AFTER_PROBES["report"] = 1
 ONE_NEW_DOMAIN = {"domains": 1, "extract": 1, "probe": 1, "covariance": 1} | AFTER_PROBES
 STUDY = ["data.path=data", "model.name=model", "model.dtype=float32", "tracking.enabled=false"]
 
@@ -116,7 +117,7 @@ def test_a_killed_run_is_finished_by_the_same_command_on_any_number_of_cores(fol
 
 
 def test_two_runs_in_one_folder_corrupt_nothing(folder, finished):
-    for stage in ("activations", "probe", "compare", "regress", "studies"):
+    for stage in ("activations", "probe", "evaluate", "compare", "regress", "studies"):
         shutil.rmtree(folder / "results" / stage)
     command = [sys.executable, "-m", "probegeom", "run", *STUDY]
     runs = [subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) for _ in "ab"]

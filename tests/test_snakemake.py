@@ -22,7 +22,7 @@ from running import jobs_of, probegeom, snakemake
 import probegeom as pg
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 
-AFTER_PROBES = {"compare", "pooled_probe", "controls", "regress", "studies"}
+AFTER_PROBES = {"evaluate", "compare", "pooled_probe", "controls", "regress", "studies"}
 AFTER_ACTIVATIONS = AFTER_PROBES | {"probe", "covariance"}
 
 
@@ -217,14 +217,14 @@ def test_jobs_run_in_a_conda_environment(tmp_path, finished):
     run(tmp_path, *flags[:2], "--until", "extract")
     run(tmp_path, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     jobs = [line for line in (tmp_path / "pythons").read_text().splitlines() if "job.py" in line]
-    assert len(jobs) == 7
+    assert len(jobs) == 8
     assert all("/.snakemake/conda/" in line.split()[0] for line in jobs)
     pd.testing.assert_frame_equal(summary(tmp_path), summary(finished), atol=1e-6)
 
 
 def test_a_log_of_a_run_holds_only_lines_of_progress(finished):
     for line in (finished / "printed.txt").read_text().splitlines():
-        assert re.match(r"\[\d\d:\d\d\] job \d+/10 · ", line), line
+        assert re.match(r"\[\d\d:\d\d\] job \d+/11 · ", line), line
 
 
 def test_a_terminal_shows_one_line_of_progress_which_the_result_replaces(folder):
@@ -246,5 +246,5 @@ def test_a_terminal_shows_one_line_of_progress_which_the_result_replaces(folder)
 
 def test_verbose_shows_job_tables_steps_and_loading_bars(folder):
     printed = probegeom(folder, "run", "--verbose", *SMALL_STUDY, "--", "-R", "extract").stderr
-    for part in ("Job stats:", "1 of 9 steps", "Loading weights"):
+    for part in ("Job stats:", "1 of 10 steps", "Loading weights"):
         assert part in printed

@@ -7,8 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 from probegeom.geometry.few_labels import adaptation
 from probegeom.geometry.few_labels.adaptation import Adaptation, Sources
-from probegeom.geometry.probes.fits import fit_logistic
+from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.logistic import fit_logistic
 from probegeom.probing.adapting import adapt, out_of_fold_adapted
 
 RNG = np.random.default_rng(0)
@@ -42,7 +43,7 @@ def test_it_is_the_mean_of_a_gaussian_process_and_a_ridge_probe_on_its_labels(mo
 
 def test_it_beats_training_afresh_and_improves_with_labels():
     aurocs = [held_out_auroc(adapt(ROWS[:200], first(count), SOURCES)) for count in (0, 200)]
-    afresh = held_out_auroc(fit_logistic(ROWS[:8], POSITIVE[:8], C=0.1))
+    afresh = held_out_auroc(fit_logistic(Design(ROWS[:8]), POSITIVE[:8], C=0.1))
     assert afresh + 0.03 < held_out_auroc(adapt(ROWS[:200], first(8), SOURCES))
     assert (
         np.mean([held_out_auroc(Probe(one, 0)) for one in SOURCES.weights]) < aurocs[0] < aurocs[1]
@@ -54,7 +55,7 @@ def test_as_many_labels_as_features_do_not_overfit_weakly_separated_classes():
         rows = np.random.default_rng(seed).normal(size=(600, 40)) + np.outer(POSITIVE, TRUTH * 0.7)
         probes = (
             adapt(rows[:200], first(40), SOURCES),
-            fit_logistic(rows[:40], POSITIVE[:40], C=0.1),
+            fit_logistic(Design(rows[:40]), POSITIVE[:40], C=0.1),
         )
         return np.subtract(
             *(roc_auc_score(POSITIVE[200:], one.score(rows[200:])) for one in probes)

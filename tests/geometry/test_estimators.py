@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 from typing import get_args
 
 import nonlinshrink
@@ -11,6 +12,7 @@ from sklearn import covariance as sk
 from synthetic import SEEDS, correlated_rows, two_classes
 
 import probegeom as pg
+from probegeom.geometry.arrays import first_copies
 from probegeom.geometry.covariance import sample
 from probegeom.geometry.covariance.estimators import Estimator, _kernel_hilbert
 
@@ -176,3 +178,36 @@ def test_huge_rows_move_the_robust_similarity_little():
         return np.ptp([pg.mahalanobis_cosine(a, a + 2 * noise, cov) for cov in covs])
 
     assert moved("robust") < 0.02 < 0.2 < moved("ledoit_wolf")
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+@pytest.mark.parametrize("method", ["ledoit_wolf", "oas", "shrunk", "robust"])
+def test_linear_shrinkage_needs_no_eigenvectors_and_agrees_with_them(method, shape, monkeypatch):
+    rows, vectors = correlated_rows(*shape), correlated_rows(shape[1], 3)
+    with monkeypatch.context() as patch:
+        patch.delattr(np.linalg, "eigh")
+        cov = pg.estimate_covariance(rows, method)
+        found = cov @ vectors, cov.solve(vectors), cov.trace, cov.participation_ratio
+    dense = cov.to_dense()
+    expected = dense @ vectors, np.linalg.solve(dense, vectors), dense.trace()
+    for one, other in zip(found, [*expected, dense.trace() ** 2 / (dense**2).sum()], strict=True):
+        assert_close(one, other)
+    doubled = replace(cov, eigenvalues=2 * cov.eigenvalues, remainder=2 * cov.remainder)
+    assert_close(doubled @ vectors, 2 * expected[0])
+    assert_close(doubled.solve(vectors), expected[1] / 2)
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+def test_both_scopes_together_equal_each_alone(shape, monkeypatch):
+    monkeypatch.setattr(sample, "CHUNK_ROWS", 7)
+    rows, positive = two_classes(*shape)
+    positive[:5] = True
+    for found, classes in zip(sample.decompose_both(rows, positive), [None, positive], strict=True):
+        for name, expected in vars(sample.decompose(rows, classes)).items():
+            assert_close(np.abs(getattr(found, name)), np.abs(expected), 1e-8)
+
+
+def test_copies_are_found_among_rows_that_agree_in_most_features():
+    rows = np.zeros((5, 100))
+    rows[[1, 3], 1], rows[4] = 1, 2
+    assert first_copies(rows).tolist() == [0, 1, 0, 1, 4]

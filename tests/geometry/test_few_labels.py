@@ -18,13 +18,16 @@ from probegeom.geometry.few_labels.calibration import (
 from probegeom.geometry.few_labels.chance import sampling_variance
 from probegeom.geometry.few_labels.pool import GeneralProbe, Pool
 from probegeom.geometry.few_labels.posterior import Estimate, estimate_aurocs, left_out_scores
+from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.geometry.probes.scores import auroc
 from probegeom.probing.labelling import Labelling
 
 DOMAINS, LABELS = related_domains(n_rows=400)
 POSITIVE = LABELS["d0"] == 1
-WEIGHTS = np.array([fit_ridge(DOMAINS[f"d{i}"], POSITIVE, alpha=1).weights for i in range(1, 6)])
+WEIGHTS = np.array(
+    [fit_ridge(Design(DOMAINS[f"d{i}"]), POSITIVE, alpha=1).weights for i in range(1, 6)]
+)
 
 
 def drawn(n_labels, n_rows=400):

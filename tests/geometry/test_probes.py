@@ -2,82 +2,121 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from synthetic import two_classes
 
-from probegeom.geometry.probes.fits import (
-    best_fit,
-    fit_lda,
-    fit_logistic,
-    fit_mean_difference,
-    fit_ridge,
-    fold_average,
-    grouped_folds,
-    out_of_fold_scores,
-)
+from probegeom.geometry.probes import fits, logistic
+from probegeom.geometry.probes.design import Design
+from probegeom.geometry.probes.fits import fold_average, grouped_folds, out_of_fold_scores
 from probegeom.geometry.probes.scores import auroc
+from probegeom.probing.in_memory import fit_probe
 
-LOGISTIC = partial(fit_logistic, C=0.1)
+LOGISTIC = partial(logistic.fit_logistic, C=0.1)
 FITS = [
     LOGISTIC,
-    partial(fit_ridge, alpha=10),
-    partial(fit_lda, estimator="ledoit_wolf"),
-    fit_mean_difference,
+    partial(fits.fit_ridge, alpha=10),
+    partial(fits.fit_lda, estimator="ledoit_wolf"),
+    fits.fit_mean_difference,
 ]
+SHAPES = [(40, 90), (60, 60), (120, 10), (6, 1), (2, 30)]
 
 
-@pytest.mark.parametrize("shape", [(40, 90), (120, 10)])
-def test_logistic_weights_are_the_penalised_optimum_in_raw_space(shape):
+def awkward(shape, kind):
     rows, positive = two_classes(*shape)
-    probe = LOGISTIC(rows, positive)
-    residuals = positive - 1 / (1 + np.exp(-probe.score(rows)))
-    standardised = (rows - rows.mean(axis=0)) / rows.std(axis=0)
-    penalty_gradient = probe.weights * rows.std(axis=0)
-    assert penalty_gradient == pytest.approx(0.1 * standardised.T @ residuals, abs=1e-5)
-    assert residuals.sum() == pytest.approx(0, abs=1e-4)
+    if kind == "copies":  # With both labels, so that no probe separates them.
+        rows = np.concatenate([rows, rows[:4]])
+        positive = np.concatenate([positive, ~positive[:4]])
+    elif kind == "low rank":
+        rows = rows[:, :2] @ rows[: min(2, shape[1])]
+    elif kind == "rare":
+        positive = np.arange(len(rows)) == 0
+    elif kind == "huge row":
+        rows[0] *= 1000
+    elif kind == "offset":
+        rows += 1e6
+    return rows, positive
 
 
-def test_ridge_scores_equal_a_standardising_pipeline():
+@pytest.mark.parametrize("kind", ["plain", "copies", "low rank", "rare", "huge row", "offset"])
+@pytest.mark.parametrize("C", [1e-6, 0.1, 10, 1e4])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_logistic_weights_are_the_penalised_optimum_in_raw_space(shape, C, kind):
+    """Newton's step from the answer, by the dense Hessian, is its distance from the optimum."""
+    rows, positive = awkward(shape, kind)
+    probe = logistic.fit_logistic(Design(rows), positive, C=C)
+    weights = np.append(probe.weights * rows.std(axis=0), 0)
+    columns = np.column_stack([(rows - rows.mean(axis=0)) / rows.std(axis=0), np.ones(len(rows))])
+    chances = expit(probe.score(rows))
+    gradient = weights + C * columns.T @ (chances - positive)
+    penalty = np.diag([1.0] * shape[1] + [0])
+    hessian = penalty + C * columns.T @ (columns * (chances * (1 - chances))[:, None])
+    step = np.linalg.solve(hessian, gradient)
+    assert np.linalg.norm(step[:-1]) <= 1e-5 * np.linalg.norm(weights) + 1e-12
+    assert abs(step[-1]) < 1e-5
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_scores_equal_a_standardising_pipeline(shape):
+    rows, positive = two_classes(*shape)
+    rows = np.column_stack([rows, np.full(len(rows), 0.3)])
+    design = Design(rows)
+    for found, oracle in [
+        (fits.fit_ridge(design, positive, alpha=10), RidgeClassifier(10)),
+        (
+            logistic.fit_logistic(design, positive, C=1),
+            LogisticRegression(solver="newton-cholesky", tol=1e-12),
+        ),
+    ]:
+        expected = make_pipeline(StandardScaler(), oracle).fit(rows, positive)
+        assert found.score(rows + 1) == pytest.approx(
+            expected.decision_function(rows + 1), abs=1e-6
+        )
+
+
+def test_a_solver_that_stops_short_says_so(monkeypatch):
+    monkeypatch.setattr(logistic, "MAX_STEPS", 2)
     rows, positive = two_classes(40, 90)
-    oracle = make_pipeline(StandardScaler(), RidgeClassifier(10)).fit(rows, positive)
-    found = fit_ridge(rows, positive, alpha=10).score(rows + 1)
-    assert found == pytest.approx(oracle.decision_function(rows + 1))
+    with pytest.warns(UserWarning, match="did not converge"):
+        LOGISTIC(Design(rows), positive)
 
 
 def test_lda_equals_scikit_learn_with_unequal_classes():
     rows, positive = two_classes(200, 8)
     kept = positive | (np.arange(200) < 80)
     oracle = LinearDiscriminantAnalysis(solver="lsqr").fit(rows[kept], positive[kept])
-    found = fit_lda(rows[kept], positive[kept], estimator="empirical").score(rows)
+    found = fits.fit_lda(Design(rows[kept]), positive[kept], estimator="empirical").score(rows)
     assert found == pytest.approx(oracle.decision_function(rows))
 
 
 def test_lda_refuses_a_singular_covariance():
     with pytest.raises(ValueError, match="singular"):
-        fit_lda(*two_classes(20, 50), estimator="empirical")
+        fit_probe(*two_classes(20, 50), {"kind": "lda", "estimator": "empirical"})
 
 
 def test_mean_difference_puts_its_threshold_midway():
-    probe = fit_mean_difference(np.array([[1.0, 5], [3, 5], [7, 5], [9, 5]]), np.arange(4) > 1)
+    probe = fit_probe([[1.0, 5], [3, 5], [7, 5], [9, 5]], np.arange(4) > 1, "mean_difference")
     assert probe.weights.tolist() == [6, 0]
     assert probe.score([[5, 5]]) == 0
 
 
 @pytest.mark.parametrize("fit", FITS)
-def test_constant_activations_give_a_probe_of_zeros(fit):
-    assert not fit(np.full((10, 4), 0.1, dtype=np.float32), np.arange(10) < 5).weights.any()
+@pytest.mark.parametrize("width", [4, 40])
+def test_constant_activations_give_a_probe_of_zeros(fit, width):
+    design = Design(np.full((10, width), 0.1, dtype=np.float32))
+    assert not fit(design, np.arange(10) < 3).weights.any()
 
 
 @pytest.mark.parametrize("fit", FITS)
 def test_out_of_fold_scores_find_a_signal_and_not_noise(fit):
     rows, positive = two_classes(400, 300, gap=2)
     folds = grouped_folds(positive, np.arange(400) // 2, seed=0)
-    assert auroc(out_of_fold_scores(fit, rows, positive, folds), positive) > 0.9
+    assert auroc(out_of_fold_scores([fit], rows, positive, folds), positive) > 0.9
     shuffled = np.random.default_rng(0).permutation(positive)
-    assert 0.38 < auroc(out_of_fold_scores(fit, rows, shuffled, folds), shuffled) < 0.62
+    assert 0.38 < auroc(out_of_fold_scores([fit], rows, shuffled, folds), shuffled) < 0.62
 
 
 def test_folds_keep_groups_whole_and_spread_a_rare_class():
@@ -88,14 +127,29 @@ def test_folds_keep_groups_whole_and_spread_a_rare_class():
     assert sorted(folds[positive][::3]) == [0, 1, 2, 3, 4]
 
 
-def test_the_better_candidate_is_chosen():
+@pytest.mark.parametrize("penalties", [[1e-8, 100], [100, 1e-8]])
+def test_the_better_penalty_is_chosen(penalties):
     rows, positive = two_classes(200, 20, gap=0.1)
-    folds = grouped_folds(positive, np.arange(200), seed=0)
-    assert best_fit([fit_mean_difference, partial(fit_logistic, C=100)], rows, positive, folds) == 1
+    chosen, best = (fit_probe(rows, positive, {"C": one}) for one in (penalties, 100))
+    assert chosen.weights.tolist() == best.weights.tolist()
+
+
+def test_penalties_share_each_folds_design():
+    rows, positive = two_classes(20, 50)
+    seen = []
+
+    def fit(design, labels):
+        seen.append(design)
+        return LOGISTIC(design, labels)
+
+    out_of_fold_scores([fit] * 3, rows, positive, grouped_folds(positive, np.arange(20), seed=0))
+    assert (len(seen), len(set(seen))) == (15, 5)
 
 
 def test_fold_average_has_nearly_unit_length_in_standardised_space():
     rows, positive = two_classes(400, 10)
     probe = fold_average(LOGISTIC, rows, positive, seed=0)
     assert np.linalg.norm(probe.weights * rows.std(axis=0)) == pytest.approx(1, abs=0.02)
-    assert np.corrcoef(probe.score(rows), LOGISTIC(rows, positive).score(rows))[0, 1] > 0.999
+    assert (
+        np.corrcoef(probe.score(rows), LOGISTIC(Design(rows), positive).score(rows))[0, 1] > 0.999
+    )

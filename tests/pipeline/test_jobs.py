@@ -1,13 +1,20 @@
 """Tasks as jobs, and what a job does when its stage fails."""
 
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Schedule
+from probegeom.data.domain import Row
+from probegeom.pipeline.adapter.schedule import (
+    SCRATCH_VARIABLE,
+    STARTUP_MEMORY_MB,
+    STARTUP_MINUTES,
+    Schedule,
+)
 from probegeom.pipeline.adapter.worker import FAILURES, read_notes, run_job
-from probegeom.pipeline.plan import Cost, Plan, Stage
+from probegeom.pipeline.plan import Cost, Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -25,6 +32,20 @@ class First(Stage, name="first", version=1):
         (Path("/dev/full") if Path("full").exists() else folder / "two").write_text("more")
 
 
+class Sharing(Stage, name="sharing", version=1):
+    number: int
+
+    def sharing(self):
+        return str(self.number % 3)
+
+    def cost(self):
+        return Cost(seconds=1, setup_seconds=30)
+
+
+class Holding(Stage, name="holding", version=1):
+    rows: Unkeyed[list]
+
+
 class Second(Stage, name="second", version=1):
     first: Stored
 
@@ -36,7 +57,7 @@ def run(monkeypatch):
         schedule.find_due([])
         schedule.save(Path("scratch/0.schedule"))
         receipt = str([*schedule.jobs.values()][-1].receipt)
-        run_job(SimpleNamespace(log=["job.log"], input=[], output=[receipt]))
+        run_job(SimpleNamespace(log=["job.log"], input=[], output=[receipt], resources=None))
 
     monkeypatch.setenv(SCRATCH_VARIABLE, "scratch")
     monkeypatch.setattr("logging.Logger.setLevel", lambda *_: None)
@@ -49,6 +70,17 @@ def test_small_tasks_share_a_job_and_a_large_one_has_its_own():
         plan.add("task", First(number=number, seconds=seconds))
     jobs = Schedule(plan.root, plan.tasks, list(plan.tasks)).jobs
     assert [len(job.tasks) for job in jobs.values()] == [60, 40, 1, 1]
+
+
+def test_tasks_that_share_work_stay_together_and_set_up_once():
+    plan = Plan()
+    for number in range(90):
+        plan.add("task", Sharing(number=number))
+    schedule = Schedule(plan.root, plan.tasks, list(plan.tasks))
+    schedule.find_due([])
+    shared = [[task.stage.sharing() for task in job.tasks] for job in schedule.jobs.values()]
+    assert shared == [["0"] * 30 + ["1"] * 30, ["2"] * 30]
+    assert schedule.resources(schedule.jobs["sharing-1"], 1)["runtime"] == STARTUP_MINUTES + 2
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's /dev/full")
@@ -73,3 +105,17 @@ def test_a_rule_that_lacks_an_input_is_told_which(run):
     with pytest.raises(SystemExit):
         run(plan)
     assert 'Add reads("results/first")' in read_notes(Path("scratch"), FAILURES)[0]
+
+
+def test_a_job_asks_for_the_memory_that_its_schedule_takes():
+    plan = Plan()
+    rows = [Row(f"Row {number}.", number % 2, str(number)) for number in range(50_000)]
+    plan.add("task", Holding(rows=rows))
+    schedule = Schedule(plan.root, plan.tasks, list(plan.tasks))
+    schedule.save(Path("schedule"))
+    tracemalloc.start()
+    loaded = Schedule.load(Path("schedule"))
+    taken = tracemalloc.get_traced_memory()[0] / 1e6
+    tracemalloc.stop()
+    asked = schedule.resources(loaded.jobs["holding-1"], 1)["mem_mb"]
+    assert asked - STARTUP_MEMORY_MB > 3 * taken > 20  # On a cluster, three processes hold it.

@@ -9,6 +9,7 @@ from synthetic import related_domains, save_domains
 
 from probegeom.data.domain import Row
 from probegeom.errors import InputError
+from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.pipeline.study import plan_study
 from probegeom.probing.adapting import adapt, held_out_domains
@@ -31,7 +32,8 @@ def predictions_for_first(positive):
     """Everything is redone from the labels, the target's own probe included."""
     labels = [replace(OWN, positive=positive), *[OWN] * 5]
     probes = [
-        fit_ridge(x[FIT], y.positive[FIT], alpha=1) for x, y in zip(ARRAYS, labels, strict=True)
+        fit_ridge(Design(x[FIT]), y.positive[FIT], alpha=1)
+        for x, y in zip(ARRAYS, labels, strict=True)
     ]
     weights = np.array([[probe.weights for probe in probes]])
     targets = rehearsals(
@@ -51,7 +53,7 @@ def test_no_hidden_label_of_the_target_changes_a_prediction():
     target, before = predictions_for_first(OWN.positive)
     picked = Labelling().draw(target.positive, 1, target.generator(0, TESTING))[0][0, :8]
     scores = target.pool.scores[1]
-    in_domain = ARRAYS[0] @ fit_ridge(ARRAYS[1][FIT], OWN.positive[FIT], alpha=1).weights
+    in_domain = ARRAYS[0] @ fit_ridge(Design(ARRAYS[1][FIT]), OWN.positive[FIT], alpha=1).weights
     shown = np.isin(np.arange(120), [np.abs(in_domain - scores[i]).argmin() for i in picked])
 
     noise = np.random.default_rng(0).random(120) < 0.5
@@ -67,7 +69,8 @@ def test_no_hidden_label_of_the_target_changes_a_prediction():
 def test_no_hidden_label_and_no_twin_changes_an_adapted_probe():
     def weights_for_first(arrays, labels):
         probes = [
-            fit_ridge(x[FIT], y.positive[FIT], alpha=1) for x, y in zip(arrays, labels, strict=True)
+            fit_ridge(Design(x[FIT]), y.positive[FIT], alpha=1)
+            for x, y in zip(arrays, labels, strict=True)
         ]
         weights = np.array([[probe.weights for probe in probes]])
         target = next(held_out_domains(labels, arrays.__getitem__, weights, FAMILIES, seed=0))

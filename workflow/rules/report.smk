@@ -5,6 +5,7 @@ rule report:
     """Gather all points into results/studies/NAME-KEY."""
     input:
         transfer=reads("results/compare", "results/regress", "results/pooled_probe"),
+        scores=reads("results/evaluate"),
         controls=reads("results/controls"),
         probes=reads("results/probe", "results/imported"),
         budget=reads("results/few_labels", "results/adaptation", "results/few_rows"),

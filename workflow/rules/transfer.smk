@@ -1,13 +1,35 @@
 # study=transfer: src/probegeom/studies/transfer/stages.py.
 
 
-rule compare:
-    """Score every probe on every domain, beside each predictor."""
+rule evaluate:
+    """Score every probe on every domain, with intervals."""
     input:
         rows=reads("results/domains"),
         activations=reads("results/activations", "results/imported"),
         probes=reads("results/probe", "results/imported"),
         covariances=reads("results/covariance"),
+    output:
+        writes("results/evaluate"),
+    log:
+        plan.log(),
+    group:
+        "analyse"
+    conda:
+        "../envs/probegeom.yaml"
+    resources:
+        **plan.resources,
+    script:
+        "../scripts/job.py"
+
+
+rule compare:
+    """Compute each predictor of those scores, under each covariance estimator."""
+    input:
+        rows=reads("results/domains"),
+        activations=reads("results/activations", "results/imported"),
+        probes=reads("results/probe", "results/imported"),
+        covariances=reads("results/covariance"),
+        scores=reads("results/evaluate"),
     output:
         writes("results/compare"),
     log:

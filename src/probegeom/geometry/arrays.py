@@ -33,6 +33,19 @@ def as_numbers(keys: Sequence[Any]) -> Integers:
     return np.array([numbers[key] for key in keys])
 
 
+def first_copies(rows: Floats) -> Integers:
+    """For each row, the number of the first that equals it."""
+    numbers, suspects = np.arange(len(rows)), np.arange(len(rows))
+    # A few features tell most rows apart, which spares reading the others.
+    for features in (np.s_[:: rows.shape[1] // 16 + 1], np.s_[:]):
+        part = np.ascontiguousarray(rows[suspects, features])
+        as_bytes = part.view(f"V{part.itemsize * part.shape[1]}").ravel()
+        _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
+        numbers[suspects] = suspects[first[inverse]]
+        suspects = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
+    return numbers
+
+
 def finite_array(values: ArrayLike, name: str, *, ndim: int) -> Floats:
     """`values` as a non-empty array of finite floats; float32 is not copied."""
     try:

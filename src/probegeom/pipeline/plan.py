@@ -24,7 +24,8 @@ Unkeyed = Annotated[Value, GetPydanticSchema(lambda _, schema: schema(Any)), Fie
 
 @dataclass(frozen=True)
 class Cost:
-    """What a task may take on a cluster, beyond Python's start-up. A batch sets up once."""
+    """What a task may take on a cluster, beyond Python's start-up. Tasks that share work,
+    or a batch, set up once."""
 
     memory_mb: float = 0
     seconds: float = 0
@@ -67,7 +68,11 @@ class Stage(Settings):
         return self.estimate
 
     def batch(self) -> str | None:
-        """Tasks that name the same batch share one job. Other small ones are packed by cost."""
+        """Tasks that name the same batch have a job to themselves. Others are packed by cost."""
+        return None
+
+    def sharing(self) -> str | None:
+        """Tasks that name the same work are packed together, and come to `run` side by side."""
         return None
 
     def write(self, folder: Path) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.probes import fits
+from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import auroc
@@ -33,14 +34,16 @@ class SplitProbes:
 def fit_splits(
     rows: Floats, labels: Labels, settings: ProbeSettings, protocol: Protocol
 ) -> SplitProbes:
+    offered, candidates = zip(*settings.candidates(), strict=True)
     probes, penalties, diagnoses = [], [], []
     for split in labels.splits:
         seen, positive = rows[split.fit], labels.positive[split.fit]
         folds = fits.grouped_folds(positive, labels.groups[split.fit], protocol.seed)
-        penalty, fit = _choose(settings, seen, positive, folds)
-        probes.append(_train(fit, seen, positive, protocol))
-        penalties.append(penalty)
-        scores = fits.out_of_fold_scores(fit, seen, positive, folds)
+        by_candidate = fits.out_of_fold_scores(candidates, seen, positive, folds)
+        best = int(np.argmax(auroc(by_candidate, positive)))
+        probes.append(_train(candidates[best], Design(seen), positive, protocol))
+        penalties.append(offered[best])
+        scores = by_candidate[best]
         shape = within_class_shape(scores, positive)
         diagnoses.append([auroc(scores, positive), signal_to_noise(scores, positive), *shape])
     cv_auroc, *shape_by_split = np.transpose(diagnoses)
@@ -49,19 +52,18 @@ def fit_splits(
 
 
 def fit_by_protocol(
-    rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, protocol: Protocol
+    design: Design, positive: Flags, groups: Integers, settings: ProbeSettings, protocol: Protocol
 ) -> Probe:
     """The probe that `fit_splits` would train on these fit rows, without its diagnosis."""
-    _, fit = _choose(settings, rows, positive, fits.grouped_folds(positive, groups, protocol.seed))
-    return _train(fit, rows, positive, protocol)
+    fit = _choose(settings, design.rows, positive, groups, protocol.seed)
+    return _train(fit, design, positive, protocol)
 
 
 def fit_one(
     rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, seed: int
 ) -> Probe:
     """A probe on all of `rows`."""
-    _, fit = _choose(settings, rows, positive, fits.grouped_folds(positive, groups, seed))
-    return fit(rows, positive)
+    return _choose(settings, rows, positive, groups, seed)(Design(rows), positive)
 
 
 def stack_field(probes: Sequence[Sequence[SplitProbes]], field: str) -> Floats:
@@ -75,14 +77,19 @@ def headline_index(cv_auroc: Floats) -> int:
     return int(np.argmax(cv_auroc.mean(axis=(1, 2))))
 
 
-def _train(fit: Fit, rows: Floats, positive: Flags, protocol: Protocol) -> Probe:
+def _train(fit: Fit, design: Design, positive: Flags, protocol: Protocol) -> Probe:
     if protocol.name == "in_sample":
-        return fits.fold_average(fit, rows, positive, protocol.seed)
-    return fit(rows, positive)
+        return fits.fold_average(fit, design.rows, positive, protocol.seed)
+    return fit(design, positive)
 
 
 def _choose(
-    settings: ProbeSettings, rows: Floats, positive: Flags, folds: Integers
-) -> tuple[float, Fit]:
-    candidates = settings.candidates()
-    return candidates[fits.best_fit([fit for _, fit in candidates], rows, positive, folds)]
+    settings: ProbeSettings, rows: Floats, positive: Flags, groups: Integers, seed: int
+) -> Fit:
+    """The candidate with the best out-of-fold AUROC; the first, on a tie."""
+    candidates = [fit for _, fit in settings.candidates()]
+    if len(candidates) == 1:
+        return candidates[0]
+    folds = fits.grouped_folds(positive, groups, seed)
+    scores = fits.out_of_fold_scores(candidates, rows, positive, folds)
+    return candidates[int(np.argmax(auroc(scores, positive)))]

@@ -15,7 +15,8 @@ from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
 from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import row_digests
-from probegeom.probing.comparison import Target, compare
+from probegeom.probing.comparison import compare
+from probegeom.probing.evaluation import Sources, Target, evaluate
 from probegeom.probing.fitting import fit_one, fit_splits
 from probegeom.probing.protocol import Labels, Protocol
 from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice, ProtocolName
@@ -39,8 +40,11 @@ def fit_probe(
     """
     rows = finite_array(X, "X", ndim=2)
     positive = binary_labels(labels, len(rows))
-    keys = row_digests([rows]) if groups is None else _group_keys(groups, len(rows))
     settings = ProbeChoice.checked({"probe": _as_settings(probe)}).probe
+    if groups is not None:
+        keys = _group_keys(groups, len(rows))
+    else:  # Only the choice of a penalty has to know which rows are equal.
+        keys = row_digests([rows]) if len(settings.candidates()) > 1 else [""] * len(rows)
     return fit_one(rows, positive, np.unique(keys, return_inverse=True)[1], settings, seed=0)
 
 
@@ -91,7 +95,9 @@ def analyse_transfer(
         probes.append(
             [fit_splits(own.by_layer[k], own.labels, settings.probe, splitting) for k in layers]
         )
-    comparison = compare(targets, probes, layers, settings.covariance, seed=seed)
+    sources = Sources.of(probes, {})
+    evaluation = evaluate(targets, sources, layers, seed=seed)
+    (comparison,) = compare(targets.values(), sources, evaluation, [settings.covariance])
     if table == "pairs":
         return pd.concat(pair_tables(comparison), ignore_index=True)
     family_of = [(families or {}).get(name, name) for name in targets]

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from probegeom.geometry.arrays import Flags, Floats
+from probegeom.geometry.arrays import Flags
 from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.probes import fits
+from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
 from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.logistic import fit_logistic
 from probegeom.settings import OneOrMore, Seed, Settings, Share
 
 # A fit, beside the penalty that it uses, or NaN.
@@ -28,8 +30,8 @@ class Logistic(Settings):
     def candidates(self) -> Candidates:
         return [(C, partial(self._fit, C=C)) for C in self.C]
 
-    def _fit(self, rows: Floats, positive: Flags, *, C: float) -> Probe:
-        return fits.fit_logistic(rows, positive, C=C if self.loss == "sum" else C / len(rows))
+    def _fit(self, design: Design, positive: Flags, *, C: float) -> Probe:
+        return fit_logistic(design, positive, C=C if self.loss == "sum" else C / len(positive))
 
 
 class Ridge(Settings):

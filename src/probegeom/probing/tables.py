@@ -2,20 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.probes.regression import r2_among, regress
-from probegeom.probing.comparison import SCORES, THRESHOLD_RATES, Comparison
+from probegeom.geometry.probes.regression import Regression, r2_among, regress_each
+from probegeom.probing.comparison import Comparison
+from probegeom.probing.evaluation import SCORES, THRESHOLD_RATES
 from probegeom.probing.protocol import MIN_DOMAINS
 
 
 def summarise(
-    comparison: Comparison, families: Sequence[str], *, weak_auroc: float, seed: int
+    comparison: Comparison,
+    families: Sequence[str],
+    *,
+    weak_auroc: float,
+    seed: int,
+    known: dict[bytes, Regression] | None = None,
 ) -> list[dict[str, Any]]:
+    """A row for each layer and predictor. Calls with the same families and seed may share
+    `known`, so that what they have in common is regressed once."""
+    known = {} if known is None else known
     family = comparison.source_families(families)
     different = comparison.different
     is_regressed = different & (len(families) >= MIN_DOMAINS)
@@ -28,22 +38,25 @@ def summarise(
     for at, layer in enumerate(comparison.layers):
         aurocs, cv_auroc = comparison.auroc[at], comparison.cv_auroc[at]
         strong_target = cv_auroc[:, None, :] >= weak_auroc
-        transfer = transfer_by_target(aurocs, different)
         regressed = np.where(is_regressed, comparison.values[:, at], np.nan)
-        for predictor, values in zip(comparison.predictors, regressed, strict=True):
+        of_layer = {
+            "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
+            "cv_auroc": float(cv_auroc.mean()),
+            "headline": at == comparison.headline,
+            "transfer_auroc": float(pd.Series(aurocs[:, different].ravel()).mean()),
+            "worst_transfer_auroc": float(pd.Series(transfer_by_target(aurocs, different)).min()),
+        }
+        keys = [sha256(np.array([values, aurocs]).tobytes()).digest() for values in regressed]
+        if new := [index for index, key in enumerate(keys) if key not in known]:
+            fits = regress_each(regressed[new], aurocs, family, seed=seed)
+            known.update(zip((keys[index] for index in new), fits, strict=True))
+        for predictor, values, key in zip(comparison.predictors, regressed, keys, strict=True):
+            among = {
+                "r2_without_weak": r2_among(values, aurocs, strong_target),
+                "r2_without_twins": r2_among(values, aurocs, without_twins),
+            }
             rows.append(
-                {"layer": layer}
-                | asdict(predictor)
-                | asdict(regress(values, aurocs, family, seed=seed))
-                | {
-                    "r2_without_weak": r2_among(values, aurocs, strong_target),
-                    "r2_without_twins": r2_among(values, aurocs, without_twins),
-                    "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
-                    "cv_auroc": float(cv_auroc.mean()),
-                    "headline": at == comparison.headline,
-                    "transfer_auroc": float(pd.Series(aurocs[:, different].ravel()).mean()),
-                    "worst_transfer_auroc": float(pd.Series(transfer).min()),
-                }
+                {"layer": layer} | asdict(predictor) | asdict(known[key]) | among | of_layer
             )
     return rows
 

@@ -15,11 +15,13 @@ LOAD_MB_PER_SECOND = 100
 TORCH_MEMORY_MB = 3000
 WORKING_ROOM = 1.1
 
-FLOPS = 2e9
-# A fit's products with the rows, over its folds, and the float64 copies of them that a stage holds.
-PASSES_PER_FIT = 5000
+FLOPS = 1e10
+# A fit takes a few products of the size of the Gram matrix's, and a stage holds a few copies of its
+# rows in float64.
+PRODUCTS_PER_FIT = 4
 COPIES = 8
-SECONDS_PER_PAIR = 2e-4
+BYTES_PER_ROW, BYTES_PER_CHARACTER = 1000, 8
+SECONDS_PER_PAIR = 1e-4
 
 
 def model_cost(
@@ -43,18 +45,22 @@ def model_cost(
 
 @dataclass(frozen=True)
 class Size:
-    """Of a point's activations. `rows` is by domain, and `n_sites` counts layers times splits."""
+    """Of a point's activations. `rows` is by domain, and `n_sites` counts layers times splits.
+    `n_characters` is the length of all the rows' text."""
 
     rows: list[int]
     width: int
     n_sites: int
+    n_characters: int
 
     def megabytes(self, n_rows: int) -> float:
-        return n_rows * self.width * 8 * COPIES / 1e6
+        """For the activations of `n_rows`. A job also keeps the text of each domain it has read."""
+        texts = sum(self.rows) * BYTES_PER_ROW + self.n_characters * BYTES_PER_CHARACTER
+        return (n_rows * self.width * 8 * COPIES + texts) / 1e6
 
-    def fitting(self, n_rows: int) -> Cost:
-        seconds = self.n_sites * n_rows * self.width * PASSES_PER_FIT / FLOPS
-        return Cost(self.megabytes(n_rows), seconds)
+    def fitting(self, n_rows: int, n_fits: int) -> Cost:
+        products = n_fits * PRODUCTS_PER_FIT * min(n_rows, self.width)
+        return Cost(self.megabytes(n_rows), products * n_rows * self.width / FLOPS)
 
     def decomposing(self, n_rows: int) -> Cost:
         seconds = self.n_sites * n_rows * self.width * min(n_rows, self.width) * 4 / FLOPS

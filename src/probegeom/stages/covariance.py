@@ -1,13 +1,12 @@
 """The stage that decomposes a domain's covariance. One decomposition serves every estimator."""
 
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import get_args
 
 from probegeom.files import read_fields, write_fields
 from probegeom.geometry.covariance.estimators import Scope
-from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
+from probegeom.geometry.covariance.sample import SampleSpectrum, decompose_both
 from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import Stored
 from probegeom.stages.costs import Size
@@ -19,9 +18,10 @@ class Decompose(OfDomain, name="covariance", version=1):
         labels = self.protocol.apply(self.stored.rows)
         for layer in self.layers:
             rows = self.stored.activations(layer)
-            for split, scope in product(range(len(labels.splits)), get_args(Scope)):
-                sample = decompose(*labels.fit_rows(rows, split, scope))
-                write_fields(folder / _file_name(layer, split, scope), vars(sample))
+            for number, split in enumerate(labels.splits):
+                samples = decompose_both(rows[split.fit], labels.positive[split.fit])
+                for scope, sample in zip(get_args(Scope), samples, strict=True):
+                    write_fields(folder / _file_name(layer, number, scope), vars(sample))
 
 
 def plan_covariances(plan: Plan, probed: ProbedDomains, size: Size) -> dict[str, Stored]:

@@ -88,8 +88,13 @@ def add_domain(
         "notes": list(domain.notes),
     }
     contents = [row.content for row in domain.rows]
-    n_characters = sum(len(str(row.details or row.messages or row.text)) for row in domain.rows)
+    n_characters = count_characters(domain.rows)
     return PlannedDomain(domain, rows, digest(contents), n_characters, facts)
+
+
+def count_characters(rows: Sequence[Row]) -> int:
+    """Roughly, of all that a model reads."""
+    return sum(len(str(row.details or row.messages or row.text)) for row in rows)
 
 
 def meaning_of_label_1(domains: Sequence[dict[str, Any]]) -> str:

@@ -13,6 +13,7 @@ from probegeom.errors import InputError
 from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.covariance.estimators import NONLINEAR_MIN_DEGREES, Estimator
+from probegeom.geometry.probes.fits import N_FOLDS
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.fitting import SplitProbes, fit_one, fit_splits, headline_index, stack_field
@@ -123,14 +124,23 @@ def plan_probes(
     plan: Plan, upstream: Upstream, probe: ProbeSettings, protocol: Protocol
 ) -> tuple[ProbedDomains, Size]:
     rows = [len(one.domain.rows) for one in upstream.domains]
-    size = Size(rows, upstream.width, len(upstream.layers) * protocol.n_splits)
+    n_characters = sum(one.n_characters for one in upstream.domains)
+    size = Size(rows, upstream.width, len(upstream.layers) * protocol.n_splits, n_characters)
     shared: dict[str, Any] = {"layers": upstream.layers, "protocol": protocol} | upstream.origin
     train = partial(TrainProbes, probe=probe, **shared)
     probes = {}
     for (name, stored), n_rows in zip(upstream.stored.items(), rows, strict=True):
-        stage = train(domain=name, stored=stored, estimate=size.fitting(n_rows))
+        # The folds of a split's fit rows come to about two fits on all rows.
+        cost = size.fitting(n_rows, 2 * size.n_sites * count_fits(probe))
+        stage = train(domain=name, stored=stored, estimate=cost)
         probes[name] = plan.add(f"{name[:24]} {point_slug(upstream, probe)}", stage)
     return ProbedDomains(upstream.stored, probes, upstream.layers, protocol), size
+
+
+def count_fits(probe: ProbeSettings) -> int:
+    """For one probe, with those that choose its penalty."""
+    n_candidates = len(probe.candidates())
+    return 1 + N_FOLDS * n_candidates * (n_candidates > 1)
 
 
 def point_slug(upstream: Upstream, probe: ProbeSettings) -> str:

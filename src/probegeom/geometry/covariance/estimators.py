@@ -1,7 +1,7 @@
 """Covariance estimators. All but `diagonal` and `robust` keep the sample's eigenvectors."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, assert_never, get_args
 
 import numpy as np
@@ -10,11 +10,15 @@ from numpy.typing import ArrayLike
 from probegeom.errors import InputError, suggest
 from probegeom.geometry.arrays import Flags, Floats, binary_labels, finite_array
 from probegeom.geometry.covariance.factored import Covariance
-from probegeom.geometry.covariance.sample import SampleSpectrum, centre, decompose
+from probegeom.geometry.covariance.sample import Moments, SampleSpectrum, Scatter, decompose
+from probegeom.geometry.covariance.shrunk import ShrunkCovariance
 
 # Those that follow from the sample's spectrum, and then all.
 Spectral = Literal["empirical", "ledoit_wolf", "oas", "shrunk", "diagonal", "low_rank", "nonlinear"]
 Estimator = Literal[Spectral, "robust"]
+# Those that mix the sample covariance with a multiple of the identity.
+Linear = Literal["empirical", "ledoit_wolf", "oas", "shrunk"]
+WITHOUT_SETTINGS = ("empirical", "ledoit_wolf", "oas", "diagonal", "nonlinear", "robust")
 Scope = Literal["total", "within"]
 # The kernel must stay clear of zero, which takes 12 degrees of freedom.
 NONLINEAR_MIN_DEGREES = 12
@@ -47,32 +51,36 @@ def estimate_covariance(
     classes = None if labels is None else binary_labels(labels, len(rows))
     if method == "robust":
         rows, method = _shortened(rows, classes), "ledoit_wolf"
-    span = centre(rows, classes) if len(rows) < rows.shape[1] else None
-    sample = decompose(rows, classes, centred=span)
-    directions = sample.vectors if span is None else sample.in_rows
+    scatter = Scatter.of(rows, classes)
+    if method in get_args(Linear):
+        return ShrunkCovariance.of(scatter, _amount(method, scatter.moments, shrinkage))
+    sample = decompose(rows, classes, scatter=scatter)
+    directions = sample.vectors if scatter.span is None else sample.in_rows
     estimate = estimate_from_spectrum(sample, directions, method, shrinkage=shrinkage, rank=rank)
-    return replace(estimate, span=span)
+    return replace(estimate, span=scatter.span)
 
 
-def estimate_each(
-    rows: Floats,
-    classes: Flags | None,
-    sample: SampleSpectrum,
-    methods: Iterable[Estimator],
-    *,
-    shrinkage: float,
-    rank: int,
-) -> Iterator[tuple[Estimator, Covariance]]:
-    """Those estimates that the rows can give. `sample` is their decomposition."""
-    directions = sample.directions(rows, classes)
-    for method in methods:
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Any number of estimates from `sample`, which is the decomposition of `rows`."""
+
+    rows: Floats
+    classes: Flags | None
+    sample: SampleSpectrum
+
+    def by(self, method: Estimator, *, shrinkage: float, rank: int) -> Covariance | None:
+        """None where the rows are too few for the method."""
         if method == "robust":
-            yield method, estimate_covariance(rows, method, labels=classes)
-        elif method != "nonlinear" or sample.degrees >= NONLINEAR_MIN_DEGREES:
-            found = estimate_from_spectrum(
-                sample, directions, method, shrinkage=shrinkage, rank=rank
-            )
-            yield method, found
+            return estimate_covariance(self.rows, method, labels=self.classes)
+        if method == "nonlinear" and self.sample.degrees < NONLINEAR_MIN_DEGREES:
+            return None
+        return estimate_from_spectrum(
+            self.sample, self._directions, method, shrinkage=shrinkage, rank=rank
+        )
+
+    @cached_property
+    def _directions(self) -> Floats:
+        return self.sample.directions(self.rows, self.classes)
 
 
 def estimate_from_spectrum(
@@ -80,14 +88,11 @@ def estimate_from_spectrum(
 ) -> Covariance:
     """One estimate from a decomposition that many can share."""
     match method:
-        case "empirical":
-            return _towards_identity(sample, directions, 0.0)
-        case "ledoit_wolf":
-            return _towards_identity(sample, directions, _ledoit_wolf_amount(sample))
-        case "oas":
-            return _towards_identity(sample, directions, _oas_amount(sample))
-        case "shrunk":
-            return _towards_identity(sample, directions, shrinkage)
+        case "empirical" | "ledoit_wolf" | "oas" | "shrunk":
+            amount = _amount(method, sample.moments, shrinkage)
+            level = amount * sample.variances.mean()
+            eigenvalues = (1 - amount) * sample.eigenvalues + level
+            return Covariance(directions, eigenvalues, np.full(sample.n_features, level), amount)
         case "diagonal":
             return Covariance(directions[:, :0], np.empty(0), sample.variances)
         case "low_rank":
@@ -114,35 +119,18 @@ def _shortened(rows: Floats, classes: Flags | None) -> Floats:
     return centred
 
 
-def _towards_identity(sample: SampleSpectrum, directions: Floats, amount: float) -> Covariance:
-    level = amount * sample.variances.mean()
-    eigenvalues = (1 - amount) * sample.eigenvalues + level
-    return Covariance(directions, eigenvalues, np.full(sample.n_features, level), amount)
-
-
-def _distance_from_identity(sample: SampleSpectrum) -> float:
-    """‖S − μI‖² in the Frobenius norm, with μ the mean variance."""
-    mean = sample.variances.mean()
-    n_null = sample.n_features - len(sample.eigenvalues)
-    return float(np.sum((sample.eigenvalues - mean) ** 2) + n_null * mean**2)
-
-
-def _ledoit_wolf_amount(sample: SampleSpectrum) -> float:
-    """Ledoit and Wolf (2004): the sample's squared error over its distance from the target."""
-    distance = _distance_from_identity(sample)
-    if sample.n_features == 1 or distance == 0:
+def _amount(method: Spectral, moments: Moments, fixed: float) -> float:
+    """The weight that a `Linear` method gives to the identity."""
+    if method in ("empirical", "shrunk"):
+        return fixed if method == "shrunk" else 0.0
+    n, d, distance = moments.n_rows, moments.n_features, moments.distance
+    if d == 1 or distance == 0:
         return 0.0
-    error = (sample.fourth_moment - sample.eigenvalues @ sample.eigenvalues) / sample.n_rows
-    return float(np.clip(error / distance, 0, 1))
-
-
-def _oas_amount(sample: SampleSpectrum) -> float:
-    """Chen et al. (2010), without the terms in 2/d, which scikit-learn drops too."""
-    distance = _distance_from_identity(sample)
-    if sample.n_features == 1 or distance == 0:
-        return 0.0
-    moments = sample.eigenvalues @ sample.eigenvalues + sample.variances.sum() ** 2
-    return float(min(moments / ((sample.n_rows + 1) * distance), 1))
+    squares = distance + d * moments.mean_variance**2  # ‖S‖²
+    if method == "oas":  # Chen et al. (2010), without the terms in 2/d, as in scikit-learn.
+        return min((squares + (d * moments.mean_variance) ** 2) / ((n + 1) * distance), 1.0)
+    # Ledoit and Wolf (2004): the sample's squared error over its distance from the target.
+    return float(np.clip((moments.fourth - squares) / n / distance, 0, 1))
 
 
 def shrink_nonlinearly(sample: SampleSpectrum) -> tuple[Floats, float]:

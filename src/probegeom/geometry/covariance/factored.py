@@ -41,6 +41,11 @@ class Covariance:
         spectrum = self.spectrum()
         return float(spectrum.sum() ** 2 / (spectrum @ spectrum)) if spectrum.any() else np.nan
 
+    @property
+    def trace(self) -> float:
+        """The total variance."""
+        return float(self.eigenvalues.sum() + self.remainder[len(self.eigenvalues) :].sum())
+
     def spectrum(self) -> Floats:
         """All d eigenvalues, largest first."""
         rest = self.remainder[len(self.eigenvalues) :]
@@ -60,15 +65,9 @@ class Covariance:
 
     def __matmul__(self, vectors: ArrayLike) -> Floats:
         """Σv, for one vector (d,) or for columns (d, m)."""
-        rows = as_array(vectors).astype(np.float64, copy=False).T
-        if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_features:
-            raise InputError(
-                f"Expected shape ({self.n_features},) or ({self.n_features}, m), "
-                f"not {rows.T.shape}."
-            )
+        rows = self._as_rows(vectors)
         inward = rows if self.span is None else rows @ self.span.T
-        loadings = self.eigenvalues - self.remainder[0]
-        outward = (inward @ self.coordinates * loadings) @ self.coordinates.T
+        outward = self._within_span(inward)
         along_basis = outward if self.span is None else outward @ self.span
         product: Floats = (along_basis + rows * self.remainder).T
         return product
@@ -89,3 +88,18 @@ class Covariance:
         basis_is_complete = len(self.eigenvalues) == self.n_features
         remainder = np.zeros(self.n_features) if basis_is_complete else self.remainder**exponent
         return Covariance(self.coordinates, self.eigenvalues**exponent, remainder, span=self.span)
+
+    def _as_rows(self, vectors: ArrayLike) -> Floats:
+        rows = as_array(vectors).astype(np.float64, copy=False).T
+        if rows.ndim not in (1, 2) or rows.shape[-1] != self.n_features:
+            raise InputError(
+                f"Expected shape ({self.n_features},) or ({self.n_features}, m), "
+                f"not {rows.T.shape}."
+            )
+        return rows
+
+    def _within_span(self, inward: Floats) -> Floats:
+        """What the estimate adds to its remainder, in the coordinates of the span."""
+        loadings = self.eigenvalues - self.remainder[0]
+        outward: Floats = (inward @ self.coordinates * loadings) @ self.coordinates.T
+        return outward

@@ -5,26 +5,27 @@ is fitted alone and the statistics are averaged: averaging the points first woul
 A pair whose predictor is NaN is left out.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.probes.scores import (
-    TAIL,
-    percentile_interval,
-    resampling_counts,
-    weight_below,
+from probegeom.geometry.probes.correlation import (
+    MIN_PAIRS,
+    MIN_SPREAD,
+    weighted_correlations,
+    weighted_r2,
 )
+from probegeom.geometry.probes.scores import TAIL, percentile_interval, resampling_counts
 
-MIN_PAIRS = 3
 MIN_FAMILIES_FOR_INTERVAL = 6
 N_DRAWS = 1000
-# Pairs times draws at once, which bounds the memory.
-BLOCK_SIZE = 500_000
-# A predictor or an AUROC that varies by less than this is constant but for rounding.
-MIN_SPREAD = 1e-12
+# Pairs times draws at once, which keeps them in the processor's cache.
+BLOCK_SIZE, MIN_BLOCK_DRAWS = 100_000, 8
 
 
 @dataclass(frozen=True)
@@ -48,54 +49,50 @@ class Regression:
 
 def regress(values: Floats, aurocs: Floats, families: Integers, *, seed: int) -> Regression:
     """Fit `aurocs` on `values`. `families` (n_sources,) is equal for twin domains."""
+    return regress_each(values[None], aurocs, families, seed=seed)[0]
+
+
+def regress_each(
+    predictors: Floats, aurocs: Floats, families: Integers, *, seed: int
+) -> list[Regression]:
+    """For the values of several predictors, along a first axis, under the same resamplings."""
     family = np.unique(families, return_inverse=True)[1]
-    n_families = len(set(family[: values.shape[2]]))
+    n_families = len(set(family[: aurocs.shape[2]]))
     n_draws = N_DRAWS if n_families >= MIN_FAMILIES_FOR_INTERVAL else 0
     # Column 0 is the sample itself, and the others are its resamplings.
     resampled = resampling_counts(family.max() + 1, n_draws, seed)
     counts = np.column_stack([np.ones(len(resampled)), resampled])
-    # Twins' pairs dwindle as families are added, so the interval must also hold without them.
-    twin_counts = counts * (np.arange(counts.shape[1]) % 2 == 0)
-    correlations, lines, errors, sizes = [], [], [], []
-    for split_values, split_aurocs in zip(values, aurocs, strict=True):
-        sources, targets = np.nonzero(_usable(split_values))
-        x, y = split_values[sources, targets], split_aurocs[sources, targets]
-        first, second = family[sources], family[targets]
-        n_blocks, found = len(x) * counts.shape[1] // BLOCK_SIZE + 1, []
-        for block, twins in np.array_split(np.stack([counts, twin_counts]), n_blocks, axis=2):
-            # Drawn twice, a family doubles each of its pairs but makes none with its own copy.
-            weights = np.where(
-                (first == second)[:, None], twins[first], block[first] * block[second]
-            )
-            found.append(_r2_and_spearman(x, y, weights))
-        correlations.append(np.concatenate(found, axis=1))
-        lines.append(fit_line(x, y))
-        errors.append(_held_out_errors(x, y, first, second))
-        sizes.append(len(x))
-    r2, spearman = np.mean(correlations, axis=0)
-    slope, intercept = np.mean(lines, axis=0)
-    of_line, of_constant, of_curve = np.mean(errors, axis=0).tolist()
-    tail = _expanded_tail(n_families)
-    return Regression(
-        float(r2[0]),
-        *percentile_interval(r2[1:], tail),
-        float(spearman[0]),
-        *percentile_interval(spearman[1:], tail),
-        slope=float(slope),
-        intercept=float(intercept),
-        mae_held_out=of_line,
-        n_pairs=min(sizes),
-        mae_constant=of_constant,
-        mae_monotone=of_curve,
-    )
+    correlations = np.empty((len(predictors), len(aurocs), 2, counts.shape[1]))
+    fitted = np.empty((len(predictors), len(aurocs), 5))
+    usable = _usable(predictors)
+    for split, split_aurocs in enumerate(aurocs):
+        alike = defaultdict(list)  # Most predictors are defined on the same pairs.
+        for index, pairs in enumerate(usable[:, split]):
+            alike[pairs.tobytes()].append(index)
+        for indices in alike.values():
+            sources, targets = np.nonzero(usable[indices[0], split])
+            xs, y = predictors[indices, split][:, sources, targets], split_aurocs[sources, targets]
+            first, second = family[sources], family[targets]
+            weights = _pair_weights(counts, first, second)
+            correlations[indices, split] = weighted_correlations(xs, y, weights)
+            for index, x in zip(indices, xs, strict=True):
+                fitted[index, split] = *fit_line(x, y), *_held_out_errors(x, y, first, second)
+    tail, found = _expanded_tail(n_families), []
+    for own, (r2, spearman), means in zip(
+        usable, correlations.mean(axis=1), fitted.mean(axis=1).tolist(), strict=True
+    ):
+        intervals = [(float(one[0]), *percentile_interval(one[1:], tail)) for one in (r2, spearman)]
+        figures: list[Any] = [*intervals[0], *intervals[1], *means[:3]]
+        figures += [int(own.sum(axis=(1, 2)).min()), *means[3:]]
+        found.append(Regression(*figures))
+    return found
 
 
 def r2_among(values: Floats, aurocs: Floats, kept: Flags) -> float:
     """R² over the pairs in `kept`, which broadcasts against `values`."""
     r2s = []
     for x, y, chosen in zip(values, aurocs, _usable(values) & kept, strict=True):
-        weights = np.ones((chosen.sum(), 1))
-        r2s.append(_correlations(x[chosen, None], y[chosen, None], weights)[0] ** 2)
+        r2s.append(weighted_r2(x[None, chosen], y[chosen], np.ones((chosen.sum(), 1)))[0, 0])
     return float(np.mean(r2s))
 
 
@@ -112,22 +109,18 @@ def _usable(values: Floats) -> Flags:
     return usable
 
 
-def _r2_and_spearman(x: Floats, y: Floats, weights: Floats) -> Floats:
-    # The cosine is symmetric, and rounding must not decide which of two equal values leads.
-    ranks = [weight_below(axis, weights, axis)[0] for axis in np.round([x, y], 12)]
-    r2 = _correlations(x[:, None], y[:, None], weights) ** 2
-    return np.array([r2, _correlations(ranks[0], ranks[1], weights)])
-
-
-def _correlations(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """Pearson's r under each column of `weights` (n, b); `x` and `y` are (n, 1) or (n, b)."""
-    enough = np.count_nonzero(weights, axis=0) >= MIN_PAIRS
-    shares = weights / np.where(enough, weights.sum(axis=0), np.nan)
-    x, y = x - (shares * x).sum(axis=0), y - (shares * y).sum(axis=0)
-    spreads = np.sqrt([(shares * x * x).sum(axis=0), (shares * y * y).sum(axis=0)])
-    spreads[spreads < MIN_SPREAD] = np.nan
-    correlations: Floats = (shares * x * y).sum(axis=0) / spreads.prod(axis=0)
-    return np.clip(correlations, -1, 1)
+def _pair_weights(counts: Floats, first: Integers, second: Integers) -> Iterator[Floats]:
+    """By pair and draw, a few draws at a time, from how often each of its families was drawn."""
+    twins = first == second
+    # Twins' pairs dwindle as families are added, so the interval must also hold without them.
+    has_twins = np.arange(counts.shape[1]) % 2 == 0
+    step = max(BLOCK_SIZE // max(len(first), 1), MIN_BLOCK_DRAWS)
+    for start in range(0, counts.shape[1], step):
+        block = np.ascontiguousarray(counts[:, start : start + step])
+        weights = block[first] * block[second]
+        # Drawn twice, a family doubles each of its pairs but makes none with its own copy.
+        weights[twins] = block[first[twins]] * has_twins[start : start + step]
+        yield weights
 
 
 def _expanded_tail(n_families: int) -> float:

@@ -1,23 +1,24 @@
 """Probes' scores, and how well they separate two classes. A flipped probe's AUROC is below 0.5."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
-from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers
+from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers, first_copies
 
 N_DRAWS = 500
-BLOCK_WEIGHTS = 500_000
+# Rows times draws at once, which keeps them in the processor's cache.
+BLOCK_WEIGHTS, MIN_BLOCK_DRAWS = 100_000, 4
 TAIL = 0.025
+SIDES: Final = ("left", "right")
 
 
 def linear_scores(rows: Floats, weights: Floats, biases: Floats) -> Floats:
     """The scores (m, n) of m probes on n rows."""
     scores: Floats = weights @ rows.T.astype(np.float64) + biases[:, None]
     # A matrix product may round equal rows differently, which would break their tie.
-    first: dict[int, int] = {}
-    return scores[:, [first.setdefault(hash(row.tobytes()), i) for i, row in enumerate(rows)]]
+    return scores[:, first_copies(rows)]
 
 
 def auroc(scores: Floats, positive: Flags) -> Any:
@@ -37,21 +38,17 @@ def weighted_aurocs(scores: Floats, positive: Flags, weights: Floats) -> Floats:
 
     One sort serves all columns, which is what makes a bootstrap for every pair affordable.
     """
-    below, total = weight_below(scores[~positive], weights[~positive], scores[positive])
-    pairs = weights[positive].sum(axis=0) * total
-    wins = np.einsum("ij,ij->j", weights[positive], below)
+    negatives = np.flatnonzero(~positive)
+    negatives = negatives[np.argsort(scores[negatives])]
+    cumulative = np.zeros((len(negatives) + 1, weights.shape[1]))
+    np.cumsum(weights[negatives], axis=0, out=cumulative[1:])
+    # Twice the weight of the negatives under each positive, with ties counting half.
+    under, tied = (np.searchsorted(scores[negatives], scores[positive], side) for side in SIDES)
+    own = weights[positive]
+    wins = np.einsum("ij,ij->j", own, cumulative[under] + cumulative[tied]) / 2
+    pairs = own.sum(axis=0) * cumulative[-1]
     aurocs: Floats = wins / np.where(pairs > 0, pairs, np.nan)
     return aurocs
-
-
-def weight_below(values: Floats, weights: Floats, points: Floats) -> tuple[Floats, Floats]:
-    """The weight of `values` under each of `points`, ties counting half, and the total weight."""
-    order = np.argsort(values)
-    cumulative = np.zeros((len(values) + 1, weights.shape[1]))
-    np.cumsum(weights[order], axis=0, out=cumulative[1:])
-    first = np.searchsorted(values[order], points, side="left")
-    last = np.searchsorted(values[order], points, side="right")
-    return (cumulative[first] + cumulative[last]) / 2, cumulative[-1]
 
 
 def resampling_counts(n_units: int, n_draws: int, seed: int) -> Floats:
@@ -70,7 +67,7 @@ def group_resampling_blocks(groups: Integers, seed: int) -> Iterator[Floats]:
     """The same weights, a few draws at a time, so that very many rows take little memory."""
     keys, group_of_row = np.unique(groups, return_inverse=True)
     rng, chances = np.random.default_rng(seed), np.full(len(keys), 1 / len(keys))
-    step = max(BLOCK_WEIGHTS // len(groups), 1)
+    step = max(BLOCK_WEIGHTS // len(groups), MIN_BLOCK_DRAWS)
     for first in range(0, N_DRAWS, step):
         counts = rng.multinomial(len(keys), chances, min(step, N_DRAWS - first))
         yield counts.T.astype(np.float64)[group_of_row]

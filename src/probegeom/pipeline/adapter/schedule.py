@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import cast
 
@@ -21,7 +22,10 @@ from probegeom.pipeline.store import Stored, slugify
 from probegeom.pipeline.study import TrackingSettings
 
 SCRATCH_VARIABLE = "PROBEGEOM_SCRATCH"
+# For a job's imports and, on a cluster, the two Snakemake processes around it.
 STARTUP_MEMORY_MB = 1000
+# All three load the schedule, whose rows take several times their pickled size as objects.
+MEMORY_PER_SAVED_MB = 20
 STARTUP_MINUTES = 5
 # Estimates are cautious: a job of this size takes about ten times as long as Python's start.
 MAX_JOB_SECONDS = 120
@@ -59,6 +63,7 @@ class Schedule:
     tracking: TrackingSettings | None = None
     is_quiet: bool = True
     due: dict[Stored, float | None] | None = None
+    saved_mb: float = 0
 
     @property
     def name(self) -> str:
@@ -72,16 +77,19 @@ class Schedule:
     @cached_property
     def jobs(self) -> dict[str, Job]:
         """They follow from the plan alone, so that Snakemake knows them again in the next run."""
+        units: dict[Hashable, list[Task[Stage]]] = defaultdict(list)
+        for task in self.tasks.values():
+            units[type(task.stage), _shared_by(task)].append(task)
         members: dict[Hashable, list[Task[Stage]]] = defaultdict(list)
         parts: dict[type, tuple[int, float]] = {}
-        for task in self.tasks.values():
-            kind = type(task.stage)
-            if (batch := task.stage.batch()) is None:
-                seconds = max(task.stage.cost().seconds, MIN_TASK_SECONDS)
+        for tasks in units.values():
+            kind = type(tasks[0].stage)
+            if (batch := tasks[0].stage.batch()) is None:
+                seconds = max(_seconds(tasks), MIN_TASK_SECONDS)
                 part, filled = parts.get(kind, (0, 0.0))
                 is_full = filled + seconds > MAX_JOB_SECONDS
                 parts[kind] = (part + 1, seconds) if is_full else (part, filled + seconds)
-            members[kind, batch or parts[kind][0]].append(task)
+            members[kind, batch or parts[kind][0]] += tasks
         jobs, counts = {}, Counter[str]()
         for tasks in members.values():
             rule, output = tasks[0].stage.rule, tasks[0].output
@@ -128,9 +136,11 @@ class Schedule:
 
     def resources(self, job: Job, attempt: int) -> dict[str, int]:
         """Memory and minutes double with each attempt, in case the last one ran out of either."""
-        costs = [task.stage.cost() for task in self.due_in(job)] or [Cost()]
-        memory = STARTUP_MEMORY_MB + max(cost.memory_mb for cost in costs)
-        seconds = max(cost.setup_seconds for cost in costs) + sum(cost.seconds for cost in costs)
+        due = self.due_in(job)
+        costs = [task.stage.cost() for task in due] or [Cost()]
+        startup = STARTUP_MEMORY_MB + MEMORY_PER_SAVED_MB * self.saved_mb
+        memory = startup + max(cost.memory_mb for cost in costs)
+        seconds = sum(_seconds(list(unit)) for _, unit in groupby(due, _shared_by))
         return {
             "mem_mb": math.ceil(memory * 2 ** (attempt - 1)),
             "runtime": math.ceil((STARTUP_MINUTES + seconds / 60) * 2 ** (attempt - 1)),
@@ -139,8 +149,18 @@ class Schedule:
 
     def save(self, path: Path) -> None:
         """For this run's own jobs; the file goes when the run ends."""
-        write_whole(path, pickle.dumps(self))
+        write_whole(path, content := pickle.dumps(self))
+        self.saved_mb = self.saved_mb or len(content) / 1e6
 
     @staticmethod
     def load(path: Path) -> "Schedule":
         return cast(Schedule, pickle.loads(path.read_bytes()))
+
+
+def _shared_by(task: Task[Stage]) -> Hashable:
+    return task.stage.batch() or task.stage.sharing() or task.output
+
+
+def _seconds(unit: list[Task[Stage]]) -> float:
+    costs = [task.stage.cost() for task in unit]
+    return max(cost.setup_seconds for cost in costs) + sum(cost.seconds for cost in costs)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.covariance.estimators import estimate_each
+from probegeom.geometry.covariance.estimators import Estimates
 from probegeom.geometry.covariance.sample import decompose
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.scores import auroc, linear_scores
@@ -60,8 +60,8 @@ def r2_by_rows(
 
 def _similarities(rows: Floats, weights: Floats, own: int, settings: EstimatorSettings) -> Floats:
     found = dict.fromkeys(settings.methods, np.full(len(weights), np.nan))
-    for method, cov in estimate_each(
-        rows, None, decompose(rows), list(found), shrinkage=settings.shrinkage, rank=settings.rank
-    ):
-        found[method] = cosines_to(weights, own, cov)
+    estimates = Estimates(rows, None, decompose(rows))
+    for method in found:
+        if cov := estimates.by(method, shrinkage=settings.shrinkage, rank=settings.rank):
+            found[method] = cosines_to(weights, own, cov)
     return np.array([*found.values()])

@@ -26,6 +26,7 @@ from probegeom.studies.budget.few_labels import METHOD_NAMES, rival_methods, sco
 from probegeom.studies.budget.few_rows import r2_by_rows
 
 FOUND_FILE = "found.json"
+SECONDS_PER_ADAPTATION = 0.05
 MEANS = ["mae_held_out", "coverage", "top_coverage", "width", "regret"]
 
 
@@ -74,9 +75,10 @@ class Adapt(AcrossDomains, name="adaptation", version=2):
 
     def cost(self) -> Cost:
         size, reading = self.size, self.size.reading()
-        n_labels = 2 * len(size.rows) * self.draws * sum(self.labels)
+        n_fits = 2 * len(size.rows) * self.draws * self.probed.protocol.n_splits * len(self.labels)
+        seconds = n_fits * SECONDS_PER_ADAPTATION + size.fitting(max(self.labels), n_fits).seconds
         held = size.megabytes(2 * MAX_POOL_ROWS) + self.draws * size.megabytes(max(self.labels))
-        return Cost(reading.memory_mb + held, reading.seconds + size.fitting(n_labels).seconds)
+        return Cost(reading.memory_mb + held, reading.seconds + seconds)
 
     def write(self, folder: Path) -> None:
         at, seed = self.probed.at_headline(), self.probed.protocol.seed

@@ -8,7 +8,8 @@ import numpy as np
 
 from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.probes.fits import N_FOLDS, logistic_classifier
+from probegeom.geometry.probes.design import Design
+from probegeom.geometry.probes.fits import N_FOLDS
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
 from probegeom.probing.fitting import SplitProbes, fit_by_protocol
@@ -56,8 +57,8 @@ def run_controls(
     draws = rng.random((count_shuffles(len(labels), protocol), sum(map(len, copies))))
     by_domain, shuffled = [], []
     for index, own in enumerate(labels):
-        rows, keys = activations(index), draws[:, copies[index]]
-        shuffled.append([_shuffled_probes(rows, own, one, settings, protocol) for one in keys])
+        keys = draws[:, copies[index]]
+        shuffled.append(_shuffled_probes(activations(index), own, keys, settings, protocol))
     # By shuffling, split and domain.
     weights = np.moveaxis(np.array([[one.weights for one in own] for own in shuffled]), 0, 2)
     knowing_nothing = np.stack([weights[0], rng.normal(size=weights[0].shape)])
@@ -93,7 +94,10 @@ def count_shuffles(n_domains: int, protocol: Protocol) -> int:
 def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
     """The AUROC (2, split) of a bag-of-words classifier, and of the text's length."""
     from sklearn.feature_extraction.text import HashingVectorizer
+    from sklearn.linear_model import LogisticRegression
 
+    # From version 1.10, scikit-learn takes the penalty as alpha = 1/C.
+    penalty = {"alpha": 0.1} if "alpha" in LogisticRegression().get_params() else {"C": 10}
     texts = list(map(wording, rows))
     counts = HashingVectorizer(token_pattern=TOKENS, alternate_sign=False).transform(texts)
     counts = counts[:, np.unique(counts.indices)]
@@ -101,7 +105,7 @@ def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
     found = []
     for split in labels.splits:
         seen, held = labels.positive[split.fit], labels.positive[split.evaluation]
-        classifier = logistic_classifier(10, solver="lbfgs", max_iter=1000)
+        classifier = LogisticRegression(**penalty, solver="lbfgs", max_iter=1000)
         words = classifier.fit(counts[split.fit], seen).decision_function(counts[split.evaluation])
         sign = 1 if auroc(lengths[split.fit], seen) >= 0.5 else -1
         found.append([auroc(words, held), auroc(sign * lengths[split.evaluation], held)])
@@ -118,17 +122,19 @@ class _Shuffled:
 
 def _shuffled_probes(
     rows: Floats, labels: Labels, keys: Floats, settings: ProbeSettings, protocol: Protocol
-) -> _Shuffled:
-    """In each half, the rows with the lowest random `keys` become positive, as many as were. So it
-    keeps both classes, and near-copies, which share a key, still share a label."""
-    found = _Shuffled([], [])
+) -> list[_Shuffled]:
+    """One for each row of random `keys`. In each half, the rows with the lowest become positive, as
+    many as were. So both classes stay, and near-copies, which share a key, share a label."""
+    found = [_Shuffled([], []) for _ in keys]
     for split in labels.splits:
-        shuffled = labels.positive.copy()
-        for half in (split.fit, split.evaluation):
-            shuffled[half] = keys[half].argsort().argsort() < labels.positive[half].sum()
-        seen = rows[split.fit], shuffled[split.fit], labels.groups[split.fit]
-        found.positive.append(shuffled)
-        found.weights.append(fit_by_protocol(*seen, settings, protocol).weights)
+        design, groups = Design(rows[split.fit]), labels.groups[split.fit]
+        for one, own_keys in zip(found, keys, strict=True):
+            shuffled = labels.positive.copy()
+            for half in (split.fit, split.evaluation):
+                shuffled[half] = own_keys[half].argsort().argsort() < labels.positive[half].sum()
+            probe = fit_by_protocol(design, shuffled[split.fit], groups, settings, protocol)
+            one.positive.append(shuffled)
+            one.weights.append(probe.weights)
     return found
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from probegeom.geometry.probes.thresholds import controls_needed
 from probegeom.pipeline.reporting.page import Report
-from probegeom.probing.comparison import SOURCE_FPR
+from probegeom.probing.evaluation import SOURCE_FPR
 from probegeom.stages.domains import meaning_of_label_1
 from probegeom.studies.transfer.domain_figures import threshold_matrices
 from probegeom.studies.transfer.stages import Outcome

@@ -1,13 +1,13 @@
 """The transfer study's settings and tasks."""
 
 from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
-from probegeom.probing.predictors import list_predictors
+from probegeom.probing.comparison import N_RANK_STEPS
 from probegeom.probing.protocol import Protocol
 from probegeom.probing.settings import Analysis
 from probegeom.settings import OneOrMore, Settings, Share
@@ -15,7 +15,14 @@ from probegeom.stages.covariance import plan_covariances
 from probegeom.stages.imports import plan_given_probes
 from probegeom.stages.probe import check_domains, plan_probes, point_slug
 from probegeom.stages.upstream import UpstreamSettings, plan_upstream
-from probegeom.studies.transfer.stages import Compare, PooledProbe, Regress, RunControls
+from probegeom.studies.transfer.stages import (
+    Compare,
+    Evaluate,
+    PooledProbe,
+    Regress,
+    RunControls,
+    count_values,
+)
 
 
 class StudySettings(Settings):
@@ -48,27 +55,21 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
     )
     probed, size = plan_probes(plan, upstream, probe, protocol)
     spectra = plan_covariances(plan, probed, size)
-    pairs, has_text = size.pairs(len(list_predictors(covariance))), not settings.data.array_files()
+    n_values, has_text = count_values(covariance), not settings.data.array_files()
 
     add = partial(plan.add, point_slug(upstream, probe))
-    compared = add(
-        Compare(
-            probed=probed,
-            size=size,
-            covariance=covariance,
-            spectra=spectra,
-            given=given,
-            trained_on=homes,
-        )
-    )
+    of_pairs: dict[str, Any] = {"probed": probed, "size": size, "spectra": spectra, "given": given}
+    evaluated = add(Evaluate(**of_pairs, trained_on=homes))
+    compared = add(Compare(**of_pairs, covariance=covariance, evaluation=evaluated))
     regress = Regress(
         families=upstream.families,
         weak_auroc=own.weak_auroc,
         seed=settings.seed,
         compare=compared,
-        estimate=pairs,
+        estimate=size.pairs(n_values),
     )
     results = {
+        "evaluate": evaluated,
         "compare": compared,
         "pooled": add(
             PooledProbe(
@@ -85,7 +86,7 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
     }
     results |= {f"{name}/probe": one for name, one in probed.probes.items()}
     results |= {f"{name}/given": one for name, one in given.items()}
-    return upstream.point(results, pairs)
+    return upstream.point(results, size.pairs(n_values + N_RANK_STEPS))
 
 
 STUDY = Study(

@@ -1,26 +1,31 @@
 """The transfer study's own stages, and their outputs as the report reads them."""
 
+import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from probegeom.files import read_arrays, read_fields, read_json, write_fields, write_json
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.probes.regression import N_DRAWS
-from probegeom.pipeline.plan import Cost, Point, Stage, Unkeyed
+from probegeom.geometry.probes.regression import Regression
+from probegeom.pipeline.plan import Cost, Point, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
-from probegeom.probing.comparison import (
-    Anatomy,
-    Comparison,
+from probegeom.probing.comparison import Anatomy, Comparison, compare, dissect
+from probegeom.probing.evaluation import (
+    SCORES,
+    THRESHOLD_RATES,
+    Evaluation,
+    Sources,
     Target,
-    compare,
-    dissect,
-    stack_sources,
+    evaluate,
 )
 from probegeom.probing.leaks import SKETCH_BYTES, find_near_copies
 from probegeom.probing.pooled import PooledDomains
@@ -34,9 +39,8 @@ from probegeom.probing.predictors import (
 from probegeom.probing.protocol import MIN_DOMAINS, family_numbers
 from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.tables import summarise
-from probegeom.stages.costs import COPIES
 from probegeom.stages.covariance import read_spectrum
-from probegeom.stages.probe import AcrossDomains
+from probegeom.stages.probe import AcrossDomains, count_fits
 from probegeom.stages.probe_files import (
     ALL_DOMAINS,
     NEW_FAMILY_AUROC,
@@ -47,53 +51,116 @@ from probegeom.stages.probe_files import (
 from probegeom.studies.transfer.baselines import Controls, count_shuffles, run_controls
 from probegeom.studies.transfer.flaws import Flaws, find_flaws
 
+EVALUATION_FILE = "evaluation.safetensors"
 COMPARISON_FILE = "comparison.safetensors"
 ANATOMY_FILE = "anatomy.safetensors"
 CONTROLS_FILE = "controls.safetensors"
 FLAWS_FILE = "flaws.json"
 STATISTICS_FILE = "statistics.json"
+N_MEASURES = len(SCORES) + len(THRESHOLD_RATES)
+SECONDS_PER_RESAMPLED_ROW = 1e-5
+# For the results of the comparisons that are computed together.
+MAX_SHARED_MB = 200
 
 
-class Compare(AcrossDomains, name="compare", version=2):
-    covariance: CovarianceSettings
-    trained_on: dict[str, list[str]]
+class OfPairs(AcrossDomains):
+    """The base of a stage that takes every probe, the user's too, to every domain."""
+
     spectra: Unkeyed[dict[str, Stored]]
     given: Unkeyed[dict[str, Stored]]
 
     def settings(self) -> dict[str, Any]:
-        entries = [[name, one.covariance, one.version] for name, one in PREDICTORS.items()]
-        return super().settings() | {"given": list(self.given), "predictors": entries}
+        return super().settings() | {"given": list(self.given)}
 
     def inputs(self) -> dict[str, Stored]:
         spectra = {f"{name}/covariance": one for name, one in self.spectra.items()}
         given = {f"{name}/given": one for name, one in self.given.items()}
         return super().inputs() | spectra | given
 
-    def cost(self) -> Cost:
-        reading, pairs = self.size.reading(), self.size.pairs(len(list_predictors(self.covariance)))
-        # The robust estimate has rows of its own to decompose.
-        passes = 1 + ("robust" in self.covariance.methods)
-        return Cost(reading.memory_mb + pairs.memory_mb, passes * reading.seconds + pairs.seconds)
-
-    def write(self, folder: Path) -> None:
-        layers, protocol = self.probed.layers, self.probed.protocol
-        probes, targets = self.probed.read_probes(), {}
-        for name, domain in self.probed.domains.items():
+    def read(self) -> tuple[dict[str, Target], Sources]:
+        probed, targets = self.probed, {}
+        for name, domain in probed.domains.items():
             spectrum = partial(read_spectrum, self.spectra[name])
-            targets[name] = Target(protocol.apply(domain.rows), domain.activations, spectrum)
+            targets[name] = Target(probed.protocol.apply(domain.rows), domain.activations, spectrum)
         given = {
-            name: list(read_vectors(stored.file(PROBES_FILE), layers).values())
+            name: list(read_vectors(stored.file(PROBES_FILE), probed.layers).values())
             for name, stored in self.given.items()
         }
-        with progress_bar("Comparing", len(targets), "target") as bar:
-            options: dict[str, Any] = {"seed": protocol.seed, "progress": bar.update}
-            options |= {"given": given, "trained_on": self.trained_on}
-            found = compare(targets, probes, layers, self.covariance, **options)
-        predictors = [asdict(predictor) for predictor in found.predictors]
-        write_fields(folder / COMPARISON_FILE, vars(found) | {"predictors": predictors})
-        weights = stack_sources(probes, given.values())[0][found.headline, 0]
+        return targets, Sources.of(probed.read_probes(), given)
+
+
+class Evaluate(OfPairs, name="evaluate", version=1):
+    """All that is the same under every estimator."""
+
+    trained_on: dict[str, list[str]]
+
+    def cost(self) -> Cost:
+        reading, size = self.size.reading(), self.size
+        draws = len(size.rows) * sum(size.rows) * size.n_sites * SECONDS_PER_RESAMPLED_ROW
+        return Cost(reading.memory_mb + size.pairs(N_MEASURES).memory_mb, reading.seconds + draws)
+
+    def write(self, folder: Path) -> None:
+        (targets, sources), layers = self.read(), self.probed.layers
+        with progress_bar("Scoring", len(targets), "target") as bar:
+            seed, homes = self.probed.protocol.seed, self.trained_on
+            found = evaluate(
+                targets, sources, layers, seed=seed, trained_on=homes, progress=bar.update
+            )
+        write_fields(folder / EVALUATION_FILE, vars(found))
+        weights = sources.weights[found.headline, 0]
         anatomy = dissect(targets.values(), weights, layers[found.headline])
         write_fields(folder / ANATOMY_FILE, vars(anatomy))
+
+
+class Compare(OfPairs, name="compare", version=3):
+    covariance: CovarianceSettings
+    evaluation: Stored
+
+    def settings(self) -> dict[str, Any]:
+        entries = [[name, one.covariance, one.version] for name, one in PREDICTORS.items()]
+        return super().settings() | {"predictors": entries}
+
+    def inputs(self) -> dict[str, Stored]:
+        return super().inputs() | {"evaluation": self.evaluation}
+
+    def sharing(self) -> str:
+        return self.evaluation.key
+
+    def cost(self) -> Cost:
+        reading, pairs = self.size.reading(), self.size.pairs(count_values(self.covariance))
+        # The robust estimate has rows of its own to decompose.
+        passes = 1 + ("robust" in self.covariance.methods)
+        memory = reading.memory_mb + max(pairs.memory_mb, MAX_SHARED_MB)
+        return Cost(memory, pairs.seconds, passes * reading.seconds)
+
+    @classmethod
+    def run(cls, tasks: Sequence[Task[Self]]) -> None:
+        """Tasks that differ only in their estimators go through the domains together."""
+        for _, group in groupby(tasks, lambda task: task.stage.evaluation):
+            alike = list(group)
+            first = alike[0].stage
+            each_mb = first.size.pairs(
+                max(count_values(task.stage.covariance) for task in alike)
+            ).memory_mb
+            at_once = max(int(MAX_SHARED_MB / each_mb), 1)
+            targets, sources = first.read()
+            evaluation = Evaluation(**read_fields(first.evaluation.file(EVALUATION_FILE)))
+            for part in (alike[at : at + at_once] for at in range(0, len(alike), at_once)):
+                started, settings = time.monotonic(), [task.stage.covariance for task in part]
+                with progress_bar("Comparing", len(targets), "target") as bar:
+                    found = compare(targets.values(), sources, evaluation, settings, bar.update)
+                seconds = (time.monotonic() - started) / len(part)
+                for task, one in zip(part, found, strict=True):
+                    predictors = [asdict(predictor) for predictor in one.predictors]
+                    with task.writing(seconds=seconds) as folder:
+                        write_fields(
+                            folder / COMPARISON_FILE, vars(one) | {"predictors": predictors}
+                        )
+
+
+def count_values(covariance: CovarianceSettings) -> int:
+    """Those that a comparison holds for each pair."""
+    return len(list_predictors(covariance)) + N_MEASURES
 
 
 def read_comparison(stored: Stored) -> Comparison:
@@ -108,14 +175,17 @@ class Regress(Stage, name="regress", version=2):
     seed: int
     compare: Stored
 
-    def cost(self) -> Cost:
-        # A thousand resamplings of every pair, in a few arrays.
-        return Cost(len(self.families) ** 2 * N_DRAWS * 8 * COPIES / 1e6, self.estimate.seconds)
-
-    def write(self, folder: Path) -> None:
-        found = read_comparison(self.compare)
-        rows = summarise(found, self.families, weak_auroc=self.weak_auroc, seed=self.seed)
-        write_json(folder / STATISTICS_FILE, rows)
+    @classmethod
+    def run(cls, tasks: Sequence[Task[Self]]) -> None:
+        known: dict[object, dict[bytes, Regression]] = defaultdict(dict)
+        for task in tasks:
+            with task.writing() as folder:
+                own, found = task.stage, read_comparison(task.stage.compare)
+                shared = known[tuple(found.source_families(own.families)), own.seed]
+                rows = summarise(
+                    found, own.families, weak_auroc=own.weak_auroc, seed=own.seed, known=shared
+                )
+                write_json(folder / STATISTICS_FILE, rows)
 
 
 class PooledProbe(AcrossDomains, name="pooled_probe", version=2):
@@ -127,8 +197,11 @@ class PooledProbe(AcrossDomains, name="pooled_probe", version=2):
     origin: dict[str, str]
 
     def cost(self) -> Cost:
-        seconds = len(self.size.rows) * self.size.fitting(self.max_rows).seconds
-        return Cost(self.size.megabytes(max(self.max_rows, *self.size.rows)), seconds)
+        size, n_splits = self.size, self.probed.protocol.n_splits
+        n_rows = min(self.max_rows, sum(size.rows)) if len(size.rows) > 1 else size.rows[0]
+        n_probes = len(set(self.families)) * n_splits + 1
+        fitting = size.fitting(n_rows, n_probes * count_fits(self.probe))
+        return Cost(fitting.memory_mb + size.reading().memory_mb, fitting.seconds)
 
     def write(self, folder: Path) -> None:
         at, seed = self.probed.at_headline(), self.probed.protocol.seed
@@ -155,7 +228,8 @@ class RunControls(AcrossDomains, name="controls", version=2):
         size, n_shuffles = self.size, count_shuffles(len(self.size.rows), self.probed.protocol)
         held = size.megabytes(max(size.rows) + n_shuffles * len(size.rows) * size.n_sites)
         sketches = sum(size.rows) * SKETCH_BYTES / 1e6
-        return Cost(held + sketches, n_shuffles * size.fitting(sum(size.rows)).seconds)
+        n_fits = n_shuffles * self.probed.protocol.n_splits * count_fits(self.probe)
+        return Cost(held + sketches, sum(size.fitting(n // 2, n_fits).seconds for n in size.rows))
 
     def write(self, folder: Path) -> None:
         at, protocol = self.probed.at_headline(), self.probed.protocol
@@ -189,7 +263,7 @@ class Outcome:
         return cls(
             point,
             read_comparison(point.output_of(Compare)),
-            Anatomy(**read_fields(point.output_of(Compare).file(ANATOMY_FILE))),
+            Anatomy(**read_fields(point.output_of(Evaluate).file(ANATOMY_FILE))),
             pd.DataFrame(read_json(point.output_of(Regress).file(STATISTICS_FILE))),
             read_arrays(point.output_of(PooledProbe).file(PROBES_FILE))[0][NEW_FAMILY_AUROC],
             Controls(**read_fields(point.output_of(RunControls).file(CONTROLS_FILE))),

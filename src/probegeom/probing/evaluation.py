@@ -1,0 +1,185 @@
+"""Scoring every probe on every target's evaluation rows. No covariance plays a part."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.covariance.estimators import Scope
+from probegeom.geometry.covariance.sample import SampleSpectrum
+from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scores import (
+    accuracy,
+    auroc,
+    group_resampling_blocks,
+    linear_scores,
+    percentile_interval,
+    true_positive_rate,
+    weighted_aurocs,
+)
+from probegeom.geometry.probes.thresholds import conformal_threshold
+from probegeom.probing.fitting import SplitProbes, headline_index, stack_field
+from probegeom.probing.protocol import Labels, family_numbers
+
+SCORES = ("auroc", "auroc_low", "auroc_high", "tpr_at_1pct_fpr", "accuracy")
+THRESHOLD_RATES = ("fpr_source_threshold", "tpr_source_threshold")
+SOURCE_FPR = 0.05
+
+
+@dataclass(frozen=True)
+class Target:
+    """A domain whose arrays are fetched when needed, so that only one is in memory at a time."""
+
+    labels: Labels
+    activations: Callable[[int], Floats]
+    spectrum: Callable[[int, int, Scope], SampleSpectrum]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The probes of the domains, and then those that were `given`, by layer, split and source."""
+
+    given: list[str]
+    weights: Floats
+    biases: Floats
+    cv_auroc: Floats
+    penalty: Floats
+
+    @classmethod
+    def of(
+        cls, probes: Sequence[Sequence[SplitProbes]], given: Mapping[str, Sequence[Probe]]
+    ) -> "Sources":
+        """From `probes[domain][layer]` and `given[name][layer]`, which serves in every split."""
+        weights, biases = stack_field(probes, "weights"), stack_field(probes, "bias")
+        for layers in given.values():
+            if any(len(probe.weights) != weights.shape[-1] for probe in layers):
+                raise InputError(
+                    f"A probe in study.probes lacks the activations' {weights.shape[-1]} features. "
+                    "Use probes of the same model."
+                )
+            own = np.array([probe.weights for probe in layers])[:, None, None]
+            weights = np.concatenate([weights, own.repeat(weights.shape[1], axis=1)], axis=2)
+            bias = np.array([probe.bias for probe in layers])[:, None, None]
+            biases = np.concatenate([biases, bias.repeat(biases.shape[1], axis=1)], axis=2)
+        trained = (stack_field(probes, name) for name in ("cv_auroc", "penalty"))
+        return cls(list(given), weights, biases, *trained)
+
+    def scores(self, rows: Floats, at: int, split: int) -> Floats:
+        """By source and row. A given probe may have no bias."""
+        return linear_scores(rows, self.weights[at, split], np.nan_to_num(self.biases[at, split]))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Every source's probe on every target.
+
+    The scores are indexed by layer, split, source and target, and `cv_auroc` and `penalty` by
+    layer, split and domain. The sources are the domains, and then the `given` probes; `different`
+    says whether each was trained elsewhere than on a target. THRESHOLD_RATES are those of a
+    threshold that is set to SOURCE_FPR on the source's own domain.
+    """
+
+    domains: list[str]
+    given: list[str]
+    layers: list[int]
+    different: Flags
+    auroc: Floats
+    auroc_low: Floats
+    auroc_high: Floats
+    tpr_at_1pct_fpr: Floats
+    accuracy: Floats
+    fpr_source_threshold: Floats
+    tpr_source_threshold: Floats
+    cv_auroc: Floats
+    penalty: Floats
+
+    @property
+    def sources(self) -> list[str]:
+        return self.domains + self.given
+
+    def source_families(self, named: Sequence[str]) -> Integers:
+        """A given probe is of the family that trained it, if that is one, or else of its own."""
+        numbers = family_numbers(named)
+        trained = [set(numbers[~row]) for row in self.different[len(named) :]]
+        own = [min(one) if len(one) == 1 else len(named) + i for i, one in enumerate(trained)]
+        return np.array([*numbers, *own])
+
+    @property
+    def headline(self) -> int:
+        return headline_index(self.cv_auroc)
+
+
+def evaluate(
+    targets: Mapping[str, Target],
+    sources: Sources,
+    layers: list[int],
+    *,
+    seed: int,
+    trained_on: Mapping[str, Sequence[str]] | None = None,
+    progress: Callable[[], object] = lambda: None,
+) -> Evaluation:
+    """`trained_on` names the domains that trained a given probe, where they are known."""
+    shape = (*sources.biases.shape, len(targets))
+    scored, rates = np.empty((len(SCORES), *shape)), np.empty((len(THRESHOLD_RATES), *shape))
+    homes = [[name] for name in targets] + [(trained_on or {}).get(n, ()) for n in sources.given]
+    thresholds = _source_thresholds(targets.values(), sources, layers)
+    for own, target in enumerate(targets.values()):
+        for at, layer in enumerate(layers):
+            rows = target.activations(layer)
+            for k, split in enumerate(target.labels.splits):
+                held = split.evaluation
+                scores, positive = (
+                    sources.scores(rows, at, k)[:, held],
+                    target.labels.positive[held],
+                )
+                scored[:, at, k, :, own] = _measure(
+                    scores, positive, target.labels.groups[held], seed
+                )
+                flagged = scores > thresholds[at, k, :, None]
+                rates[:, at, k, :, own] = [flagged[:, one].mean(1) for one in (~positive, positive)]
+        progress()
+    scored[SCORES.index("accuracy"), np.isnan(sources.biases)] = np.nan  # No bias, no threshold.
+    rates[:, np.isnan(thresholds)] = np.nan
+    return Evaluation(
+        domains=list(targets),
+        given=sources.given,
+        layers=layers,
+        different=np.array([[name not in home for name in targets] for home in homes]),
+        **dict(zip(SCORES, scored, strict=True)),
+        **dict(zip(THRESHOLD_RATES, rates, strict=True)),
+        cv_auroc=sources.cv_auroc,
+        penalty=sources.penalty,
+    )
+
+
+def _source_thresholds(targets: Iterable[Target], sources: Sources, layers: list[int]) -> Floats:
+    """By layer, split and source, from the negative rows of its domain's evaluation half, which did
+    not train it. A given probe may have seen them, and so has none."""
+    thresholds = np.full(sources.biases.shape, np.nan)
+    for own, target in enumerate(targets):
+        for at, layer in enumerate(layers):
+            rows = target.activations(layer)
+            for k, split in enumerate(target.labels.splits):
+                # Rounded otherwise than in `evaluate`, a threshold might flag the row that set it.
+                scores = sources.scores(rows, at, k)[own]
+                controls = scores[split.evaluation & ~target.labels.positive]
+                thresholds[at, k, own] = conformal_threshold(controls, SOURCE_FPR)
+    return thresholds
+
+
+def _measure(scores: Floats, positive: Flags, groups: Integers, seed: int) -> Floats:
+    """The entries of SCORES, by source."""
+    draws = [
+        [weighted_aurocs(one, positive, weights) for one in scores]
+        for weights in group_resampling_blocks(groups, seed)
+    ]
+    return np.array(
+        [
+            auroc(scores, positive),
+            *np.transpose([percentile_interval(one) for one in np.concatenate(draws, axis=1)]),
+            [true_positive_rate(one, positive, false_positive_rate=0.01) for one in scores],
+            [accuracy(one, positive) for one in scores],
+        ]
+    )
