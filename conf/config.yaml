@@ -11,7 +11,7 @@ defaults:
 name: null # of the study's folder; by default the experiment's, or the kind of study
 seed: 0
 
-layers: auto # four between 45% and 70% of the depth; or all; or a list such as [6,8]
+layers: auto # four between 45% and 70% of the depth; or all; or a list such as [6,8] or [50%,70%]
 pooling: last # or mean
 protocol: held_out # or in_sample, which is optimistic
 splits: 3

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 
 class InputError(ValueError):
@@ -22,11 +23,15 @@ class RowError(InputError):
 
 
 @contextmanager
-def naming_domain(name: str) -> Iterator[None]:
+def naming(kind: str, name: str) -> Iterator[None]:
+    """Say which domain or model an error is about, since the code that raises it seldom knows."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"Domain '{name}': {error}") from error
+        raise InputError(f"{kind} '{name}': {error}") from error
+
+
+naming_domain, naming_model = partial(naming, "Domain"), partial(naming, "Model")
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:

@@ -50,7 +50,7 @@ def _describe(error: ValidationError, values: Mapping[str, Any]) -> str:
         for problem in problems
         if _locate(problem["loc"], values)[0] == key
     ]
-    reason = ", or ".join(dict.fromkeys(reasons)).split(", unable to parse")[0]
+    reason = ", or ".join(dict.fromkeys(one.split(", unable to parse")[0] for one in reasons))
     return f"Bad value {key}={value}: {reason}." if key else reason
 
 

@@ -11,6 +11,7 @@ from probegeom.activations.extractor import Extractor
 from probegeom.activations.layouts import error_against_singles
 from probegeom.activations.prefix_tree import PrefixTree, packs_as_batch
 from probegeom.activations.settings import ModelSettings
+from probegeom.activations.shortcuts import prepack_weights
 from probegeom.activations.tokens import TokenRow
 from probegeom.activations.tree_mask import TreeMask
 
@@ -174,3 +175,14 @@ def test_a_nan_in_a_pack_is_traced_to_its_own_row(tmp_path):
     rows[41].ids[-2] = 350
     with pytest.raises(ValueError, match="Row 42 has NaN"):
         extractor.pool(rows, [(3, "last")])
+
+
+@pytest.mark.parametrize(("processor", "is_prepacked"), [("AMD EPYC", True), ("Intel Xeon", False)])
+def test_float32_is_prepacked_where_that_is_faster(processor, is_prepacked, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": processor})
+    linear, states = torch.nn.Linear(24, 16), torch.randn(2, 5, 24)
+    with torch.inference_mode():
+        expected = linear(states)
+        prepack_weights(linear)
+        torch.testing.assert_close(linear(states), expected)
+    assert ("forward" in vars(linear)) == is_prepacked

@@ -3,10 +3,13 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from running import SMALL_DATA, save_text_domain
+from synthetic import save_domains
 from tiny_models import save_tiny, tiny_model
 
+import probegeom as pg
 from probegeom.errors import InputError
 from probegeom.pipeline.adapter.schedule import Schedule
 from probegeom.pipeline.study import plan_study
@@ -15,7 +18,7 @@ from probegeom.studies import find_study
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 AFTER_COMPARE = {"compare", "regress", "studies"}
-AFTER_PROBE = AFTER_COMPARE | {"probe", "pooled_probe", "controls"}
+AFTER_PROBE = AFTER_COMPARE | {"probe", "evaluate", "pooled_probe", "controls"}
 AFTER_SPLIT = AFTER_PROBE | {"covariance"}
 AFTER_MODEL = AFTER_SPLIT | {"activations"}
 
@@ -127,3 +130,23 @@ def test_a_quantisation_is_in_the_key_and_among_the_reports_tags(tiny_llama):
     extracted = [task.stage.settings() for task in tasks.values() if task.stage.rule == "extract"]
     assert {settings["quantisation"] for settings in extracted} == {"gptq 4-bit"}
     assert tasks[planned.report].stage.points[0].tags["quantisation"] == "gptq 4-bit"
+
+
+def test_shares_of_the_depth_suit_each_model_and_an_error_names_its_own():
+    for name, depth in [("shallow", 3), ("deep", 10)]:
+        model = tiny_model("llama")
+        model.config.num_hidden_layers = depth
+        save_tiny(Path(name), type(model)(model.config))
+    sweep = ["model.name=./shallow,./deep", *SMALL_DATA]
+    tasks = plan_study([*sweep, "layers=[0%,50%,65%,100%,2]"], find_study).plan.tasks.values()
+    layers = [task.stage.probed.layers for task in tasks if task.stage.rule == "evaluate"]
+    assert layers == [[0, 2, 3], [0, 2, 5, 7, 10]]
+    assert list(pg.extract("./deep", ["A text."], layers=["50%", np.int64(1)])) == [1, 5]
+    with pytest.raises(InputError, match=r"Model './shallow': Layer 5 is out of range"):
+        plan_study([*sweep, "layers=5"], find_study)
+    for bad in ("101%", "-5%", "0.5", "half%"):
+        with pytest.raises(InputError, match="share of the depth from 0% to 100%"):
+            plan_study([*sweep, f"layers=[{bad}]"], find_study)
+    save_domains(Path("arrays"), n_domains=3)
+    with pytest.raises(InputError, match="do not say how deep"):
+        plan_study(["data.path=arrays", "layers=50%"], find_study)

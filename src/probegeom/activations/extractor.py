@@ -20,12 +20,18 @@ from probegeom.activations.identity import short_context
 from probegeom.activations.loading import LoadedModel, load_model
 from probegeom.activations.prefix_tree import Pack, group_packs, packs_as_batch
 from probegeom.activations.prompts import Prompt
-from probegeom.activations.settings import Dtype, ModelSettings, Pooling, resolve_layers
+from probegeom.activations.settings import (
+    Dtype,
+    LayerChoice,
+    ModelSettings,
+    Pooling,
+    resolve_layers,
+)
 from probegeom.activations.tokens import TokenRow, tokenize
 from probegeom.data.chats import PooledPart
 from probegeom.data.reading.arrow import is_in_memory
 from probegeom.data.reading.domains import read_domain
-from probegeom.errors import InputError, RowError, suggest
+from probegeom.errors import InputError, RowError, naming_model, suggest
 from probegeom.geometry.arrays import Floats
 
 Pooled = tuple[list[int], dict[Site, Activations]]
@@ -229,7 +235,7 @@ def extract(
     model: str | PathLike[str],
     texts: Any,
     *,
-    layers: Sequence[int],
+    layers: Sequence[int | str],
     pooling: Pooling = "last",
     dtype: Dtype = "auto",
     device: str = "auto",
@@ -242,9 +248,10 @@ def extract(
 
     `model` is a Hugging Face Hub id or a folder, of a model or of a LoRA adapter, whose own base
     model `base` replaces. Layer 0 is the embeddings, and layer k the output of block k, before any
-    final norm. `dtype` is the one that the model computes in. `texts` is a list of texts and chats,
-    or a DataFrame or Dataset. A chat, as a list of `{"role": ..., "content": ...}`, is pooled over
-    its last reply, or over that reply's `pooled_part`: "answer", "reasoning" or "both".
+    final norm; "50%" stands for the layer nearest to half the depth. `dtype` is the one that the
+    model computes in. `texts` is a list of texts and chats, or a DataFrame or Dataset. A chat, as a
+    list of `{"role": ..., "content": ...}`, is pooled over its last reply, or over that reply's
+    `pooled_part`: "answer", "reasoning" or "both".
     """
     if is_in_memory(texts):
         texts = _texts_in(texts)
@@ -260,8 +267,11 @@ def extract(
     if joined := re.fullmatch(r"([0-9a-f]{40})\+(\S+)", revision):
         names |= {"revision": joined[1], "base_revision": joined[2]}
     running = {"dtype": dtype, "device": device, "trust_remote_code": trust_remote_code}
-    extractor = Extractor(ModelSettings.checked(names | running), depth=max(layers))
-    chosen = resolve_layers(list(layers), extractor.config.num_hidden_layers)
+    wanted = LayerChoice.checked({"layers": [*layers]}).layers
+    extractor = Extractor(ModelSettings.checked(names | running))
+    with naming_model(str(model)):
+        chosen = resolve_layers(wanted, extractor.config.num_hidden_layers)
+    extractor.depth = chosen[-1]
     rows = extractor.tokenize([Prompt.of(text, pooled_part) for text in texts])
     pooled = extractor.pool(rows, [(layer, pooling) for layer in chosen])
     return {layer: pooled[layer, pooling] for layer in chosen}

@@ -1,12 +1,14 @@
 """Which model to run, and how."""
 
 import math
+import re
+from fractions import Fraction
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 
 from probegeom.errors import InputError
-from probegeom.settings import Settings
+from probegeom.settings import OneOrMore, Settings
 
 Pooling = Literal["last", "mean"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
@@ -29,18 +31,38 @@ class ModelSettings(Settings):
     shards: PositiveInt = 1
 
 
-def resolve_layers(layers: list[int] | Literal["auto", "all"], n_layers: int) -> list[int]:
-    """Sorted layer numbers. Layer 0 is the embeddings, and layer k the output of block k."""
+def _checked_share(layer: str) -> str:
+    if not re.fullmatch(r"\d{1,3}(\.\d{1,9})?%", layer) or float(layer[:-1]) > 100:
+        raise ValueError("it should be a share of the depth from 0% to 100%")
+    return layer
+
+
+# A number, or a share of the model's depth such as "50%".
+Layer = int | Annotated[str, AfterValidator(_checked_share)]
+Layers = OneOrMore[Layer] | Literal["auto", "all"]
+
+
+class LayerChoice(Settings):
+    layers: Layers
+
+
+def resolve_layers(layers: Layers, n_layers: int) -> list[int]:
+    """Sorted layer numbers. Layer 0 is the embeddings, and layer k the output of block k. A share
+    of the depth goes to the nearest layer, and a half to the deeper one."""
     if layers == "all":
         return list(range(n_layers + 1))
     if layers == "auto":
         first = math.ceil(AUTO_DEPTHS[0] * n_layers)
         span = max(math.floor(AUTO_DEPTHS[1] * n_layers) - first, 0)
         return sorted({first + round(span * step / (AUTO_COUNT - 1)) for step in range(AUTO_COUNT)})
-    for layer in layers:
+    numbers = [
+        (n_layers * Fraction(one[:-1]) + 50) // 100 if isinstance(one, str) else one
+        for one in layers
+    ]
+    for layer in numbers:
         if not 0 <= layer <= n_layers:
             raise InputError(
-                f"Layer {layer} is out of range: the model has {n_layers} blocks. "
-                f"Choose layers from 0 (the embeddings) to {n_layers}."
+                f"Layer {layer} is out of range: the model has {n_layers} blocks. Choose layers "
+                f"from 0 (the embeddings) to {n_layers}, or shares of the depth such as 50%."
             )
-    return sorted(set(layers))
+    return sorted(set(numbers))

@@ -19,28 +19,37 @@ def keep_memory_between_operations() -> None:
 
 
 def prepack_weights(blocks: torch.nn.Module) -> None:
-    """Lay out bfloat16 weights once for the CPU's matrix kernels, which otherwise do so in every
-    product. These are the operators that torch.compile uses to the same end."""
+    """Lay out weights once for oneDNN's matrix kernels, which otherwise do so in every product.
+    These are the operators that torch.compile uses to the same end."""
     linears = [module for module in blocks.modules() if type(module) is torch.nn.Linear]
     weights = [linear.weight for linear in linears]
+    dtypes = {weight.dtype for weight in weights}
     if (
-        all(weight.is_cpu and weight.dtype == torch.bfloat16 for weight in weights)
+        len(dtypes) == 1
+        and all(weight.is_cpu for weight in weights)
         and sum(weight.nbytes for weight in weights) <= MAX_PREPACKED_BYTES
-        and _can_prepack()
+        and _gains_by_prepacking(*dtypes)
     ):
         for linear in linears:
             packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, TYPICAL_BATCH)
             linear.forward = partial(_packed_product, packed, linear.bias)  # type: ignore[method-assign]
 
 
-def _can_prepack() -> bool:
+def _gains_by_prepacking(dtype: torch.dtype) -> bool:
     """The operators are private to PyTorch, so they are tried on a known product first."""
-    weight = torch.arange(6, dtype=torch.bfloat16).view(2, 3)
+    weight = torch.arange(6, dtype=dtype).view(2, 3)
     try:
+        if dtype == torch.float32:
+            # Its usual products are MKL's, which takes its fastest kernels on Intel's processors
+            # alone. Timing both would let the machine's load decide the rounding.
+            is_faster = "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+        else:
+            is_faster = dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        if not is_faster:
+            return False
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_BATCH)
-        is_right = torch.equal(_packed_product(packed, None, weight), weight @ weight.T)
-        return is_right and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    except (AttributeError, RuntimeError):
+        return torch.equal(_packed_product(packed, None, weight), weight @ weight.T)
+    except (AttributeError, KeyError, RuntimeError):
         return False
 
 

@@ -1,6 +1,7 @@
 """`probegeom check`: what is pooled, and whether batching is exact on this model."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.hidden import Site
@@ -10,7 +11,7 @@ from probegeom.activations.settings import Pooling, resolve_layers
 from probegeom.activations.tokens import TokenRow
 from probegeom.cli import add_overrides
 from probegeom.data.sources import load_domains
-from probegeom.errors import InputError
+from probegeom.errors import InputError, naming_model
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.plan import Plan
 from probegeom.stages.models import pinned_model
@@ -32,7 +33,8 @@ def main(arguments: Namespace) -> None:
         chosen = {key: point.config[key] for key in UpstreamSettings.model_fields}
         distinct[repr(chosen)] = UpstreamSettings.checked(chosen)
     for settings in distinct.values():
-        _check_one(settings)
+        with naming_model(settings.model.name) if len(distinct) > 1 else nullcontext():
+            _check_one(settings)
 
 
 def _check_one(settings: UpstreamSettings) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, Pooling
-from probegeom.errors import naming_domain
+from probegeom.errors import naming_domain, naming_model
 from probegeom.files import write_arrays
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
@@ -65,16 +65,17 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
         and an interrupted job keeps it."""
         from probegeom.activations.extractor import Extractor
 
-        extractor = Extractor(tasks[0].stage.model, depth=max(task.stage.layer for task in tasks))
-        by_texts: dict[str, list[Task[Self]]] = defaultdict(list)
+        model, by_texts = tasks[0].stage.model, defaultdict(list)
         for task in tasks:
             by_texts[task.stage.texts].append(task)
-        # A row that cannot be used should fail before the model loads, not hours later.
-        n_rows = sum(len(first.stage.tokenize(extractor)) for first, *_ in by_texts.values())
-        _ = extractor.loaded
-        with progress_bar("Extracting", n_rows, "row") as progress:
-            for of_domain in by_texts.values():
-                _extract_domain(extractor, of_domain, progress.update)
+        with naming_model(model.name):
+            extractor = Extractor(model, depth=max(task.stage.layer for task in tasks))
+            # A row that cannot be used should fail before the model loads, not hours later.
+            n_rows = sum(len(first.stage.tokenize(extractor)) for first, *_ in by_texts.values())
+            _ = extractor.loaded
+            with progress_bar("Extracting", n_rows, "row") as progress:
+                for of_domain in by_texts.values():
+                    _extract_domain(extractor, of_domain, progress.update)
 
     def tokenize(self, extractor: "Extractor") -> "list[TokenRow]":
         rows = read_rows(self.waits_for["rows"])

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from probegeom.activations.settings import Layers
 from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.given_activations import Contents, read_layers
 from probegeom.data.sources import DataSettings
@@ -99,11 +100,16 @@ def plan_imports(
     plan: Plan,
     settings: DataSettings,
     domains: list[PlannedDomain],
-    wanted: list[int] | Literal["auto", "all"],
+    wanted: Layers,
 ) -> tuple[list[int], int, dict[str, StoredDomain]]:
     """The layers, their greatest width, and each domain's outputs."""
     paths = {file.stem: file for file in settings.array_files()}
-    layers = None if isinstance(wanted, str) else sorted(set(wanted))
+    if not isinstance(wanted, str) and any(isinstance(one, str) for one in wanted):
+        raise InputError(
+            "Ready activations do not say how deep their model is, so layers= cannot be a share of "
+            "its depth. Give the layers' numbers."
+        )
+    layers = None if isinstance(wanted, str) else sorted(set(map(int, wanted)))
     widths: dict[int, int] = {}
     stored = {}
     for planned in domains:

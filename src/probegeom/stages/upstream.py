@@ -1,14 +1,14 @@
 """Planning the domains and activations of one point, whether from text or from arrays."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from probegeom.activations.settings import ModelSettings, Pooling, resolve_layers
+from probegeom.activations.settings import Layers, ModelSettings, Pooling, resolve_layers
 from probegeom.data.sources import DataSettings
+from probegeom.errors import naming_model
 from probegeom.hashing import digest
 from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
-from probegeom.settings import OneOrMore, Settings
+from probegeom.settings import Settings
 from probegeom.stages.domains import PlannedDomain, StoredDomain, plan_domains
 from probegeom.stages.extract import plan_layers
 from probegeom.stages.imports import UNKNOWN, plan_imports
@@ -18,7 +18,7 @@ from probegeom.stages.models import pinned_model
 class UpstreamSettings(Settings):
     model: ModelSettings
     data: DataSettings
-    layers: OneOrMore[int] | Literal["auto", "all"]
+    layers: Layers
     pooling: Pooling
 
 
@@ -66,11 +66,12 @@ def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
         origin = {"model": "imported", "commit": UNKNOWN, "pooling": UNKNOWN}
         return Upstream(domains, *imported, origin, label, unused=("model", "pooling"))
     identity, pinned = pinned_model(plan, settings.model)
-    layers = resolve_layers(settings.layers, identity.n_layers)
-    stored = {
-        one.domain.name: plan_layers(plan, settings.model, layers, settings.pooling, one, index)
-        for index, one in enumerate(domains)
-    }
+    with naming_model(settings.model.name):
+        layers = resolve_layers(settings.layers, identity.n_layers)
+        stored = {
+            one.domain.name: plan_layers(plan, settings.model, layers, settings.pooling, one, index)
+            for index, one in enumerate(domains)
+        }
     origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
     return Upstream(
         domains,

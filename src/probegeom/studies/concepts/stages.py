@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probegeom.activations.settings import ModelSettings
-from probegeom.errors import InputError
+from probegeom.errors import InputError, naming_model
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.causal.duality import mismatch, mismatch_baselines
 from probegeom.geometry.covariance.estimators import estimate_from_spectrum
@@ -56,10 +56,11 @@ class ReadPart(Stage, name="output_space", version=1):
     def run(cls, tasks: Sequence[Task[Self]]) -> None:
         from probegeom.studies.concepts.model_parts import PartReader
 
-        reader = PartReader(tasks[0].stage.model)
-        for task in tasks:
-            with task.writing() as folder:
-                getattr(reader, task.stage.part)(task.stage, folder)
+        with naming_model((model := tasks[0].stage.model).name):
+            reader = PartReader(model)
+            for task in tasks:
+                with task.writing() as folder:
+                    getattr(reader, task.stage.part)(task.stage, folder)
 
 
 class RunExperiments(Stage, name="concepts", version=1):
