@@ -13,7 +13,7 @@ rule output_space:
         "../envs/probegeom.yaml"
     threads: workflow.cores
     resources:
-        **plan.resources,
+        **plan.gpu_resources,
     script:
         "../scripts/job.py"
 

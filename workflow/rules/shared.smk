@@ -40,7 +40,7 @@ rule extract:
         "../envs/probegeom.yaml"
     threads: workflow.cores
     resources:
-        **plan.resources,
+        **plan.gpu_resources,
     script:
         "../scripts/job.py"
 

@@ -10,6 +10,6 @@ rule toy_models:
     conda:
         "../envs/probegeom.yaml"
     resources:
-        **plan.resources,
+        **plan.gpu_resources,
     script:
         "../scripts/job.py"

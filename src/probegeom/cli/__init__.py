@@ -1,8 +1,6 @@
 """The `probegeom` command. Each of COMMANDS is a module with `add_arguments` and `main`."""
 
 import argparse
-import atexit
-import gc
 import os
 import shlex
 import sys
@@ -13,6 +11,7 @@ from pathlib import Path
 
 from probegeom.errors import InputError, printable
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE
+from probegeom.pipeline.process import collect_garbage_seldom
 
 COMMANDS = {
     "run": "run a study in this folder",
@@ -30,17 +29,18 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:  # The process is ours.
-        # Collecting among all that torch and pandas import costs two seconds, half of them at exit.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        collect_garbage_seldom()
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    has_flags = "--" in words and (words[0] == "run" or "--slurm" in words)
+    cut = words.index("--") if has_flags else len(words)
     parser = _parser(words[0] if words else "")
     arguments, unknown = parser.parse_known_args(words[:cut])
     if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in unknown):
         arguments.overrides += unknown  # Those that follow an option.
     elif unknown:
-        hint = " Snakemake's flags go after `--`." if words[0] == "run" else ""
+        hint = (
+            " Snakemake's flags go after `--`." if words[0] == "run" or "--slurm" in words else ""
+        )
         parser.exit(2, f"error: Unknown arguments: {shlex.join(unknown)}.{hint}\n")
     arguments.snakemake_flags = words[cut + 1 :]
     if getattr(arguments, "config_dir", None):

@@ -11,6 +11,7 @@ from typing import Any
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError, suggest
+from probegeom.pipeline.adapter.command import Slurm
 from probegeom.pipeline.overrides import read_overrides
 
 WIDTH = 100
@@ -46,7 +47,16 @@ def add_new_domain_options(command: ArgumentParser) -> None:
     command.add_argument("--domain", metavar="NAME", help="one of several domains in FILE")
     command.add_argument("--model", metavar="DIR", help="the study's model folder, if it has moved")
     command.add_argument("--base", metavar="DIR", help="likewise, the base model of an adapter")
-    command.add_argument("--slurm", action="store_true", help="extract on a SLURM cluster")
+    add_slurm_option(command)
+
+
+def add_slurm_option(command: ArgumentParser) -> None:
+    about = "run the model on a SLURM cluster; Snakemake's flags may follow `--`"
+    command.add_argument("--slurm", action="store_true", help=about)
+
+
+def slurm_of(arguments: Namespace) -> Slurm:
+    return (arguments.snakemake_flags or True) if arguments.slurm else False
 
 
 def add_scoring_options(command: ArgumentParser) -> None:
@@ -95,8 +105,9 @@ def repeated(arguments: Namespace, *flags: str) -> list[str]:
     return [f"--{flag}" + f"={one}" * (one is not True) for flag, one in values.items() if one]
 
 
-def as_command(*words: object) -> str:
-    return f"  {shlex.join(['probegeom', *map(str, words)])}"
+def as_command(*words: object, flags: Sequence[str] = ()) -> str:
+    """`flags` are Snakemake's."""
+    return f"  {shlex.join(['probegeom', *map(str, words), *['--'] * bool(flags), *flags])}"
 
 
 def as_paragraph(text: str) -> str:

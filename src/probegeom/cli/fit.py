@@ -10,6 +10,7 @@ from probegeom.cli.arguments import (
     as_paragraph,
     check_outputs,
     read_options,
+    slurm_of,
 )
 from probegeom.detection.detector_file import Expectation, check_replaceable
 from probegeom.detection.fitting import choose_domains, fit
@@ -46,7 +47,7 @@ def main(arguments: Namespace) -> None:
         )
     check_outputs([arguments.out], [path, arguments.labels])
     check_replaceable(arguments.out)
-    options, slurm = read_options(overrides), arguments.slurm
+    options, slurm = read_options(overrides), slurm_of(arguments)
     study = open_for_use(arguments.study, arguments.model, arguments.base, slurm=slurm)
     names = [
         name

@@ -15,6 +15,7 @@ from probegeom.cli.arguments import (
     check_outputs,
     read_options,
     repeated,
+    slurm_of,
 )
 from probegeom.detection.prediction import Prediction, predict
 from probegeom.detection.source import open_study
@@ -39,7 +40,8 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     check_outputs([arguments.sheet], [arguments.path])
-    options = {name: getattr(arguments, name) for name in ("domain", "model", "base", "slurm")}
+    options = {name: getattr(arguments, name) for name in ("domain", "model", "base")}
+    options["slurm"] = slurm_of(arguments)
     options |= read_options(arguments.overrides).model_dump()
     options["positive_share"] = arguments.positive_share
     options["label_next"] = arguments.next or SHEET_ROWS * bool(arguments.sheet)
@@ -89,12 +91,15 @@ def _as_text(prediction: Prediction, *, with_rows: bool) -> list[str]:
 def _next_step(prediction: Prediction, arguments: Namespace) -> str:
     given = [arguments.study, arguments.path, *arguments.overrides]
     given += repeated(arguments, "domain", "model", "base", "slurm")
+    flags = arguments.snakemake_flags
     if not arguments.sheet and not prediction.n_labels:
         given += ["--next", arguments.next or SHEET_ROWS, "--sheet", "labels.csv"]
-        return f"Next, write a sheet of rows to label:\n{as_command('predict', *given)}"
+        return (
+            f"Next, write a sheet of rows to label:\n{as_command('predict', *given, flags=flags)}"
+        )
     to_fill = arguments.sheet if len(prediction.label_next) else None
     labels = ["--labels", sheet] if (sheet := to_fill or arguments.labels) else []
-    command = as_command("fit", *given, *labels, "--out", "detector.safetensors")
+    command = as_command("fit", *given, *labels, "--out", "detector.safetensors", flags=flags)
     if not to_fill:
         return f"Next, adapt a detector to these rows:\n{command}"
     meaning = meaning_of_label_1(open_study(Path(arguments.study).expanduser()).facts["domains"])

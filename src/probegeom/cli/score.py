@@ -14,17 +14,20 @@ from tabulate import tabulate
 
 from probegeom.cli.arguments import (
     add_scoring_options,
+    add_slurm_option,
     as_paragraph,
     check_outputs,
     scoring_settings,
+    slurm_of,
 )
+from probegeom.detection.cluster_scoring import score_on_cluster
 from probegeom.detection.detector_file import DetectorFile
 from probegeom.detection.evaluation import evaluate
 from probegeom.detection.inputs import Inputs, read_inputs
 from probegeom.detection.scoring import Scored, Scorer
 from probegeom.detection.token_page import write_token_page
 from probegeom.errors import InputError, printable
-from probegeom.files import appearing_whole
+from probegeom.files import appearing_whole, write_whole
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.pipeline.reporting.cells import inert
 
@@ -33,6 +36,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("detector", type=Path, metavar="DETECTOR", help="a file that `fit` wrote")
     command.add_argument("path", metavar="FILE", help="text or activations; labels are optional")
     add_scoring_options(command)
+    add_slurm_option(command)
     command.add_argument("--out", type=Path, metavar="CSV", help="default: the standard output")
     command.add_argument("--html", type=Path, metavar="PAGE", help="show the top rows' tokens")
     command.add_argument(
@@ -50,20 +54,22 @@ def main(arguments: Namespace) -> None:
     inputs = read_inputs(arguments.path, scorer.file.about, data)
     if page and not inputs.rows:
         raise InputError(f"{arguments.path} holds activations, which have no tokens. Drop --html.")
-    scored = scorer.run(inputs, combining, strict=False)
+    if on_cluster := arguments.slurm and inputs.rows:  # Activations need no model.
+        n_shown, slurm = arguments.top * bool(page), slurm_of(arguments)
+        scored, written_page = score_on_cluster(scorer, inputs, combining, n_shown, slurm)
+    else:
+        scored = scorer.run(inputs, combining, strict=False)
     if out:
         with (
             appearing_whole(out) as partial,
             partial.open("w", newline="", encoding="utf-8") as file,
         ):
             _write_table(file, inputs, scored)
-    warnings = [
-        *scorer.doubts_of_threshold(scored),
-        *scored.warnings,
-        *_of_unscored(inputs, scored),
-    ]
-    if page:
-        write_token_page(page, scorer, inputs, scored, arguments.top, warnings)
+    warnings = scorer.warnings_of(inputs, scored)
+    if page and on_cluster:
+        write_whole(page, written_page)
+    elif page:
+        write_token_page(page, scorer, inputs, scored, arguments.top)
     if not out:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when piped into `head`.
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -91,17 +97,6 @@ def _write_table(file: TextIO, inputs: Inputs, scored: Scored) -> None:
         writer.writerow(
             printable(x) if is_terminal and isinstance(x, str) else inert(x) for x in cells
         )
-
-
-def _of_unscored(inputs: Inputs, scored: Scored) -> list[str]:
-    if not scored.problems:
-        return []
-    first = min(scored.problems)
-    return [
-        f"Rows without a score, which are neither flagged nor cleared: {len(scored.problems):,}. "
-        f"The column 'problem' says why. Row {inputs.columns['row'][first]} "
-        f"{scored.problems[first]}"
-    ]
 
 
 def _summary(

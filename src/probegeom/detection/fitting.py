@@ -20,6 +20,7 @@ from probegeom.detection.source import SourceStudy, open_for_use
 from probegeom.errors import InputError, suggest
 from probegeom.geometry.arrays import Integers
 from probegeom.geometry.probes.linear import Probe
+from probegeom.pipeline.adapter.command import Slurm
 from probegeom.probing.adapting import SourceDomains, adapt
 from probegeom.probing.pooled import PooledDomains
 from probegeom.probing.protocol import family_numbers
@@ -40,7 +41,7 @@ def fit_detector(
     domain: str | None = None,
     model: str | PathLike[str] | None = None,
     base: str | PathLike[str] | None = None,
-    slurm: bool = False,
+    slurm: Slurm = False,
     **options: object,
 ) -> Detector:
     """A detector from a transfer study's `domains`, by default all, at its headline layer.

@@ -24,7 +24,7 @@ from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, Integers, as_array, as_numbers, finite_array
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
 from probegeom.hashing import row_digests
-from probegeom.pipeline.adapter.command import make
+from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan
 from probegeom.stages.domains import add_domain
 from probegeom.stages.extract import plan_layers
@@ -100,7 +100,7 @@ class NewDomain:
 
 
 def open_new_domain(
-    study: SourceStudy, target: Any, name: str | None, options: ReadOptions, *, slurm: bool
+    study: SourceStudy, target: Any, name: str | None, options: ReadOptions, *, slurm: Slurm
 ) -> NewDomain:
     """`name` picks one domain, where the file or the study's prompts make several."""
     if rows := study.conventions.listed_rows(target, options):
@@ -138,7 +138,7 @@ def _from_array(study: SourceStudy, given: ArrayLike | Mapping[int, ArrayLike]) 
 
 
 def _from_text(
-    study: SourceStudy, found: list[Domain], name: str | None, *, slurm: bool
+    study: SourceStudy, found: list[Domain], name: str | None, *, slurm: Slurm
 ) -> NewDomain:
     if study.facts["commit"] == UNKNOWN:
         raise InputError(
@@ -154,7 +154,7 @@ def _from_text(
     return NewDomain(activations, labels, domain.groups, ids, domain.rows, domain.notes)
 
 
-def _extract(study: SourceStudy, domain: Domain, *, slurm: bool) -> Floats:
+def _extract(study: SourceStudy, domain: Domain, *, slurm: Slurm) -> Floats:
     """As the study did, at its headline layer, and through the workflow so that it is cached."""
     plan = Plan(study.root)
     # Without labels, so that labelling more rows stores nothing new.

@@ -24,6 +24,7 @@ from probegeom.geometry.few_labels.calibration import Predicted, measure, with_i
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
 from probegeom.geometry.few_labels.posterior import estimate_aurocs, estimate_without_labels
 from probegeom.geometry.probes.scores import linear_scores, standardised
+from probegeom.pipeline.adapter.command import Slurm
 from probegeom.probing.protocol import MIN_DOMAINS, family_numbers
 from probegeom.probing.rehearsal import (
     Rehearsal,
@@ -75,7 +76,7 @@ def predict(
     domain: str | None = None,
     model: str | PathLike[str] | None = None,
     base: str | PathLike[str] | None = None,
-    slurm: bool = False,
+    slurm: Slurm = False,
     **options: object,
 ) -> Prediction:
     """Predict the AUROC of each probe of a transfer study on a new domain.
@@ -86,8 +87,8 @@ def predict(
     or it is the path of a filled-in sheet, such as `label_sheet` writes for the `label_next` rows.
     `positive_share` is the share of all rows that has label 1, if you know it.
     For a file, `domain` picks one of several, `model` and `base` are where the folders of the
-    study's model and of an adapter's base have moved to, `slurm` extracts on a cluster, and
-    `options` are the `data.` settings for reading files.
+    study's model and of an adapter's base have moved to, `slurm` extracts on a cluster and may
+    list flags for Snakemake, and `options` are the `data.` settings for reading files.
     """
     reading = ReadOptions.checked(options)
     if label_next < 0:

@@ -62,6 +62,15 @@ class Scorer:
 
     @cached_property
     def text(self) -> "TextScorer":
+        settings = self.model_settings
+        from probegeom.detection.text_scores import TextScorer
+
+        return TextScorer(
+            self.file.probe, self.file.about, settings, allow_other_model=self.allow_other_model
+        )
+
+    @property
+    def model_settings(self) -> ModelSettings:
         about = self.file.about
         if about.commit == UNKNOWN:
             raise InputError(
@@ -76,11 +85,7 @@ class Scorer:
         settings = ModelSettings.checked(stated | {"name": about.model} | self.model)
         if is_own:
             check_folders(settings, about.commit, "detector")
-        from probegeom.detection.text_scores import TextScorer
-
-        return TextScorer(
-            self.file.probe, about, settings, allow_other_model=self.allow_other_model
-        )
+        return settings
 
     def of(self, file: DetectorFile) -> "Scorer":
         """For the same probe with another threshold. It shares the model, if that is loaded."""
@@ -141,6 +146,10 @@ class Scorer:
         threshold = set_at.value if set_at and set_at.combining == combining else None
         return Scored(scores, marks, problems, sample, far, combining, commit, threshold, warnings)
 
+    def warnings_of(self, inputs: Inputs, scored: Scored) -> list[str]:
+        """All that should go with these scores."""
+        return [*self.doubts_of_threshold(scored), *scored.warnings, *_of_unscored(inputs, scored)]
+
     def doubts_of_threshold(self, scored: Scored) -> list[str]:
         if (set_at := self.file.about.threshold) is None:
             return []
@@ -182,6 +191,17 @@ class Scorer:
                 )
             yield list(range(first, first + len(block))), block, probe.score(block)
             first += len(block)
+
+
+def _of_unscored(inputs: Inputs, scored: Scored) -> list[str]:
+    if not scored.problems:
+        return []
+    first = min(scored.problems)
+    return [
+        f"Rows without a score, which are neither flagged nor cleared: {len(scored.problems):,}. "
+        f"The column 'problem' says why. Row {inputs.columns['row'][first]} "
+        f"{scored.problems[first]}"
+    ]
 
 
 def _of_drift(scored: Scored) -> list[str]:

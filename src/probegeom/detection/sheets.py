@@ -22,7 +22,7 @@ from probegeom.data.reading.table import CellError, Table, as_key, is_blank, lis
 from probegeom.detection.new_domain import NewDomain
 from probegeom.errors import InputError, without_control_codes
 from probegeom.files import write_whole
-from probegeom.pipeline.reporting.cells import with_inert_text
+from probegeom.pipeline.reporting.cells import inert
 
 OWN_COLUMNS = ("row", "id", "label", "text", "conversation", "key")
 # What identifies a row, in order of trust. A sheet made elsewhere may have only the later ones.
@@ -66,9 +66,7 @@ def write_sheet(path: Path, new: NewDomain, rows: Sequence[int], earlier: Sheet 
     table = pd.DataFrame(
         records, columns=None if records else ["row", "label", "key"], dtype=object
     )
-    table = with_inert_text(
-        table.map(lambda x: without_control_codes(x) if isinstance(x, str) else x)
-    )
+    table = table.map(lambda x: inert(without_control_codes(x)) if isinstance(x, str) else x)
     content = io.BytesIO()
     if path.suffix.lower() == ".xlsx":
         table.to_excel(content, index=False)

@@ -16,7 +16,7 @@ from probegeom.detection.conventions import Conventions, form_of
 from probegeom.errors import InputError
 from probegeom.files import read_json
 from probegeom.geometry.arrays import Floats
-from probegeom.pipeline.adapter.command import make
+from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.config import with_suite_files
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import MANIFEST, read_manifest
@@ -91,7 +91,7 @@ class SourceStudy:
 
     def located_model(self) -> ModelSettings:
         """The settings for the study's model on this machine, which may not be the study's."""
-        model = self.config["model"] | {"device": "auto"}
+        model = dict(self.config["model"])
         for (name, revision, _), own in zip(
             MODEL_PARTS, self.facts["commit"].split("+"), strict=False
         ):
@@ -112,7 +112,7 @@ class SourceStudy:
             )
         return settings
 
-    def repair(self, *, slurm: bool) -> None:
+    def repair(self, *, slurm: Slurm) -> None:
         """Compute again what is damaged, if the study's data and model are still at hand."""
         outputs = list(self.probes.values())
         if all(probe.record() for probe in outputs):
@@ -171,7 +171,7 @@ def open_for_use(
     model: str | PathLike[str] | None,
     base: str | PathLike[str] | None,
     *,
-    slurm: bool,
+    slurm: Slurm,
 ) -> SourceStudy:
     """The study with any damage repaired. `model` and `base` are folders that have moved."""
     study = open_study(Path(path).expanduser())
@@ -180,6 +180,9 @@ def open_for_use(
             raise InputError(f"{folder} is no folder. Name the one that the model has moved to.")
         if folder:
             study.config.get("model", {})[key] = str(Path(folder).expanduser().absolute())
+    # The study may come from another machine. Only a cluster is told that the CPU will do.
+    if (settings := study.config.get("model")) and not (slurm and settings["device"] == "cpu"):
+        settings["device"] = "auto"
     study.repair(slurm=slurm)
     return study
 

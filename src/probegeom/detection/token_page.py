@@ -1,6 +1,5 @@
 """One offline page of the highest-scoring rows, with each token coloured by its score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,7 +35,7 @@ class Scale:
 
 
 def write_token_page(
-    path: Path, scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int, warnings: Sequence[str]
+    path: Path, scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int
 ) -> None:
     """The model reads these few rows again, so that no pass has to keep every token's score."""
     order = np.argsort(-scored.scores, kind="stable")[
@@ -62,7 +61,11 @@ def write_token_page(
     ]
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     page = environment.get_template("token_page.html.jinja").render(
-        about=scorer.file.about, scored=scored, scale=scale, rows=rows, warnings=warnings
+        about=scorer.file.about,
+        scored=scored,
+        scale=scale,
+        rows=rows,
+        warnings=scorer.warnings_of(inputs, scored),
     )
     write_whole(path, page.encode())
 

@@ -18,6 +18,9 @@ REQUEST_VARIABLE = "PROBEGEOM_REQUEST"
 # Snakemake's own --verbose has the same effect, but adds its debugging messages.
 VERBOSE_VARIABLE = "PROBEGEOM_VERBOSE"
 
+# Whether to submit to a cluster, or the flags for Snakemake to submit with.
+Slurm = bool | Sequence[str]
+
 
 def snakemake_command(arguments: Sequence[str], *, slurm: bool) -> list[str]:
     profile = "workflow/profiles/slurm" if slurm else "profiles/default"
@@ -30,7 +33,7 @@ def snakemake_command(arguments: Sequence[str], *, slurm: bool) -> list[str]:
     ]
 
 
-def make(plan: Plan, targets: list[Stored], *, slurm: bool) -> None:
+def make(plan: Plan, targets: list[Stored], *, slurm: Slurm) -> None:
     """Compute those of `targets` that are missing or damaged. The plan's root must be absolute.
     The workflow runs in the folder that holds it, and leaves `results/latest` alone."""
     if all(target.is_whole(thorough=True) for target in targets):
@@ -41,8 +44,11 @@ def make(plan: Plan, targets: list[Stored], *, slurm: bool) -> None:
         request = Path(scratch, "request")
         Schedule(plan.root, plan.tasks, targets).save(request)
         environment = os.environ | {REQUEST_VARIABLE: str(request)}
-        command = snakemake_command(["outputs"], slurm=slurm)
+        flags = [] if isinstance(slurm, bool) else slurm
+        command = snakemake_command(["outputs", *flags], slurm=bool(slurm))
         # Standard output is the caller's, so all that the workflow prints goes to standard error.
         if subprocess.run(command, cwd=home, env=environment, stdout=2, check=False).returncode:
             causes = read_notes(Path(scratch), FAILURES)
             raise InputError(" ".join(causes) or "The workflow failed, as shown above.")
+    if not all(target.is_whole() for target in targets):
+        raise InputError("Snakemake's flags kept its jobs from running, so there is no result.")

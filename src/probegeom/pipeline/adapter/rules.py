@@ -36,6 +36,9 @@ class Rules:
         self._study = schedule.study or Stored(schedule.root, STUDIES, "none")
         self._report_job = f"{WriteReport.rule}-1"
         self.resources = {one: partial(self._resource, one) for one in ("mem_mb", "runtime", "gpu")}
+        # One process cannot reach GPUs on two nodes. Only these rules say so: Snakemake would add
+        # up the nodes of a group's jobs.
+        self.gpu_resources = {**self.resources, "nodes": 1}
 
     def reads(self, *folders: str) -> Callable[[Any], list[str]]:
         """An input function: the receipts of the jobs that write what this one reads there."""

@@ -65,7 +65,8 @@ class Terminal(logging.Filter):
             rules = ", ".join(dict.fromkeys(rule for rule, _ in notes)) or "waiting"
             detail = next((f" · {line}" for _, line in notes if line), "")
             elapsed = tqdm.format_interval(time.monotonic() - started)
-            line = f"[{elapsed}] job {self._done + 1}/{self._total} · {rules}{detail}"
+            job = min(self._done + 1, self._total)
+            line = f"[{elapsed}] job {job}/{self._total} · {rules}{detail}"
             if is_live:
                 self._draw(line[: shutil.get_terminal_size().columns - 1])
             else:

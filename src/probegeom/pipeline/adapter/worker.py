@@ -18,6 +18,7 @@ from probegeom.files import write_whole
 from probegeom.hashing import digest
 from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Job, Schedule
 from probegeom.pipeline.locations import RESULTS
+from probegeom.pipeline.process import collect_garbage_seldom, peak_megabytes
 from probegeom.pipeline.publishing import publish
 
 FAILURES, WARNINGS, PROGRESS = "failures", "warnings", "progress"
@@ -25,6 +26,7 @@ FAILURES, WARNINGS, PROGRESS = "failures", "warnings", "progress"
 
 def run_job(snakemake: Any) -> None:
     """Compute the job's due tasks, and say plainly why if that fails."""
+    collect_garbage_seldom()
     scratch, log = Path(os.environ[SCRATCH_VARIABLE]), Path(snakemake.log[0])
     schedule, job = next(
         (schedule, job)
@@ -51,6 +53,9 @@ def run_job(snakemake: Any) -> None:
             logging.getLogger("probegeom").setLevel(logging.DEBUG)
         if tasks:
             type(tasks[0].stage).run(tasks)
+            with log.open("a") as file:
+                asked = getattr(snakemake.resources, "mem_mb", None)
+                print(f"Peak memory: {peak_megabytes():.0f} MB of {asked or 'any'}", file=file)
         if job.tasks[0].output != schedule.study:
             job.write_receipt()
     except Exception as error:
@@ -67,6 +72,7 @@ def run_job(snakemake: Any) -> None:
 
 
 def publish_study(snakemake: Any) -> None:
+    collect_garbage_seldom()
     for schedule in _schedules():
         study, tracking = schedule.study, schedule.tracking
         if study and tracking and str(study.record_path) == snakemake.input[0]:

@@ -1,0 +1,68 @@
+"""Scoring text in a cluster's job. The workflow submits it, and again if it is lost."""
+
+import pickle
+import shutil
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from probegeom.detection.detector_file import Combining
+from probegeom.detection.inputs import Inputs
+from probegeom.detection.scoring import Scored, Scorer
+from probegeom.detection.token_page import write_token_page
+from probegeom.pipeline.adapter.command import Slurm, make
+from probegeom.pipeline.plan import Plan, Stage, Unkeyed
+from probegeom.pipeline.store import Stored
+from probegeom.stages.costs import model_cost
+from probegeom.stages.domains import count_characters
+from probegeom.stages.extract import CHARACTERS_PER_TOKEN
+from probegeom.stages.models import pinned_model, plan_fetch
+
+SCORED_FILE, PAGE_FILE = "scored.pickle", "tokens.html"
+
+
+class Score(Stage, name="score", version=1):
+    """Its store serves one command, so nothing needs a key. `n_shown` rows go on the token page."""
+
+    scorer: Unkeyed[Scorer]
+    rows: Unkeyed[Inputs]
+    combining: Unkeyed[Combining]
+    n_shown: Unkeyed[int]
+    fetched: Unkeyed[dict[str, Stored]]
+
+    def unkeyed_inputs(self) -> dict[str, Stored]:
+        return self.fetched
+
+    def write(self, folder: Path) -> None:
+        scored = self.scorer.run(self.rows, self.combining, strict=False)
+        (folder / SCORED_FILE).write_bytes(pickle.dumps(scored))
+        if self.n_shown:
+            write_token_page(folder / PAGE_FILE, self.scorer, self.rows, scored, self.n_shown)
+
+
+def score_on_cluster(
+    scorer: Scorer, inputs: Inputs, combining: Combining, n_shown: int, slurm: Slurm
+) -> tuple[Scored, bytes]:
+    """The scores, and the token page if it shows rows. The job's files are kept if it fails."""
+    _ = scorer.text  # The wrong model is refused here, and not after a wait in the queue.
+    plan = Plan(Path(f".probegeom-score-{uuid.uuid4().hex[:8]}").absolute())
+    identity, model = pinned_model(plan, scorer.model_settings)
+    n_characters = count_characters(inputs.rows)
+    cost = model_cost(
+        identity, model, n_characters / CHARACTERS_PER_TOKEN, depth=scorer.file.about.layer
+    )
+    stage = Score(
+        scorer=replace(scorer, model=model.model_dump()),
+        rows=inputs,
+        combining=combining,
+        n_shown=n_shown,
+        fetched=plan_fetch(plan, model),
+        estimate=cost,
+    )
+    output = plan.add("rows", stage)
+    make(plan, [output], slurm=slurm)
+    scored = cast(Scored, pickle.loads(output.file(SCORED_FILE).read_bytes()))
+    page = output.file(PAGE_FILE).read_bytes() if n_shown else b""
+    shutil.rmtree(plan.root)
+    return scored, page
