@@ -54,20 +54,20 @@ def save_text_domain(folder, name, max_rows=80):
 
 
 @contextmanager
-def serving(command, folder):
-    """Start a server on a free loopback port, and give its address once it answers."""
+def serving(command, folder, **options):
+    """Start a server on a free loopback port, and give its address and process once it answers."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", *command, "--port", str(port)]
-    with subprocess.Popen(command, cwd=folder, start_new_session=True) as server:
+    with subprocess.Popen(command, cwd=folder, start_new_session=True, **options) as server:
         try:
             deadline = time.monotonic() + 120
             while not _answers(port):
                 assert server.poll() is None
                 assert time.monotonic() < deadline
                 time.sleep(0.3)
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{port}", server
         finally:
             os.killpg(server.pid, signal.SIGKILL)
 

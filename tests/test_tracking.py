@@ -1,15 +1,18 @@
-"""A sweep in MLflow: the local store, a server, and the UI in a browser."""
+"""A sweep in MLflow: the local store and a server."""
 
 import os
+import re
 import shutil
+import socket
 
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from running import probegeom, serving
 from synthetic import save_domains
 
-from probegeom.pipeline.tracking.runs import MlflowClient, track
+from probegeom.pipeline.tracking.client import MlflowClient
+from probegeom.pipeline.tracking.runs import track
+from probegeom.pipeline.tracking.views import find_pages
 
 SWEEP = ["data.path=arrays", "name=demo", "covariance=oas", "covariance.scopes=total"]
 SWEEP += ["data.families={d0$:twins}", "probe=logistic,lda", "protocol=held_out,in_sample"]
@@ -34,9 +37,9 @@ def folder(swept, in_empty_folder):
     return in_empty_folder
 
 
-def runs_at(uri):
+def runs_at(uri, experiment="transfer"):
     client = MlflowClient(uri)
-    return client, client.search_runs([client.get_experiment_by_name("transfer").experiment_id])
+    return client, client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
 
 
 def test_a_failure_to_track_keeps_the_sweep_and_names_the_command(swept):
@@ -51,7 +54,7 @@ def test_a_failure_to_track_keeps_the_sweep_and_names_the_command(swept):
 
 def test_a_store_is_rebuilt_and_an_interrupted_run_completed(folder):
     study = folder / "results/latest"
-    assert (track(study), track(study)) == (16, 0)
+    assert (track(study), track(study)) == ((16, 4), (0, 0))
     client, runs = runs_at(f"sqlite:///{folder}/results/mlflow.db")
     logged = pd.DataFrame(run.data.params | run.data.metrics for run in runs)
     keys = ["probe", "protocol", "predictor"]
@@ -62,38 +65,47 @@ def test_a_store_is_rebuilt_and_an_interrupted_run_completed(folder):
 
     client.update_run(runs[0].info.run_id, status="RUNNING")
     client.delete_run(runs[1].info.run_id)
-    assert track(study) == 1
+    assert track(study) == (1, 0)
     assert len(runs_at(client.tracking_uri)[1]) == 15
 
 
 def test_a_remote_server_gets_runs_and_artifacts(folder, monkeypatch):
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     command = ["mlflow", "server", "--backend-store-uri", "sqlite:///remote.db", "--workers", "1"]
-    with serving([*command, "--host", "127.0.0.1"], folder) as address:
+    with serving([*command, "--host", "127.0.0.1"], folder) as (address, _):
         assert "16 runs logged" in probegeom(folder, "track", "--uri", address).stdout
-        assert track(folder / "results/latest", uri=address) == 0
+        assert track(folder / "results/latest", uri=address) == (0, 0)
         client, runs = runs_at(address)
+        assert len(runs_at(address, "transfer-points")[1]) == 4
         names = {artifact.path for artifact in client.list_artifacts(runs[0].info.run_id)}
     assert len(runs) == 16
     assert {"figures", "report.html", "summary.csv", "pairs.csv"} <= names
     assert not (folder / "results/mlflow.db").exists()
 
 
-@pytest.mark.skipif(
-    not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium"
-)
-def test_the_ui_lists_the_sweeps_runs_with_their_r2(folder):
+def test_deleted_points_stay_deleted_and_stop_nothing(folder):
     track(folder / "results/latest")
-    leading = pd.read_csv(folder / "results/latest/summary.csv").iloc[0]
-    with serving(["probegeom", "ui"], folder) as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1800, "height": 1000})
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        page.goto(f"{address}/#/experiments/1/runs")
-        expect(page.get_by_text("16 matching runs")).to_be_visible(timeout=60_000)
-        page.get_by_role(
-            "link", name="mahalanobis oas total layer=5 probe=logistic protocol=held_out"
-        ).click()
-        r2 = page.get_by_role("row").filter(has=page.get_by_text("r2", exact=True))
-        expect(r2).to_contain_text(f"{leading.r2:.10f}"[:6], timeout=60_000)
-        browser.close()
+    client = MlflowClient(f"sqlite:///{folder}/results/mlflow.db")
+    client.delete_experiment(client.get_experiment_by_name("transfer-points").experiment_id)
+    assert track(folder / "results/latest") == (0, 0)
+    assert list(find_pages(folder / "results", None)) == ["All of transfer"]
+
+
+def test_an_unused_tracking_uri_is_pointed_out_but_not_shown(folder, swept):
+    shutil.copytree(swept[0] / "arrays", folder / "arrays")
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/secret.db"}
+    for command in (["ui"], ["track"], ["run", *SWEEP]):
+        done = probegeom(folder, *command, env=environment, check=command != ["ui"])
+        assert "MLFLOW_TRACKING_URI is set, but" in done.stdout + done.stderr
+        assert "secret" not in done.stdout + done.stderr
+    assert not (folder / "secret.db").exists()
+    advised = re.search("add '(.*)'", done.stdout)[1]
+    assert "is set" not in probegeom(folder, "run", *SWEEP, advised, env=environment).stdout
+    assert len(runs_at(environment["MLFLOW_TRACKING_URI"])[1]) == 16
+
+
+def test_a_port_that_is_taken_is_refused_before_a_browser_opens(folder):
+    track(folder / "results/latest")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = probegeom(folder, "ui", "--port", taken.getsockname()[1], check=False)
+    assert done.stderr.endswith("Choose another with --port.\n")

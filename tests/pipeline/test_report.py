@@ -1,11 +1,14 @@
+import io
+
 import pandas as pd
 
+from probegeom.pipeline.reporting.name_key import NameKey
 from probegeom.pipeline.reporting.page import Report
 from probegeom.pipeline.reporting.style import new_figure
 
 
 def test_users_text_stays_text(tmp_path):
-    awkward = r"<b>$5 or $\frac & 数据"
+    awkward = r"<b>$5 or $\frac & é"
     report = Report(tmp_path, awkward)
     figure, (axis,) = new_figure(3, 2)
     axis.set_title(awkward)
@@ -23,3 +26,31 @@ def test_a_spreadsheet_runs_no_cell_and_numbers_keep_their_sign(tmp_path):
     report.csv("table.csv", pd.DataFrame({"name": ["=1+1", "plain"], "value": [-0.5, 2]}))
     report.csv("table.csv", pd.DataFrame({"name": ["@x"], "value": [1]}))
     assert (tmp_path / "table.csv").read_text() == "name,value\n'=1+1,-0.5\nplain,2\n'@x,1\n"
+
+
+def test_names_that_the_font_lacks_keep_their_numbers_across_figures():
+    key, (figure, (axis,)) = NameKey(), new_figure(3, 2)
+    axis.bar(["数据 集", "Ελληνικά", "عربي"], [1, 2, 3], label="best: 数据 集 → plain")
+    axis.legend()
+    assert key.apply(figure) == {"[1]": "数据 集", "[2]": "عربي"}
+    figure.savefig(io.BytesIO())  # A missing glyph would warn, which is an error here.
+    assert [one.get_text() for one in axis.get_xticklabels()] == ["[1]", "Ελληνικά", "[2]"]
+    assert axis.get_legend().get_texts()[0].get_text() == "best: [1] → plain"
+    figure, (axis,) = new_figure(3, 2)
+    axis.set_title("عربي")
+    assert key.apply(figure) == {"[2]": "عربي"}
+
+
+def test_tables_are_written_as_pandas_writes_them(tmp_path):
+    table = pd.DataFrame(
+        {
+            "text": ['a, "b"', "two\nlines", None, "数据"],
+            "number": [1 / 3, float("nan"), -1e-20, float("inf")],
+            "whole": [1, 2, 1, 2**40],
+            "flag": [True, False, True, True],
+            "mixed": [None, 0.5, "x", 3],
+        }
+    )
+    Report(tmp_path, "").csv("table.csv", table)
+    expected = table.to_csv(index=False, float_format="%.10g")
+    assert (tmp_path / "table.csv").read_text(encoding="utf-8") == expected

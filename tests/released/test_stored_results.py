@@ -13,7 +13,7 @@ from fixed_inputs import ARRAYS, TEXT, save_inputs
 from running import probegeom
 
 import probegeom as pg
-from probegeom.pipeline.tracking.runs import MlflowClient
+from probegeom.pipeline.tracking.client import MlflowClient
 
 RELEASE = "150dc90"
 ROOT = Path(__file__).parents[2]
@@ -90,3 +90,11 @@ def test_pruning_keeps_it_and_its_runs_open_with_their_artifacts(folder):
     assert len(runs) == 4 + 2 * 4
     assert all(run.info.artifact_uri.startswith(folder.as_uri()) for run in runs)
     assert any(client.list_artifacts(run.info.run_id) for run in runs)
+    points = client.search_runs([client.get_experiment_by_name("transfer-points").experiment_id])
+    (text,) = (run for run in points if run.info.run_name == "text")
+    curve = client.get_metric_history(text.info.run_id, "r2")
+    summary = pd.read_csv(folder / "results/latest/summary.csv").query("predictor == 'mahalanobis'")
+    assert {one.step: one.value for one in curve} == pytest.approx(
+        summary.set_index("layer")["r2"].to_dict()
+    )
+    assert len(points) == 2

@@ -1,11 +1,13 @@
 """`probegeom track`: log finished studies to MLflow."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from probegeom.errors import InputError
 from probegeom.pipeline.locations import RESULTS, STUDIES
 from probegeom.pipeline.manifest import MANIFEST
+from probegeom.pipeline.tracking.database import unused_uri
 from probegeom.pipeline.tracking.runs import track
 
 
@@ -20,6 +22,10 @@ def main(arguments: Namespace) -> None:
     folders = arguments.studies or [path.parent for path in studies.glob(f"[!.]*/{MANIFEST}")]
     if not folders:
         raise InputError(f"There is no finished study in {studies}. Run one, or name its folder.")
+    fix = 'To log there, add --uri "$MLFLOW_TRACKING_URI".'
+    if not arguments.uri and (note := unused_uri(fix)):
+        print(note, file=sys.stderr)
     for folder in sorted(folders):
-        count = track(folder, uri=arguments.uri, experiment=arguments.experiment)
-        print(f"{folder}: {count} runs logged" if count else f"{folder}: already logged")
+        rows, points = track(folder, uri=arguments.uri, experiment=arguments.experiment)
+        outcome = f"{rows} runs logged" if rows else "already logged"
+        print(f"{folder}: {outcome}" + f"; added {points} for its points" * bool(points))

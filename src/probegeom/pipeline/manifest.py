@@ -1,7 +1,7 @@
 """`study.json`: all that is needed to log a finished study, wherever its folder has gone."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -10,6 +10,8 @@ from probegeom.files import check_format, read_json, write_whole
 
 MANIFEST = "study.json"
 FORMAT = 1
+
+Best = tuple[str, Literal["highest", "lowest"]]
 
 
 class Run(BaseModel):
@@ -23,6 +25,9 @@ class Run(BaseModel):
 
 
 class Manifest(BaseModel):
+    """`command` has the overrides, `shown` the metrics of a point's run, and `best` the one that
+    ranks points. The first release wrote none of the three."""
+
     format: int = FORMAT
     key: str
     kind: str
@@ -32,6 +37,9 @@ class Manifest(BaseModel):
     figures: list[str]
     points: list[dict[str, Any]]
     runs: list[Run]
+    command: str = ""
+    shown: list[str] = []
+    best: Best | None = None
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

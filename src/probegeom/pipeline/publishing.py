@@ -8,6 +8,7 @@ from probegeom.pipeline.locations import LATEST
 from probegeom.pipeline.manifest import read_manifest
 from probegeom.pipeline.store import Stored
 from probegeom.pipeline.study import TrackingSettings
+from probegeom.pipeline.tracking.database import unused_uri
 
 
 def publish(study: Stored, tracking: TrackingSettings) -> None:
@@ -22,6 +23,8 @@ def publish(study: Stored, tracking: TrackingSettings) -> None:
             track(folder, study.root, uri=uri, experiment=experiment)
             where = "on the server of tracking.uri" if uri else "open it with `probegeom ui`"
             lines.append(f"MLflow:  {where}")
+            fix = "To log there, add 'tracking.uri=${oc.env:MLFLOW_TRACKING_URI}'."
+            lines += filter(None, [None if uri else unused_uri(fix)])
         except Exception as error:  # Whatever is wrong with the store, the results stand.
             options = [f"--experiment={experiment}"] * bool(experiment) + ["--uri=URI"] * bool(uri)
             command = shlex.join(["probegeom", "track", str(folder), *options])

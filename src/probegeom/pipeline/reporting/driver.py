@@ -55,6 +55,9 @@ def write_study(folder: Path, stage: WriteReport, output: Stored) -> None:
         figures=report.figures,
         points=[{"config": one.config, "tags": one.tags, "facts": one.facts} for one in points],
         runs=runs,
+        command=" ".join(stage.overrides),
+        shown=kind.TRACKED or list(kind.COMPARED),
+        best=kind.BEST,
     )
     write_manifest(folder, manifest)
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 
+from probegeom.pipeline.manifest import Best
 from probegeom.pipeline.plan import Point, spelled
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.pipeline.reporting.style import legend_above, new_figure, shorten
@@ -23,13 +25,16 @@ class Findings(ABC):
     """One point's tables and sections.
 
     KEYS are the columns that tell the rows of its `summary` apart. The others, but for FLAGS, are
-    metrics in MLflow. COMPARED gives the axis labels of those that a sweep's figures show.
+    metrics in MLflow. COMPARED gives the axis labels of those that a sweep's figures show, and
+    TRACKED lists those of a point's own run, if they are others. BEST ranks a sweep's points.
     `address` is what a command takes to name the point, once its study is written.
     """
 
     KEYS: ClassVar[list[str]]
     FLAGS: ClassVar[list[str]] = []
     COMPARED: ClassVar[dict[str, str]]
+    TRACKED: ClassVar[list[str]] = []
+    BEST: ClassVar[Best | None] = None
     SWEEP_NOTE: ClassVar[str] = ""
 
     summary: pd.DataFrame
@@ -80,6 +85,16 @@ class Findings(ABC):
         return self.summary.assign(series=self.summary[self.KEYS[0]])
 
     @classmethod
+    def ranked(cls, found: Sequence[Self]) -> list[Self]:
+        """The best first, and those without a value last. Ties stay in the sweep's order."""
+        if cls.BEST is None:
+            return list(found)
+        metric, end = cls.BEST
+        values = pd.Series([one.summary[metric].iloc[one.main_row()] for one in found])
+        order = values.sort_values(ascending=end == "lowest", kind="stable").index
+        return [found[index] for index in order]
+
+    @classmethod
     def sweep_finding(cls, found: Sequence[Self]) -> str:
         return f"First of {len(found)} points ({found[0].point.label}). {found[0].finding()}"
 
@@ -98,7 +113,7 @@ class Findings(ABC):
         report.heading("The sweep")
         rows = pd.concat([one.series().assign(point=one.point.label) for one in found])
         draw_sweep(report, [one.point for one in found], rows, cls.COMPARED)
-        table = [{"Point": one.point.label} | one.overview() for one in found]
+        table = [{"Point": one.point.label} | one.overview() for one in cls.ranked(found)]
         report.table(table)
         detailed = found if len(found) <= MAX_DETAILED_POINTS else found[:1]
         only_first = (
@@ -148,22 +163,32 @@ def draw_sweep(
     rows = rows.reset_index(drop=True)
     series = list(dict.fromkeys(rows["series"]))
     markers = [MARKERS[index % len(MARKERS)] for index in range(len(series))]
+    # Such a metric is a fact about the point, and the same in each of its series.
+    is_single = rows.groupby("point")[list(metrics)].nunique(dropna=False).max() == 1
+    of_point = set(is_single.index[is_single]) if len(series) > 1 else set()
     for key in dict.fromkeys(key for point in points for key in point.swept):
         values = {one.label: spelled(one.swept[key]) for one in points if key in one.swept}
         order = list(dict.fromkeys(values.values()))
         data = rows.assign(value=rows["point"].map(values))
-        figure, axes = new_figure(min(5 * len(metrics), 11), 3.9, columns=len(metrics))
+        columns = 2 if len(metrics) == 4 else len(metrics)
+        n_rows = len(metrics) // columns
+        figure, axes = new_figure(min(5 * columns, 11), 0.6 + 3.3 * n_rows, n_rows, columns)
+        with_legend = axes[np.argmax([metric not in of_point for metric in metrics])]
         for axis, (metric, label) in zip(axes, metrics.items(), strict=True):
             layout: dict[str, Any] = {"x": "value", "y": metric, "order": order, "ax": axis}
-            layout |= {"hue": "series", "hue_order": series}
-            sns.stripplot(data, **layout, alpha=0.35, size=4, jitter=False, legend=False)
-            line: dict[str, Any] = {"markers": markers, "markersize": 6, "linewidth": 1.3}
-            sns.pointplot(data, **layout, **line, errorbar=None, legend=axis is axes[0])
+            line: dict[str, Any] = {"markersize": 6, "linewidth": 1.3, "errorbar": None}
+            if metric in of_point:
+                own, layout = data.drop_duplicates("point"), layout | {"color": "0.2"}
+            else:
+                own, layout = data, layout | {"hue": "series", "hue_order": series}
+                line |= {"markers": markers, "legend": axis is with_legend}
+            sns.stripplot(own, **layout, alpha=0.35, size=4, jitter=False, legend=False)
+            sns.pointplot(own, **layout, **line)
             names = [shorten(value) for value in order]
             step = -(-len(names) // 16)
             slanted = {"rotation": 30, "ha": "right"} if sum(map(len, names[::step])) > 30 else {}
             axis.set_xticks(range(0, len(names), step), names[::step], **slanted)
             axis.set(xlabel=key, ylabel=label)
-        legend_above(figure, axes[0])
+        legend_above(figure, with_legend)
         caption = f"By {key}. Large marks are means over the other swept keys; dots are points."
         report.figure(f"sweep-{key}", figure, caption)

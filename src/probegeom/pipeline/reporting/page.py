@@ -2,7 +2,6 @@
 
 import base64
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,8 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from probegeom.pipeline.reporting.cells import with_inert_text
+from probegeom.pipeline.reporting.cells import append_csv
+from probegeom.pipeline.reporting.name_key import NameKey
 from probegeom.pipeline.reporting.style import use_style
 from probegeom.pipeline.store import slugify
 
@@ -29,6 +29,7 @@ class Report:
         self.title = title
         self.figures: list[str] = []
         self._prefix = ""
+        self._key = NameKey()
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str) -> None:
@@ -54,16 +55,16 @@ class Report:
         """Save `figures/<name>` as PNG and PDF, and show it."""
         stem = f"figures/{slugify(self._prefix + name)}"
         (self.folder / "figures").mkdir(exist_ok=True)
-        with warnings.catch_warnings():
-            # A script that the font lacks is drawn as boxes; the tables have the names in full.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            figure.savefig(self.folder / f"{stem}.png", dpi=DPI)
-            figure.set_layout_engine("none")  # The layout is done, and it is the slow part.
-            figure.savefig(self.folder / f"{stem}.pdf", metadata={"CreationDate": None})
+        key = self._key.apply(figure)
+        figure.savefig(self.folder / f"{stem}.png", dpi=DPI)
+        figure.set_layout_engine("none")  # The layout is done, and it is the slow part.
+        figure.savefig(self.folder / f"{stem}.pdf", metadata={"CreationDate": None})
         self.figures.append(f"{stem}.png")
         image = base64.b64encode((self.folder / f"{stem}.png").read_bytes()).decode()
         width = round(figure.get_figwidth() * 96)
-        self._blocks.append({"kind": "figure", "image": image, "text": caption, "width": width})
+        figure.clear()  # Its parts refer to each other, and would wait for the garbage collector.
+        block = {"kind": "figure", "image": image, "text": caption, "width": width, "key": key}
+        self._blocks.append(block)
 
     def table(self, rows: Iterable[Mapping[Any, Any]], *, folded: str | None = None) -> None:
         """Show rows that share their keys; `folded` is the title that they hide behind."""
@@ -72,10 +73,13 @@ class Report:
 
     def csv(self, name: str, table: pd.DataFrame) -> None:
         """Write a table, or append to one, so that a spreadsheet runs none of its text."""
-        path, safe = self.folder / name, with_inert_text(table)
-        safe.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.10g")
+        append_csv(self.folder / name, table)
 
     def save(self, finding: str) -> None:
+        if numbers := self._key.numbers:
+            self.csv(
+                "figures/key.csv", pd.DataFrame({"key": numbers.values(), "name": list(numbers)})
+            )
         environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
         page = environment.get_template("page.html.jinja").render(
             title=self.title, finding=finding, blocks=self._blocks

@@ -1,10 +1,12 @@
 """One look for every figure."""
 
+import warnings
 from typing import Any
 
 import matplotlib
 import seaborn as sns
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
@@ -18,6 +20,8 @@ MAX_LABEL = 28
 
 def use_style() -> None:
     matplotlib.use("agg")
+    # Seaborn measures names before the report replaces those that the font lacks.
+    warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
     # Without parse_math, a name such as "$5 or $6" would be typeset as a formula.
     options = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     sns.set_theme(style="ticks", palette=PALETTE, font_scale=0.9, rc=options | {"pdf.fonttype": 42})
@@ -28,6 +32,7 @@ def new_figure(
 ) -> tuple[Figure, list[Any]]:
     """A figure and its axes in reading order; `options` go to `Figure.subplots`."""
     figure = Figure(figsize=(width, height), layout="constrained")
+    FigureCanvasAgg(figure)  # Without a canvas, each text that is measured keeps a whole image.
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 

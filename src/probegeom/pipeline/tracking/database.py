@@ -1,5 +1,6 @@
 """The local MLflow store, `results/mlflow.db`, as files. Nothing here imports MLflow."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,6 +21,13 @@ MLFLOW_ENVIRONMENT = {
 
 def local_uri(root: Path) -> str:
     return f"sqlite:///{root.resolve() / DATABASE}"
+
+
+def unused_uri(fix: str) -> str | None:
+    """A note if MLflow's own variable is set. It is not shown, as it may hold a password."""
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        return None
+    return f"note: MLFLOW_TRACKING_URI is set, but probegeom uses its own {DATABASE}. {fix}"
 
 
 @contextmanager

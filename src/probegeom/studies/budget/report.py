@@ -45,6 +45,7 @@ ADAPTATION_LOOKS = {
 class BudgetFindings(Findings):
     KEYS: ClassVar = ["method", "labels"]
     COMPARED: ClassVar = {"mae_held_out": "Held-out error", "coverage": "Coverage"}
+    BEST = ("mae_held_out", "lowest")
     SWEEP_NOTE = f"Each point is shown at its budget nearest to {HEADLINE_LABELS} labels."
 
     def __init__(self, point: Point) -> None:

@@ -19,6 +19,8 @@ POOLED_LABEL = "(all other families)"
 MAX_ANNOTATED = 20
 MAX_SIDE_BY_SIDE = 20
 MAX_BACKGROUND_CURVES = 400
+MAX_PANELS = 40
+LEAST_SHARE = 1e-5
 
 
 def transfer_matrix(outcome: Outcome) -> Figure:
@@ -91,17 +93,18 @@ def similarity_matrices(outcome: Outcome) -> Figure:
 
 def spectra(outcome: Outcome) -> Figure:
     names, eigenvalues = outcome.comparison.domains, outcome.anatomy.spectra
+    if len(names) > MAX_PANELS:
+        return _spectra_together(eigenvalues)
     columns = min(len(names), 4 if len(names) <= 20 else 5)
     rows = math.ceil(len(names) / columns)
     figure, axes = style.new_figure(10, 0.9 + 1.55 * rows + (rows == 1), rows, columns)
-    floor = 1e-5
     ranks = np.arange(1, eigenvalues.shape[1] + 1)
     for axis, name, spectrum in zip(axes, names, eigenvalues, strict=False):
         shares = spectrum[spectrum > 0] / spectrum.sum()
         dimension = 1 / (shares @ shares) if len(shares) else np.nan
         sns.lineplot(x=ranks[: len(shares)], y=shares, color=BLUE, estimator=None, ax=axis)
         axis.axvline(dimension, color=VERMILION, linestyle="--", linewidth=1)
-        axis.set(xlim=(1, max(len(ranks), 2)), ylim=(floor, 1), xscale="log", yscale="log")
+        axis.set(xlim=(1, max(len(ranks), 2)), ylim=(LEAST_SHARE, 1), xscale="log", yscale="log")
         axis.set_yticks([1e-4, 1e-2, 1])
         axis.minorticks_off()
         axis.set_title(style.shorten(name), fontsize=9)
@@ -114,6 +117,18 @@ def spectra(outcome: Outcome) -> Figure:
         unused.remove()
     figure.supxlabel("Rank of the eigenvalue", fontsize=10)
     figure.supylabel("Share of the variance", fontsize=10)
+    return figure
+
+
+def _spectra_together(eigenvalues: Floats) -> Figure:
+    figure, (axis,) = style.new_figure(7, 4.2)
+    for spectrum in eigenvalues:
+        shares = spectrum[spectrum > 0] / spectrum.sum()
+        axis.plot(np.arange(1, len(shares) + 1), shares, color=BLUE, linewidth=0.6, alpha=0.3)
+    axis.set(xscale="log", yscale="log", ylim=(LEAST_SHARE, 1))
+    axis.set(xlabel="Rank of the eigenvalue", ylabel="Share of the variance")
+    style.plain_log_ticks(axis.xaxis)
+    style.plain_log_ticks(axis.yaxis)
     return figure
 
 

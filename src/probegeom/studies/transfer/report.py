@@ -27,10 +27,20 @@ from probegeom.studies.transfer.stages import Outcome, PooledProbe
 class TransferFindings(Findings):
     KEYS: ClassVar = ["predictor", "covariance", "scope", "layer"]
     FLAGS: ClassVar = ["headline"]
-    COMPARED: ClassVar = {"r2": "R²", "mae_held_out": "Held-out error"}
+    COMPARED: ClassVar = {
+        "transfer_auroc": "Mean AUROC on other domains",
+        "worst_transfer_auroc": "On the worst target",
+        "r2": "R²",
+        "mae_held_out": "Held-out error",
+    }
+    TRACKED: ClassVar = ["transfer_auroc", "worst_transfer_auroc", "r2", "spearman"]
+    TRACKED += ["mae_held_out", "in_domain_auroc"]
+    BEST = ("transfer_auroc", "highest")
     SWEEP_NOTE = (
-        "Each point is shown at its own headline layer. The best of many points is flattered by "
-        "having been picked; confirm it with another seed."
+        "Each point is shown at its own headline layer, and the one whose probes transfer best "
+        "comes first. R² says how well similarity explains transfer, and can be higher where "
+        "transfer is worse. The best of many points is flattered by having been picked; confirm it "
+        "with another seed."
     )
 
     def __init__(self, point: Point) -> None:
@@ -96,7 +106,8 @@ class TransferFindings(Findings):
             for name, one in named.items()
         }
         row = outcome.row(outcome.leading)
-        columns = {"In-domain AUROC": "in_domain_auroc", "Transfer": "transfer_auroc"}
+        columns = {"Transfer": "transfer_auroc", "Worst target": "worst_transfer_auroc"}
+        columns["In-domain AUROC"] = "in_domain_auroc"
         errors = {"Error": "mae_held_out", "Constant's": "mae_constant"}
         return (
             {"Layer": outcome.layer}
@@ -114,7 +125,7 @@ class TransferFindings(Findings):
     @classmethod
     def sweep_finding(cls, found: Sequence[Self]) -> str:
         if not any(one.outcome.is_regressed for one in found):
-            return super().sweep_finding(found)
+            return super().sweep_finding(found) + cls._best_in_words(found)
         r2 = pd.concat([one.series() for one in found]).groupby("predictor")["r2"]
         spans = {
             name: f"{shown(float(one.min()), 2)} to {shown(float(one.max()), 2)}"
@@ -127,8 +138,23 @@ class TransferFindings(Findings):
             f"{'has' if doubted else 'explains transfer with'} R² from {spans['mahalanobis']}, "
             f"against {spans['cosine']} for the plain "
             f"cosine{' (in-sample points are optimistic)' * in_sample}."
-            + f" At {doubted} of them it says nothing reliable about transfer."
-            * bool(doubted)
+            + f" At {doubted} of them it says nothing reliable about transfer." * bool(doubted)
+            + cls._best_in_words(found)
+        )
+
+    @classmethod
+    def _best_in_words(cls, found: Sequence[Self]) -> str:
+        held_out = [one for one in found if not one.outcome.in_sample]
+        ranked = cls.ranked(held_out or found)
+        first, *others = (one.outcome.row(COSINE) for one in ranked)
+        if not others or pd.isna(mean := first["transfer_auroc"]):
+            return ""
+        n_tied = sum(row["transfer_auroc"] == mean for row in others)
+        where = f"best at {ranked[0].point.label}" + f" and {n_tied} more" * bool(n_tied)
+        return (
+            f" {'Held out, probes' if 0 < len(held_out) < len(found) else 'Probes'} transfer "
+            f"{'equally at every point' if n_tied == len(others) else where}, with a mean AUROC of "
+            f"{mean:.2f}, and {first['worst_transfer_auroc']:.2f} on the worst target."
         )
 
     @classmethod

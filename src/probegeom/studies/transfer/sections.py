@@ -143,8 +143,9 @@ def _describe_layers_and_spectra(report: Report, outcome: Outcome) -> None:
     report.figure(
         "spectra",
         domain_figures.spectra(outcome),
-        "The spectrum of each domain's sample covariance, on the first split's fit rows. The "
-        "number and dashed line give the effective dimension, (Σλ)²/Σλ².",
+        "The spectrum of each domain's sample covariance, on the first split's fit rows."
+        + " The number and dashed line give the effective dimension, (Σλ)²/Σλ²."
+        * (len(outcome.comparison.domains) <= domain_figures.MAX_PANELS),
     )
 
 

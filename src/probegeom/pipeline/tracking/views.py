@@ -1,0 +1,98 @@
+"""Saved views of the points, which open MLflow's UI on a sorted table of their metrics.
+
+A view is an experiment's tag that holds the page's state, as the UI's own Share button writes it.
+MLflow does not document that state, so a test opens it in a browser.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from probegeom.pipeline.manifest import Manifest
+from probegeom.pipeline.tracking.client import Entry, Store, open_store
+
+if TYPE_CHECKING:  # `client` sets MLflow's environment before it imports it.
+    from mlflow.entities import Experiment
+
+POINTS_SUFFIX = "-points"
+HEADLINE = "_headline"
+VIEW_TAG = "mlflow.sharedViewState."
+EVERY_STUDY = "all-points"
+MAX_COLUMNS = 6
+# In characters.
+LEAST_CELL, LEAST_SHARED_NAME = 8, 45
+NAME_COLUMN = "attributes.`Run Name`"
+# In pixels. The margin holds a cell's padding and icons.
+CHARACTER, MARGIN, MAX_WIDTH = 7, 50, 700
+
+
+def save_views(
+    store: Store, experiment: "Experiment", manifest: Manifest, points: Sequence[Entry]
+) -> None:
+    """One of all the experiment's points and, for a sweep, one of its own."""
+    state = _page_state(manifest, points)
+    # Names of later studies may be longer.
+    views = {EVERY_STUDY: ("All points", _page_state(manifest, points, LEAST_SHARED_NAME))}
+    if len(points) > 1:
+        only_these = {"searchFilter": f"tags.sweep_id = '{manifest.key}'"}
+        views[manifest.key] = f"{manifest.name[:60]}-{manifest.key}", state | only_these
+    for key, (name, view) in views.items():
+        # A study of the first release does not say what to show, and so replaces no view.
+        if manifest.shown or VIEW_TAG + key not in experiment.tags:
+            saved = {"name": name, "createdAt": int(time.time() * 1000), "state": json.dumps(view)}
+            store.client.set_experiment_tag(
+                experiment.experiment_id, VIEW_TAG + key, json.dumps(saved)
+            )
+
+
+def _page_state(manifest: Manifest, points: Sequence[Entry], least_name: int = 0) -> dict[str, Any]:
+    logged = dict.fromkeys(key for one in points for key, *_ in one.metrics)
+    shown = [key for key in manifest.shown or logged if key in logged][:MAX_COLUMNS]
+    columns = {
+        key: f"metrics.`{key + HEADLINE if key + HEADLINE in logged else key}`" for key in shown
+    }
+    selected = [*columns.values()] + ["params.`layer`"] * ("layer" in points[0].params)
+    lengths = {NAME_COLUMN: max(least_name, *(len(one.name) for one in points))}
+    lengths |= {column: len(key) for key, column in columns.items()}
+    state: dict[str, Any] = {
+        "selectedColumns": selected,
+        "columnOrder": [NAME_COLUMN, *selected, "runDateAndNestInfo", "duration"],
+        "columnWidths": {
+            column: min(MARGIN + CHARACTER * max(length, LEAST_CELL), MAX_WIDTH)
+            for column, length in lengths.items()
+        },
+    }
+    if manifest.best and (column := columns.get(manifest.best[0])):
+        state |= {"orderByKey": column, "orderByAsc": manifest.best[1] == "lowest"}
+    if curves := [key for key in shown if key + HEADLINE in logged]:
+        section = {"uuid": "layers", "name": "By layer", "display": True, "columns": 2}
+        # Unless told otherwise, the chart would show a smoothed curve in place of the numbers.
+        chart = {"type": "LINE", "metricSectionId": "layers", "lineSmoothness": 0}
+        state["compareRunSections"] = [section]
+        state["compareRunCharts"] = [
+            chart | {"uuid": key, "metricKey": key, "xAxisKey": "step", "displayPoints": True}
+            for key in curves
+        ]
+    return state
+
+
+def find_pages(root: Path, latest: Manifest | None) -> dict[str, str]:
+    """What to open in the UI of the local store, by title, with the most useful first."""
+    with open_store(root) as store:
+        experiments = store.client.search_experiments(order_by=["creation_time DESC"])
+    of_points = [one for one in experiments if VIEW_TAG + EVERY_STUDY in one.tags]
+    pages = {}
+    if latest:
+        of_points.sort(key=lambda one: one.name != latest.kind + POINTS_SUFFIX)
+        for found in [one for one in of_points if VIEW_TAG + latest.key in one.tags][:1]:
+            pages[f"The sweep {latest.name}"] = _page(found, latest.key)
+    pages |= {f"All of {one.name}": _page(one, EVERY_STUDY) for one in of_points}
+    return pages or {f"All of {one.name}": _page(one) for one in experiments[:1]}
+
+
+def _page(experiment: "Experiment", view: str = "") -> str:
+    # Without the workflow's type, the UI opens on its pages for language-model traces.
+    page = f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+    return page + f"&viewStateShareKey={view}" * bool(view)
