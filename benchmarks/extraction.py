@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 from peers import USUAL, USUAL_BATCH, Peer, build_peers
-from probegeom.data.public import public_domain
 from tabulate import tabulate
 
+from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.layouts import tolerance
-from probegeom.activations.loading import choose_device, choose_dtype
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
+from probegeom.data.sources import DataSettings, load_domains
+from probegeom.pipeline.config import compose_sweep
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LAYER = 22
@@ -32,7 +33,10 @@ OUT_OF_THE_RACE = 1.3
 
 def workloads(mirror: Path | None) -> dict[str, tuple[list[Prompt], list[int]]]:
     """Each workload's rows, and the batch sizes that peers may choose from."""
-    texts = [[row.text for row in public_domain(name, mirror).rows[:300]] for name in DOMAINS]
+    (point,) = compose_sweep(["data=public"])
+    chosen = {"domains": list(DOMAINS), "max_rows": None, "mirror": mirror and str(mirror)}
+    domains = load_domains(DataSettings.checked(point.config["data"] | chosen))
+    texts = [[row.text for row in domain.rows[:300]] for domain in domains]
     statements = [text for domain in texts for text in domain]
     user = {"role": "user", "content": "Tell me a fact."}
     replies = [{"role": "assistant", "content": text} for one in texts for text in one[:150]]

@@ -1,15 +1,12 @@
 """The stages after extraction on synthetic activations, as whole runs of the command."""
 
 import argparse
-import json
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
+from whole_runs import RELEASE, Taken, run_study, unpack_release
 
 # Domains, rows in each, and features.
 CASES = {
@@ -17,8 +14,20 @@ CASES = {
     "usual": (18, 600, 960),
     "rows × 10": (18, 6000, 960),
     "domains × 10": (180, 600, 960),
+    "long": (3, 6000, 960),
+    "long × 10": (3, 60_000, 960),
 }
-STAGES = ("probe", "covariance", "compare", "pooled_probe", "regress", "studies")
+STAGES = (
+    "probe",
+    "covariance",
+    "evaluate",
+    "compare",
+    "pooled_probe",
+    "controls",
+    "regress",
+    "studies",
+)
+ARGUMENTS = ["data.path=../arrays", "splits=1", "tracking.enabled=false"]
 RANK = 100
 
 
@@ -36,29 +45,43 @@ def write_domains(folder: Path, n_domains: int, n_rows: int, n_features: int) ->
         np.savez(folder / f"d{index:03d}.npz", layer_1=rows, labels=labels)
 
 
-def measure(folder: Path) -> str:
-    command = [sys.executable, "-m", "probegeom", "run", "data.path=arrays", "splits=1"]
-    started = time.perf_counter()
-    run = subprocess.Popen([*command, "tracking.enabled=false"], cwd=folder, stdout=sys.stderr)
-    _, status, usage = os.wait4(run.pid, 0)
-    if status:
-        raise SystemExit("The study failed.")
-    cells = [f"{time.perf_counter() - started:.0f}", f"{usage.ru_maxrss / 1e6:.2f}"]
-    for stage in STAGES:
-        records = folder.glob(f"results/{stage}/*/stage.json")
-        cells.append(f"{sum(json.loads(path.read_bytes())['seconds'] for path in records):.1f}")
-    return " | ".join(cells)
+def measure(folder: Path, label: str, source: Path | None = None) -> Taken:
+    folder.mkdir()
+    taken = run_study(folder, ARGUMENTS, source)
+    cells = [f"{taken.seconds:.0f}", f"{taken.largest_gb:.2f}", f"{taken.fullest:.0%}"]
+    print(label, *cells, *(f"{taken.stages[one]:.1f}" for one in STAGES), sep=" | ", flush=True)
+    return taken
+
+
+def against_release(folder: Path, now: Taken) -> None:
+    before = measure(folder / "old", RELEASE, unpack_release(folder / "release"))
+    seconds = [one.stages["probe"] + one.stages["pooled_probe"] for one in (before, now)]
+    differences = []
+    for name, keys, column in [
+        ("pairs.csv", ["source", "target"], "auroc"),
+        ("domains.csv", ["domain"], "pooled_probe_auroc"),
+    ]:
+        tables = (pd.read_csv(folder / one / "results/latest" / name) for one in ("old", "new"))
+        old, new = (table.groupby(keys)[column].mean() for table in tables)
+        differences.append((old - new).abs().max())
+    print(
+        f"probe and pooled_probe: a ratio of {seconds[0] / seconds[1]:.1f}; AUROCs differ by "
+        f"{max(differences):.0e}."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    cases = parser.parse_args().cases
-    print("Case | Size | Wall, s | Largest process, GB |", " | ".join(STAGES))
-    for case in cases:
+    parser.add_argument("--release", action="store_true", help=f"run {RELEASE} too")
+    arguments = parser.parse_args()
+    print("Case | Wall, s | Largest process, GB | Of its request |", " | ".join(STAGES))
+    for case in arguments.cases:
         with TemporaryDirectory() as folder:
             write_domains(Path(folder, "arrays"), *CASES[case])
-            print(case, "|", CASES[case], "|", measure(Path(folder)), flush=True)
+            taken = measure(Path(folder, "new"), f"{case} {CASES[case]}")
+            if arguments.release:
+                against_release(Path(folder), taken)
 
 
 if __name__ == "__main__":

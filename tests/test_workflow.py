@@ -20,7 +20,7 @@ import probegeom as pg
 from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.domain import in_fit_half, limit_rows
 from probegeom.pipeline.locations import WORKFLOW_ROOT
-from probegeom.pipeline.tracking.runs import MlflowClient
+from probegeom.pipeline.tracking.client import MlflowClient
 
 QUICK = ["experiment=quick", "layers=[6,15]", "model.dtype=float32"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
