@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import probegeom as pg
 
-N_ROWS, N_FEATURES, ROUNDS, C = 500, 8192, 5, 0.1
+N_ROWS, N_FEATURES, ROUNDS, C = 500, 8192, 10, 0.1
 # The weights' relative distance from the optimum, within which two fits count as equal.
 ACCURACY = 1e-5
 TOLERANCES = 10.0 ** -np.arange(4, 13)
@@ -26,13 +26,14 @@ def peer(rows: np.ndarray, labels: np.ndarray, solver: str, tolerance: float) ->
     return classifier.coef_[0] / scaler.scale_
 
 
-def best_time(fit: Callable[[], np.ndarray]) -> float:
-    times = []
-    for _ in range(ROUNDS):
+def best_times(fits: dict[str, Callable[[], np.ndarray]]) -> dict[str, float]:
+    """They take turns, so that a slow spell of the machine meets them all."""
+    seconds = dict.fromkeys(fits, np.inf)
+    for name in [*fits] * ROUNDS:
         started = time.perf_counter()
-        fit()
-        times.append(time.perf_counter() - started)
-    return min(times)
+        fits[name]()
+        seconds[name] = min(seconds[name], time.perf_counter() - started)
+    return seconds
 
 
 def compare(exponent: float) -> None:
@@ -53,13 +54,16 @@ def compare(exponent: float) -> None:
 
     if not error(ours) < ACCURACY:
         raise SystemExit(f"probegeom is off by {error(ours):.0e}; no time counts.")
-    seconds = best_time(ours)
-    print(f"Exponent {exponent}: probegeom {seconds:.3f} s, off by {error(ours):.0e}.")
+    chosen = {"probegeom": ours}
     for solver in ("newton-cg", "lbfgs"):
         fits = [partial(peer, rows, labels, solver, tolerance) for tolerance in TOLERANCES]
-        fit = next((one for one in fits if error(one) < ACCURACY), fits[-1])
-        own = best_time(fit)
-        print(f"  {solver} {own:.2f} s, off by {error(fit):.0e}: a ratio of {own / seconds:.1f}.")
+        chosen[solver] = next((one for one in fits if error(one) < ACCURACY), fits[-1])
+    seconds = best_times(chosen)
+    for name, own in seconds.items():
+        ratio, off = own / seconds["probegeom"], error(chosen[name])
+        print(
+            f"Exponent {exponent}, {name}: {own:.3f} s, off by {off:.0e}; a ratio of {ratio:.1f}."
+        )
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ from probegeom.probing.protocol import Labels, family_numbers
 SCORES = ("auroc", "auroc_low", "auroc_high", "tpr_at_1pct_fpr", "accuracy")
 THRESHOLD_RATES = ("fpr_source_threshold", "tpr_source_threshold")
 SOURCE_FPR = 0.05
+# Each block of draws sorts every source's scores again, which with many rows would dominate.
+LEAST_DRAWS = 32
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,7 @@ def _measure(scores: Floats, positive: Flags, groups: Integers, seed: int) -> Fl
     """The entries of SCORES, by source."""
     draws = [
         [weighted_aurocs(one, positive, weights) for one in scores]
-        for weights in group_resampling_blocks(groups, seed)
+        for weights in group_resampling_blocks(groups, seed, LEAST_DRAWS)
     ]
     return np.array(
         [

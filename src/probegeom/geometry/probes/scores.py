@@ -9,7 +9,7 @@ from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers, first_co
 
 N_DRAWS = 500
 # Rows times draws at once, which keeps them in the processor's cache.
-BLOCK_WEIGHTS, MIN_BLOCK_DRAWS = 100_000, 4
+BLOCK_WEIGHTS = 100_000
 TAIL = 0.025
 SIDES: Final = ("left", "right")
 
@@ -63,11 +63,11 @@ def group_resampling_weights(groups: Integers, seed: int) -> Floats:
     return resampling_counts(len(keys), N_DRAWS, seed)[group_of_row]
 
 
-def group_resampling_blocks(groups: Integers, seed: int) -> Iterator[Floats]:
+def group_resampling_blocks(groups: Integers, seed: int, least_draws: int = 4) -> Iterator[Floats]:
     """The same weights, a few draws at a time, so that very many rows take little memory."""
     keys, group_of_row = np.unique(groups, return_inverse=True)
     rng, chances = np.random.default_rng(seed), np.full(len(keys), 1 / len(keys))
-    step = max(BLOCK_WEIGHTS // len(groups), MIN_BLOCK_DRAWS)
+    step = max(BLOCK_WEIGHTS // len(groups), least_draws)
     for first in range(0, N_DRAWS, step):
         counts = rng.multinomial(len(keys), chances, min(step, N_DRAWS - first))
         yield counts.T.astype(np.float64)[group_of_row]
