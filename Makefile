@@ -23,6 +23,7 @@ bench: .venv/peers-installed
 	$(BIN)/python benchmarks/extraction.py $(ARGS)
 	$(BIN)/python benchmarks/prepacking.py
 	$(BIN)/python benchmarks/covariance.py
+	$(BIN)/python benchmarks/erasure.py
 	$(BIN)/python benchmarks/probes.py
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/superposition.py

@@ -14,6 +14,8 @@ from .geometry.causal.inner_product import steering_vector as steering_vector
 from .geometry.causal.inner_product import whiten as whiten
 from .geometry.covariance.estimators import estimate_covariance as estimate_covariance
 from .geometry.covariance.factored import Covariance as Covariance
+from .geometry.erasure.leace import Eraser as Eraser
+from .geometry.erasure.leace import fit_eraser as fit_eraser
 from .geometry.probes.linear import Probe as Probe
 from .geometry.probes.similarity import mahalanobis_cosine as mahalanobis_cosine
 from .geometry.toy_models.dimensionality import feature_dimensionality as feature_dimensionality

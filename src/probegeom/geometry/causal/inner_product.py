@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import EPSILON, Floats, as_array, finite_array, symmetric_matrix
-from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.arrays import Floats, as_array, finite_array
+from probegeom.geometry.covariance.factored import Covariance, as_covariance
 
 
 def concept_direction(output_matrix: ArrayLike, pairs: ArrayLike) -> Floats:
@@ -30,13 +30,13 @@ def concept_direction(output_matrix: ArrayLike, pairs: ArrayLike) -> Floats:
 
 def causal_inner_product(u: ArrayLike, v: ArrayLike, cov: Covariance | ArrayLike) -> float:
     """uᵀΣ⁻¹v for directions `u` and `v` among the output matrix's rows, both (n_features,)."""
-    root = _as_covariance(cov).power(-0.5)
+    root = as_covariance(cov).power(-0.5)
     return float((root @ finite_array(u, "u", ndim=1)) @ (root @ finite_array(v, "v", ndim=1)))
 
 
 def causal_cosine(u: ArrayLike, v: ArrayLike, cov: Covariance | ArrayLike) -> float:
     """The cosine under the causal inner product. A zero direction raises ValueError."""
-    root = _as_covariance(cov).power(-0.5)
+    root = as_covariance(cov).power(-0.5)
     first, second = _whitened_unit(u, "u", root), _whitened_unit(v, "v", root)
     return float(np.clip(first @ second, -1, 1))
 
@@ -49,7 +49,7 @@ def whiten(vectors: ArrayLike, cov: Covariance | ArrayLike, *, states: bool = Fa
     """
     given = as_array(vectors)
     rows = finite_array(given, "vectors", ndim=1 if given.ndim == 1 else 2)
-    covariance = _as_covariance(cov)
+    covariance = as_covariance(cov)
     if rows.shape[-1] != covariance.n_features:
         raise InputError(f"vectors has {rows.shape[-1]} features and cov {covariance.n_features}.")
     return (covariance.power(0.5 if states else -0.5) @ rows.T).T
@@ -60,7 +60,7 @@ def steering_vector(direction: ArrayLike, cov: Covariance | ArrayLike) -> Floats
 
     α times it changes the logits with a standard deviation of α over the vocabulary.
     """
-    root = _as_covariance(cov).power(-0.5)
+    root = as_covariance(cov).power(-0.5)
     return root @ _whitened_unit(direction, "direction", root)
 
 
@@ -70,13 +70,3 @@ def _whitened_unit(vector: ArrayLike, name: str, root: Covariance) -> Floats:
         raise InputError(f"{name} is zero, so it has no direction.")
     unit: Floats = whitened / np.linalg.norm(whitened)
     return unit
-
-
-def _as_covariance(cov: Covariance | ArrayLike) -> Covariance:
-    if isinstance(cov, Covariance):
-        return cov
-    matrix = symmetric_matrix(cov)
-    eigenvalues, basis = np.linalg.eigh(matrix)
-    if eigenvalues[0] < -np.sqrt(EPSILON) * abs(eigenvalues[-1]):
-        raise InputError("cov has a negative eigenvalue, so it is not a covariance.")
-    return Covariance(basis, np.maximum(eigenvalues, 0), np.zeros(len(matrix)))

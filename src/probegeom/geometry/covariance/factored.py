@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import EPSILON, Floats, as_array
+from probegeom.geometry.arrays import EPSILON, Floats, as_array, symmetric_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,3 +103,31 @@ class Covariance:
         loadings = self.eigenvalues - self.remainder[0]
         outward: Floats = (inward @ self.coordinates * loadings) @ self.coordinates.T
         return outward
+
+
+def as_covariance(cov: Covariance | ArrayLike) -> Covariance:
+    """An estimate as it is, or a square array in factored form."""
+    if isinstance(cov, Covariance):
+        return cov
+    matrix = symmetric_matrix(cov)
+    eigenvalues, basis = np.linalg.eigh(matrix)
+    if eigenvalues[0] < -np.sqrt(EPSILON) * abs(eigenvalues[-1]):
+        raise InputError("cov has a negative eigenvalue, so it is not a covariance.")
+    return Covariance(basis, np.maximum(eigenvalues, 0), np.zeros(len(matrix)))
+
+
+def pseudo_inverse(cov: Covariance) -> Covariance:
+    """Σ⁺, which is the inverse where there is variance, and zero where there is none."""
+    least = cov.spectrum()[0] * cov.n_features * EPSILON
+    eigenvalues, remainder = (
+        1 / np.where(values > least, values, np.inf) for values in (cov.eigenvalues, cov.remainder)
+    )
+    return Covariance(cov.coordinates, eigenvalues, remainder, span=cov.span)
+
+
+def pseudo_solve(cov: Covariance, vectors: Floats) -> Floats:
+    """Σ⁺v. Only a singular estimate needs its eigenvectors for that."""
+    try:
+        return cov.solve(vectors)
+    except InputError:
+        return pseudo_inverse(cov) @ vectors

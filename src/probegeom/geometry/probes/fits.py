@@ -24,13 +24,13 @@ def fit_ridge(design: Design, positive: Flags, *, alpha: float) -> Probe:
 
 def fit_mean_difference(design: Design, positive: Flags) -> Probe:
     """The difference of the class means, with the threshold midway between them."""
-    difference, midpoint = _class_means(design.rows, positive)
+    difference, midpoint = class_means(design.rows, positive)
     return Probe(difference, float(-difference @ midpoint))
 
 
 def fit_lda(design: Design, positive: Flags, *, estimator: Estimator) -> Probe:
     """Fisher's direction Σw⁻¹δ, with the threshold that the class prior implies."""
-    difference, midpoint = _class_means(design.rows, positive)
+    difference, midpoint = class_means(design.rows, positive)
     log_odds = float(np.log(positive.sum() / (~positive).sum()))
     if not difference.any():
         return Probe(difference, log_odds)
@@ -38,7 +38,8 @@ def fit_lda(design: Design, positive: Flags, *, estimator: Estimator) -> Probe:
     return Probe(weights, log_odds - float(weights @ midpoint))
 
 
-def _class_means(rows: Floats, positive: Flags) -> tuple[Floats, Floats]:
+def class_means(rows: Floats, positive: Flags) -> tuple[Floats, Floats]:
+    """Their difference, and the point midway between them."""
     high = rows[positive].mean(axis=0, dtype=np.float64)
     low = rows[~positive].mean(axis=0, dtype=np.float64)
     return high - low, (high + low) / 2

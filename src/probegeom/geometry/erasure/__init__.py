@@ -1,0 +1,1 @@
+"""Removing a concept from activations: in one step, or one direction after another."""
