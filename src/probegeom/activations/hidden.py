@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ Activations = NDArray[np.float32]
 Site = tuple[int, Pooling]
 # In place of a layer, this marks the tokens' own projections among a batch's arrays.
 PROJECTIONS: Site = (-1, "mean")
+# A layer, or the states that the output matrix reads, which come after the final norm.
+Place = int | Literal["final"]
+FINAL: Final = "final"
 
 
 class _DeepestLayerRead(Exception):
@@ -31,7 +34,7 @@ class _DeepestLayerRead(Exception):
 
 @contextmanager
 def at_layer(
-    loaded: LoadedModel, layer: int, visit: Callable[[torch.Tensor], object]
+    loaded: LoadedModel, layer: Place, visit: Callable[[torch.Tensor], object]
 ) -> Iterator[None]:
     """Give `visit` the states (row, position, feature) of `layer` in each forward pass.
 
@@ -40,8 +43,6 @@ def at_layer(
     batch one position serves every row with that prefix, and prepacked weights are a copy, so
     that editing a block's weights has no effect.
     """
-    while layer in loaded.idle_layers:  # The stream passes such a block unchanged.
-        layer -= 1
 
     def before(_block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         visit(args[0] if args else kwargs["hidden_states"])
@@ -49,11 +50,19 @@ def at_layer(
     def after(_block: Any, _args: Any, output: Any) -> None:
         visit(output if isinstance(output, torch.Tensor) else output[0])
 
-    with (
-        loaded.blocks[layer - 1].register_forward_hook(after)
-        if layer
-        else loaded.blocks[0].register_forward_pre_hook(before, with_kwargs=True)
-    ):
+    if layer == FINAL:
+        hook = loaded.model.get_output_embeddings().register_forward_pre_hook(
+            before, with_kwargs=True
+        )
+    else:
+        while layer in loaded.idle_layers:  # The stream passes such a block unchanged.
+            layer -= 1
+        hook = (
+            loaded.blocks[layer - 1].register_forward_hook(after)
+            if layer
+            else loaded.blocks[0].register_forward_pre_hook(before, with_kwargs=True)
+        )
+    with hook:
         yield
 
 

@@ -24,6 +24,12 @@ def leading_tokens(tokenizer: Any) -> list[int]:
     return list(encoded["input_ids"][: encoded["special_tokens_mask"].index(0)])
 
 
+def plain_tokens(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    """As the start of a text, with no special token after it."""
+    leading = leading_tokens(tokenizer)
+    return [leading + ids for ids in tokenizer(list(texts), add_special_tokens=False).input_ids]
+
+
 def cut_passages(tokenizer: Any, text: str, n_states: int) -> list[list[int]]:
     """Passages from the start of `text`, enough for `n_states` if it is that long."""
     start = text[: n_states * CHARACTERS_PER_TOKEN]

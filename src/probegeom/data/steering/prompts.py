@@ -1,0 +1,163 @@
+"""Prompts with a positive and a negative continuation, from the user's files or built in."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from probegeom.data.builtin.facts import read_table
+from probegeom.data.chats import Chat
+from probegeom.data.domain import Row
+from probegeom.data.reading import limits
+from probegeom.data.reading.columns import Roles, choose_columns
+from probegeom.data.reading.content import assemble_chat, holds_chat, read_content
+from probegeom.data.reading.finding import find_tables
+from probegeom.data.reading.options import PAIRS, ReadOptions, simplified
+from probegeom.data.reading.table import CellError, Table, as_key, is_blank, listed
+from probegeom.errors import InputError
+
+BUILTIN = ("truth", "sentiment")
+LAYOUT = "Give each prompt a row, with the columns prompt, positive and negative"
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`sides` are the prompt with its positive and with its negative continuation, as the model
+    reads them."""
+
+    prompt: str
+    positive: str
+    negative: str
+    sides: tuple[Row, Row]
+
+
+@dataclass
+class Prompts:
+    """`sets` are by the domain that they are for, and `aliases` give other names of a domain.
+    `notes` are sentences on whatever was skipped or assumed."""
+
+    provenance: str
+    sets: dict[str, list[Contrast]] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def set_of(self, *names: str) -> str | None:
+        """The set of the first of these names that has one, whatever its case."""
+        known = {key.casefold(): key for key in self.sets}
+        known |= {alias: key for alias, key in self.aliases.items() if key in self.sets}
+        return next(filter(None, (known.get(name.casefold()) for name in names)), None)
+
+
+def builtin_prompts(name: str) -> Prompts:
+    prompts = Prompts(f"the built-in {name} prompts, which are model-written and model-labelled")
+    for domains, prompt, *continuations in read_table(name, __package__):
+        domain, *aliases = domains.split("; ")
+        prompts.aliases |= dict.fromkeys(aliases, domain)
+        prompts.sets.setdefault(domain, []).append(_plain(prompt, continuations))
+    return prompts
+
+
+def neutral_text() -> str:
+    return " ".join(line for (line,) in read_table("neutral", __package__))
+
+
+def read_prompts(source: str, options: ReadOptions, *, as_chats: bool) -> Prompts:
+    """A set for each file, sheet or domain cell. A prompt is text to be continued, unless it is a
+    chat, has a system prompt, or `as_chats` makes it the user's turn."""
+    prompts, sources = Prompts(""), []
+    for stem, tables in find_tables(source, options):
+        for table in tables:
+            own = table.sheet if table.sheet and len(tables) > 1 else stem
+            roles, seen, repeats = _roles(table, options), set(), []
+            for number, cells in table.records:
+                try:
+                    domain = as_key(cells[roles["domain"][0]]) if "domain" in roles else own
+                    if not domain:
+                        raise CellError("the domain is blank. Fill it in.")
+                    one = _contrast(cells, roles, table.place(number), as_chats=as_chats)
+                except CellError as error:
+                    raise InputError(f"{table.place(number)}: {error}") from None
+                if (domain, one.sides) in seen:
+                    repeats.append(number)
+                else:
+                    seen.add((domain, one.sides))
+                    prompts.sets.setdefault(prompts.set_of(domain) or domain, []).append(one)
+            table.note("Repeated prompts skipped", repeats)
+            # The reader's note on chats is about domains; these prompts may stay plain text.
+            notes = (note for note in table.notes if not note.startswith("Each row is a chat"))
+            prompts.notes += [f"{table.source}: {note}" for note in notes]
+            sources.append(table.source)
+    prompts.provenance = f"the prompts of {listed(sources)}"
+    return prompts
+
+
+def _roles(table: Table, options: ReadOptions) -> Roles:
+    if not table.records:
+        raise InputError(f"{table.source} has no rows. {LAYOUT}.")
+    names = set(map(simplified, table.columns))
+    roles: Roles = {}
+    if options.true_column or options.false_column or any(map(names.issuperset, PAIRS)):
+        roles = choose_columns(table, options, need_labels=False)
+    if (
+        lacking := "two continuations"
+        if "true" not in roles
+        else "prompt" * ("prompt" not in roles)
+    ):
+        raise InputError(
+            f"{table.source} has no {lacking} among its columns, {listed(table.columns)}. Steering "
+            f"compares a positive with a negative continuation. {LAYOUT}, or name them with "
+            "data.prompt_column, data.true_column and data.false_column."
+        )
+    return roles
+
+
+def _contrast(cells: Sequence[object], roles: Roles, place: str, *, as_chats: bool) -> Contrast:
+    asked = [cells[index] for index in roles["prompt"]]
+    replies = [read_content(cells[roles[role][0]]) for role in ("true", "false")]
+    texts = [reply if isinstance(reply, str) else reply.text for reply in replies]
+    if all(map(is_blank, asked)):
+        raise CellError("the prompt is blank. Fill it in, or remove the row.")
+    for text, side in zip(texts, ("positive", "negative"), strict=True):
+        if not text.strip():
+            raise CellError(f"the {side} continuation is blank. Fill it in, or remove the row.")
+    if texts[0].strip() == texts[1].strip():
+        raise CellError("the two continuations are the same. Change one, or remove the row.")
+    system, tools = (cells[roles[key][0]] if key in roles else None for key in ("system", "tools"))
+    has_turns = any(map(holds_chat, asked)) or any(isinstance(one, Chat) for one in replies)
+    if as_chats or has_turns or not is_blank(system):
+        trimmed = (reply.strip() if isinstance(reply, str) else reply for reply in replies)
+        first, second = (assemble_chat(reply, asked, system, None, tools) for reply in trimmed)
+        sides = tuple(
+            Row(chat.text, None, "", chat.messages, details=chat.details)
+            for chat in (first, second)
+        )
+        prompt = first.turns[first.pooled - 1]["content"]
+        contrast = Contrast(prompt, first.text, second.text, (sides[0], sides[1]))
+    else:
+        parts = (str(read_content(cell)) for cell in asked if not is_blank(cell))
+        contrast = _plain("\n\n".join(parts), texts)
+    for whole in map(whole_text, contrast.sides):
+        limits.check_row_length(place, len(whole))
+        if re.search("[\ud800-\udfff]", whole):
+            raise CellError("the text holds half of a character (a lone surrogate). Correct it.")
+    return contrast
+
+
+def _plain(prompt: str, continuations: Sequence[str]) -> Contrast:
+    prompt = prompt.lstrip().rstrip(" \t\xa0")
+    positive, negative = (text.rstrip().lstrip(" \t\xa0") for text in continuations)
+    first, second = (Row(_joined(prompt, text), None, "") for text in (positive, negative))
+    return Contrast(prompt, positive, negative, (first, second))
+
+
+def _joined(prompt: str, continuation: str) -> str:
+    """With one space, whatever a spreadsheet did to the cells' own; but none at a line break,
+    inside brackets, before closing punctuation, or in a script that has no spaces."""
+    joint = prompt[-1] + continuation[0]
+    is_wide = any(unicodedata.east_asian_width(character) in "WF" for character in joint)
+    is_closed = re.search(r"\s|^[(\[“]", joint) or re.match(r"[.,;:!?)\]”](?!\w)", continuation)
+    return prompt + " " * (not is_wide and not is_closed) + continuation
+
+
+def whole_text(row: Row) -> str:
+    return " ".join(content for _, content in row.messages) or row.text
