@@ -1,15 +1,19 @@
 """The experiments on a planted output space, the plan's keys, and one run of the whole study."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from fixed_inputs import save_inputs
 from running import probegeom
+from safetensors.numpy import load_file
 from scipy.special import softmax
 from scipy.stats import entropy
 from tiny_models import CORPUS, tiny_model, tiny_tokenizer
 
+import probegeom as pg
 from probegeom.errors import InputError
 from probegeom.geometry.causal.duality import summarise_states
 from probegeom.geometry.causal.output_layer import OutputLayer
@@ -40,7 +44,6 @@ def flipping(name, bit):
 SETTINGS = {
     "concepts": [flipping(GENDER, 1), flipping(CASE, 2)],
     "contexts": {GENDER: [("he", "she")] * 4},
-    "prompts": ["he"],
     "min_pairs": 2,
     "covariance": {"methods": ["empirical", "diagonal"], "shrinkage": 0.1, "rank": 2},
     "seed": 0,
@@ -78,10 +81,8 @@ def test_the_experiments_recover_what_was_planted(planted):
     assert found.projections.query("not random")["projection"].to_numpy() == pytest.approx(2)
     assert found.measurement.set_index("concept").loc[GENDER, "auroc"] == 1
 
-    ends = found.intervention.query("alpha == 0.8").set_index("concept")
-    moved = ends[["queen_log_odds", "upper_log_odds"]].to_numpy() + 1
-    assert moved == pytest.approx(np.array([[1.6, 0], [0, 1.6]]), abs=1e-8)
-    assert ends["top_token"].tolist() == ["queen", "King"]
+    moved = planted.layer.products(found.vectors.to_numpy().T)[:, :3]
+    assert moved - moved[:, :1] == pytest.approx(np.array([[0, 2, 0], [0, 0, 2]]), abs=1e-8)
 
     steered = found.steering.query("concept == @GENDER").set_index("metric")
     assert steered.loc["causal", "off_target"] == pytest.approx(0, abs=1e-8)
@@ -96,7 +97,7 @@ def test_no_direction_sees_the_pairs_that_test_it(planted):
     found = run_experiments(planted, SETTINGS | {"concepts": [star]})
     assert found.projections["random"].all()
     assert found.steering["kl"].isna().all()
-    assert found.intervention.empty
+    assert found.vectors.empty
     assert "all its pairs hold a tested word" in set(found.omitted["reason"])
 
 
@@ -108,7 +109,9 @@ def test_the_report_says_when_an_effect_is_absent(planted, tmp_path):
     results = run_experiments(space, SETTINGS | {"concepts": [backwards]})
     sections.describe_orthogonality(report, results)
     sections.describe_measurement(report, results)
-    sections.describe_intervention(report, results)
+    paths = pd.DataFrame({"alpha": [0, 0.4], "queen_log_odds": [0, -1], "upper_log_odds": 0})
+    paths = paths.assign(concept=GENDER, prompt="he", top_token="king", tokens="king")
+    sections.describe_intervention(report, results, paths, paths)
     sections.describe_controls(report, results)
     describe_input_statistics(report, results)
     report.save("")
@@ -137,11 +140,11 @@ def test_every_dropped_pair_and_skipped_concept_has_its_reason():
     ("overrides", "changed"),
     [
         (["model.dtype=float32", "model.device=cpu"], set()),
-        (["covariance=ledoit_wolf", "study.min_pairs=3"], {"concepts"}),
+        (["covariance=ledoit_wolf", "study.min_pairs=3"], {"concepts", "intervene"}),
         (["study.pairs=[builtin,mine.csv]"], {"words", "concepts"}),
         (["seed=1"], {"text", "concepts"}),
         (["study.text=mine.csv"], {"text", "concepts"}),
-        (["model.dtype=bfloat16"], {"matrix", "contexts", "text", "concepts"}),
+        (["model.dtype=bfloat16"], {"matrix", "contexts", "text", "concepts", "intervene"}),
     ],
 )
 def test_a_setting_reruns_only_what_it_changes(tiny_llama, in_empty_folder, overrides, changed):
@@ -184,3 +187,20 @@ def test_a_sweep_through_the_command_matches_a_direct_computation(tiny_llama, tm
         assert found == pytest.approx(abs(products[0, 1]) / np.sqrt(products.diagonal().prod()))
     assert set(pd.read_csv(tmp_path / "results/latest/dropped.csv")["text"]) == {"zebra → city"}
     assert len(list((tmp_path / "results/output_space").iterdir())) == 4
+
+
+def test_the_intervention_in_the_model_moves_logits_as_the_output_matrix_says(tmp_path):
+    save_inputs(tmp_path)
+    (tmp_path / "pairs/lower - upper.txt").write_text("cat,Cat\ndog,Dog\nking,King")
+    own = ["model.name=./model", "study.pairs=pairs", "study.text=prose.txt", "study.min_pairs=2"]
+    probegeom(tmp_path, "run", "study=concepts", *own, "tracking.enabled=false")
+    ids = json.loads((tmp_path / "model/tokenizer.json").read_text())["model"]["vocab"]
+    matrix = load_file(tmp_path / "model/model.safetensors")["model.embed_tokens.weight"]
+    pairs = [[ids["Ġcat"], ids["ĠCat"]], [ids["Ġdog"], ids["ĠDog"]]]
+    vector = pg.steering_vector(pg.concept_direction(matrix, pairs), np.cov(matrix.T))
+    paths = pd.read_csv(tmp_path / "results/latest/intervention.csv").query("concept == @CASE")
+    for column, word in ("queen_log_odds", "Ġqueen"), ("upper_log_odds", "ĠKing"):
+        moved = paths[column] - paths.groupby("prompt")[column].transform("first")
+        slope = (matrix[ids[word]] - matrix[ids["Ġking"]]) @ vector
+        assert moved.tolist() == pytest.approx((slope * paths["alpha"]).tolist(), abs=1e-4)
+    assert len(paths) == 16 * 9

@@ -34,3 +34,22 @@ rule concepts:
         **plan.resources,
     script:
         "../scripts/job.py"
+
+
+rule intervene:
+    """Add concepts' steering vectors to the model's final states."""
+    input:
+        model=reads("results/models"),
+        output_space=reads("results/output_space"),
+        vectors=reads("results/concepts"),
+    output:
+        writes("results/intervene"),
+    log:
+        plan.log(),
+    conda:
+        "../envs/probegeom.yaml"
+    threads: workflow.cores
+    resources:
+        **plan.gpu_resources,
+    script:
+        "../scripts/job.py"

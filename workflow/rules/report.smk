@@ -10,7 +10,9 @@ rule report:
         probes=reads("results/probe", "results/imported"),
         budget=reads("results/few_labels", "results/adaptation", "results/few_rows"),
         simulation=reads("results/simulate"),
-        concepts=reads("results/concepts"),
+        concepts=reads("results/concepts", "results/intervene"),
+        erasure=reads("results/erase", "results/leak", "results/inlp"),
+        steering=reads("results/steering_directions", "results/steering_vectors", "results/steer"),
         superposition=reads("results/toy_models"),
     output:
         # `update` keeps Snakemake from deleting a file that the user has edited.

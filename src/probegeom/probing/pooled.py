@@ -14,7 +14,7 @@ from probegeom.probing.protocol import Labels
 from probegeom.probing.settings import ProbeSettings
 
 # Some of a domain's rows, or their scores, with their labels and groups.
-_Sample = tuple[Floats, Flags, Integers]
+Sample = tuple[Floats, Flags, Integers]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PooledDomains:
 
     def on_all_rows(self) -> Probe:
         """For use elsewhere: the study cannot score it."""
-        return self._fit(self._samples(None, len(self.members)), self.members)
+        return self._fit(self.samples(None, len(self.members)), self.members)
 
     def rows_used(self, domain: int) -> Integers:
         """Those that `on_all_rows` is trained on."""
@@ -43,7 +43,7 @@ class PooledDomains:
         of its interval (3, member), as means over splits."""
         found = []
         for split in range(len(self.labels[0].splits)):
-            probe = self._fit(self._samples(split, len(self.members)), self.members)
+            probe = self._fit(self.samples(split, len(self.members)), self.members)
             for target in self.members:
                 scores, positive, groups = self._evaluation(probe, target, split)
                 found.append(np.ravel(astuple(measure(scores[None], positive, groups))))
@@ -55,7 +55,7 @@ class PooledDomains:
         aurocs = np.full((len(self.labels[0].splits), len(others)), np.nan)
         trainable = set(filter(None, others))
         for split in range(len(aurocs)) if trainable else ():
-            samples = self._samples(split, min(map(len, trainable)))
+            samples = self.samples(split, min(map(len, trainable)))
             probes = {domains: self._fit(samples, domains) for domains in trainable}
             for target, domains in enumerate(others):
                 if domains:
@@ -63,7 +63,8 @@ class PooledDomains:
                     aurocs[split, target] = auroc(scores, positive)
         return aurocs
 
-    def _samples(self, split: int | None, n_sharing: int) -> dict[int, _Sample]:
+    def samples(self, split: int | None, n_sharing: int) -> dict[int, Sample]:
+        """Each member's share of a split's fit rows, or with None of all its rows."""
         samples = {}
         for domain in self.members:
             own, pick = self.labels[domain], self._pick(domain, split, n_sharing)
@@ -83,7 +84,7 @@ class PooledDomains:
         each = max(self.max_rows // (2 * n_sharing), 1)
         return np.concatenate([np.flatnonzero(positive)[:each], np.flatnonzero(~positive)[:each]])
 
-    def _fit(self, samples: dict[int, _Sample], domains: Sequence[int]) -> Probe:
+    def _fit(self, samples: dict[int, Sample], domains: Sequence[int]) -> Probe:
         if len(self.members) == 1:
             return fit_one(*samples[domains[0]], self.settings, self.seed)
         shares = {domain: self._share(samples[domain][1], len(domains)) for domain in domains}
@@ -94,7 +95,7 @@ class PooledDomains:
         folds = families if np.ptp(families) else groups
         return fit_one(rows, positive, folds, self.settings, self.seed)
 
-    def _evaluation(self, probe: Probe, target: int, split: int) -> _Sample:
+    def _evaluation(self, probe: Probe, target: int, split: int) -> Sample:
         own = self.labels[target]
         held = own.splits[split].evaluation
         return probe.score(self.activations(target)[held]), own.positive[held], own.groups[held]

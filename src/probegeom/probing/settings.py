@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from probegeom.geometry.arrays import Flags
-from probegeom.geometry.covariance.estimators import Estimator, Scope
+from probegeom.geometry.arrays import Flags, Floats
+from probegeom.geometry.covariance.estimators import Estimator, Scope, estimate_covariance
+from probegeom.geometry.covariance.factored import Covariance
 from probegeom.geometry.probes import fits
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
@@ -70,6 +71,18 @@ class CovarianceSettings(EstimatorSettings):
     """A stage whose field is of the parent class has no `scopes` in its key."""
 
     scopes: OneOrMore[Scope] = Field(["total", "within"])
+
+    def for_inverting(self) -> "CovarianceSettings":
+        """The first scope and the first estimator, but `empirical` only if there is no other: with
+        fewer rows than features its inverse is mostly noise."""
+        methods = sorted(self.methods, key=lambda method: method == "empirical")
+        return self.model_copy(update={"methods": methods[:1], "scopes": self.scopes[:1]})
+
+    def leading_estimate(self, rows: Floats, positive: Flags) -> Covariance:
+        labels = positive if self.scopes[0] == "within" else None
+        return estimate_covariance(
+            rows, self.methods[0], labels=labels, shrinkage=self.shrinkage, rank=self.rank
+        )
 
 
 class ProbeChoice(Settings):

@@ -1,8 +1,10 @@
-"""Which model a name means in this folder of results."""
+"""Which model a name means in this folder of results, and the stages that fetch or run it whole."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import (
@@ -13,11 +15,11 @@ from probegeom.activations.identity import (
     is_folder,
 )
 from probegeom.activations.settings import ModelSettings
-from probegeom.errors import InputError
+from probegeom.errors import InputError, naming_model
 from probegeom.files import check_format, read_json, write_json
 from probegeom.hashing import digest, file_digest
 from probegeom.pipeline.memos import remembered
-from probegeom.pipeline.plan import Plan, Stage
+from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import KEY_LENGTH, Stored, slugify
 
 PINS, PIN_FORMAT = "pins", 2
@@ -31,6 +33,42 @@ class FetchModel(Stage, name="fetch_model", version=1, folder="models"):
 
     def write(self, folder: Path) -> None:
         fetch_model(self.name, self.commit)
+
+
+class WithModel(Stage):
+    """The base of a stage that runs the whole model. Its tasks share one loading of it."""
+
+    model: Unkeyed[ModelSettings]
+    fetched: Unkeyed[dict[str, Stored]]
+
+    def numerics(self) -> dict[str, Any]:
+        """The model's settings that can change this output."""
+        named = self.model.model_dump(include={"dtype", "trust_remote_code"})
+        return named | {"unbatched": self.model.batch_tokens == 1}
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {key: one for key, one in self.numerics().items() if one}
+
+    def unkeyed_inputs(self) -> dict[str, Stored]:
+        return self.fetched
+
+    def batch(self) -> str:
+        return repr(self.model)
+
+    def write_with(self, loaded: Any, folder: Path) -> None:
+        raise NotImplementedError
+
+    def load(self) -> Any:
+        """What `write_with` takes. Its module brings in torch, so it is imported only here."""
+        raise NotImplementedError
+
+    @classmethod
+    def run(cls, tasks: Sequence[Task[Self]]) -> None:
+        with naming_model(tasks[0].stage.model.name):
+            loaded = tasks[0].stage.load()
+            for task in tasks:
+                with task.writing() as folder:
+                    task.stage.write_with(loaded, folder)
 
 
 def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, ModelSettings]:

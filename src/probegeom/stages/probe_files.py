@@ -20,6 +20,8 @@ FURTHER_PROBES = "further_probes"
 ALL_DOMAINS = "(all domains)"
 # An array (split, domain) in that probe's file: what such a probe scores without the family.
 NEW_FAMILY_AUROC = "new_family_auroc"
+# The same, on held-out rows of the domains that a direction is meant for, and NaN for the others.
+HELD_OUT_AUROC = "held_out_auroc"
 
 
 @dataclass(frozen=True)

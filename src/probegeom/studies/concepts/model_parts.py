@@ -54,8 +54,7 @@ class PartReader:
         write_json(folder / stored.TOKENS_FILE, tokens)
 
     def contexts(self, part: ReadPart, folder: Path) -> None:
-        texts, leading = part.texts or [], passages.leading_tokens(self.tokenizer)
-        rows = [leading + ids for ids in self.tokenizer(texts, add_special_tokens=False).input_ids]
+        rows = passages.plain_tokens(self.tokenizer, texts := part.texts or [])
         found = head.head_states(self.model, rows, batch_tokens=self.settings.batch_tokens)
         last = {row: states[-1].copy() for row, states in found}
         states = np.stack([last[row] for row in range(len(texts))])

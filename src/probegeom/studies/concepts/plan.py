@@ -19,7 +19,8 @@ from probegeom.pipeline.study import Study
 from probegeom.stages.costs import model_cost
 from probegeom.stages.models import pinned_model, plan_fetch
 from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
-from probegeom.studies.concepts.stages import ReadPart, RunExperiments
+from probegeom.studies.concepts.stages import Intervene, ReadPart, RunExperiments
+from probegeom.studies.concepts.steering import STEERED
 
 LARGE_VOCABULARY = 150_000
 
@@ -59,7 +60,6 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
     stage = RunExperiments(
         concepts=described,
         contexts=contexts,
-        prompts=prompts,
         min_pairs=study.min_pairs,
         covariance=settings.covariance,
         seed=settings.seed,
@@ -67,8 +67,22 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
         estimate=experiments_cost,
     )
     experiments = plan.add(f"{short_name} {settings.covariance.methods[0]}", stage)
+    results, own = {"concepts": experiments}, settings.covariance
+    if steered := [one for one in described if one["name"] in STEERED]:
+        intervene = Intervene(
+            model=model,
+            fetched=fetched,
+            matrix=dict(parts)["matrix"],
+            experiments=experiments,
+            vectors=digest(
+                [stage.version, steered, study.min_pairs, own.methods[0], own.shrinkage, own.rank]
+            ),
+            prompts=prompts,
+            estimate=model_cost(identity, model, len("".join(prompts)), depth=identity.n_layers),
+        )
+        results["intervene"] = plan.add(f"{short_name} {own.methods[0]}", intervene)
     return Point(
-        results={"concepts": experiments},
+        results=results,
         facts={"model": identity.name, "ignored_files": ignored},
         tags=identity.tags | {"data_hash": digest(described)[:KEY_LENGTH]},
     )
@@ -114,5 +128,5 @@ def _costs(
 
 
 STUDY = Study(
-    ConceptsSettings, plan_point, f"{__package__}.report:ConceptFindings", report_version=2
+    ConceptsSettings, plan_point, f"{__package__}.report:ConceptFindings", report_version=3
 )

@@ -12,9 +12,9 @@ from probegeom.studies.concepts import sections
 from probegeom.studies.concepts.figures import METRIC_NAMES
 from probegeom.studies.concepts.sections import answer, describe_input_statistics, metric_row
 from probegeom.studies.concepts.stages import RunExperiments
-from probegeom.studies.concepts.stored import Results
+from probegeom.studies.concepts.stored import PATHS_FILE, TOP_TOKENS_FILE, Results
 
-TABLES = ("concepts", "dropped", "cosines", "measurement", "intervention", "steering")
+TABLES = ("concepts", "dropped", "cosines", "measurement", "steering")
 
 
 class ConceptFindings(Findings):
@@ -28,7 +28,11 @@ class ConceptFindings(Findings):
     def __init__(self, point: Point) -> None:
         super().__init__(point)
         self.results = Results.read(point.output_of(RunExperiments))
-        self.summary = self.results.metrics
+        self.summary, steered = self.results.metrics, point.results.get("intervene")
+        self.paths, self.top_tokens = (
+            pd.read_parquet(steered.file(name)) if steered else pd.DataFrame()
+            for name in (PATHS_FILE, TOP_TOKENS_FILE)
+        )
 
     def finding(self) -> str:
         return sections.finding(self.results)
@@ -38,7 +42,7 @@ class ConceptFindings(Findings):
         sections.describe_subspace(report, self.results)
         sections.describe_orthogonality(report, self.results)
         sections.describe_measurement(report, self.results)
-        sections.describe_intervention(report, self.results)
+        sections.describe_intervention(report, self.results, self.paths, self.top_tokens)
         sections.describe_controls(report, self.results)
         describe_input_statistics(report, self.results)
 
@@ -46,8 +50,10 @@ class ConceptFindings(Findings):
         return {"model": self.point.facts["model"]}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        tables = ((name, getattr(self.results, name)) for name in TABLES)
-        return ((name, table) for name, table in tables if len(table))
+        tables = {name: getattr(self.results, name) for name in TABLES} | {
+            "intervention": self.paths
+        }
+        return ((name, table) for name, table in tables.items() if len(table))
 
     def main_row(self) -> int:
         return list(self.summary["metric"]).index("causal")

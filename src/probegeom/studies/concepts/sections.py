@@ -128,8 +128,9 @@ def describe_measurement(report: Report, results: Results) -> None:
     report.figure("measurement", figures.measurement_figure(measurement, results.scores), caption)
 
 
-def describe_intervention(report: Report, results: Results) -> None:
-    paths, tops = results.intervention, results.top_tokens
+def describe_intervention(
+    report: Report, results: Results, paths: pd.DataFrame, tops: pd.DataFrame
+) -> None:
     report.heading("Intervention")
     _omissions(report, results, "intervention")
     if paths.empty:

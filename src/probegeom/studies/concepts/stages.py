@@ -1,28 +1,28 @@
-"""The concepts study's stages: one loads the model, and one runs every experiment."""
+"""The concepts study's stages: reading the model, the experiments, and the intervention."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from probegeom.activations.settings import ModelSettings
-from probegeom.errors import InputError, naming_model
+from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.causal.duality import mismatch, mismatch_baselines
 from probegeom.geometry.covariance.estimators import estimate_from_spectrum
 from probegeom.geometry.covariance.factored import Covariance
-from probegeom.pipeline.plan import Stage, Task, Unkeyed
+from probegeom.pipeline.plan import Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.settings import EstimatorSettings
+from probegeom.stages.models import WithModel
 from probegeom.studies.concepts import directions
 from probegeom.studies.concepts.selection import select_pairs
-from probegeom.studies.concepts.steering import comparable, compare_steering, intervene, steerable
+from probegeom.studies.concepts.steering import comparable, compare_steering, steering_vectors
 from probegeom.studies.concepts.stored import OutputSpace, Results
 
 
-class ReadPart(Stage, name="output_space", version=1):
+class ReadPart(WithModel, name="output_space", version=1):
     """The parts are keyed apart, each on the few settings that it has. `text` is a digest."""
 
     part: Literal["words", "matrix", "contexts", "text"]
@@ -33,40 +33,24 @@ class ReadPart(Stage, name="output_space", version=1):
     openings: list[str] | None = None
     tokens_per_feature: int | None = None
     seed: int | None = None
-    model: Unkeyed[ModelSettings]
     text_file: Unkeyed[str | None]
-    fetched: Unkeyed[dict[str, Stored]]
 
-    def settings(self) -> dict[str, Any]:
-        model = self.model
-        numerics = {
-            "dtype": self.part != "words" and model.dtype,
-            "trust_remote_code": model.trust_remote_code,
-            "unbatched": self.part in ("contexts", "text") and model.batch_tokens == 1,
-        }
-        return super().settings() | {name: value for name, value in numerics.items() if value}
+    def numerics(self) -> dict[str, Any]:
+        idle = {"words": ["dtype", "unbatched"], "matrix": ["unbatched"]}.get(self.part, [])
+        return {key: value for key, value in super().numerics().items() if key not in idle}
 
-    def unkeyed_inputs(self) -> dict[str, Stored]:
-        return self.fetched
-
-    def batch(self) -> str:
-        return repr(self.model)
-
-    @classmethod
-    def run(cls, tasks: Sequence[Task[Self]]) -> None:
+    def load(self) -> Any:
         from probegeom.studies.concepts.model_parts import PartReader
 
-        with naming_model((model := tasks[0].stage.model).name):
-            reader = PartReader(model)
-            for task in tasks:
-                with task.writing() as folder:
-                    getattr(reader, task.stage.part)(task.stage, folder)
+        return PartReader(self.model)
+
+    def write_with(self, loaded: Any, folder: Path) -> None:
+        getattr(loaded, self.part)(self, folder)
 
 
-class RunExperiments(Stage, name="concepts", version=1):
+class RunExperiments(Stage, name="concepts", version=2):
     concepts: list[dict[str, Any]]
     contexts: dict[str, list[tuple[str, str]]]
-    prompts: list[str]
     min_pairs: int
     covariance: EstimatorSettings
     seed: int
@@ -77,6 +61,30 @@ class RunExperiments(Stage, name="concepts", version=1):
 
     def write(self, folder: Path) -> None:
         run_experiments(OutputSpace.read(**self.parts), self.settings()).write(folder)
+
+
+class Intervene(WithModel, name="intervene", version=1):
+    """`vectors` is a digest of the few settings that the steering vectors of `experiments` rest on,
+    so that other pairs or seeds need no model."""
+
+    matrix: Stored
+    vectors: str
+    prompts: list[str]
+    experiments: Unkeyed[Stored]
+
+    def inputs(self) -> dict[str, Stored]:
+        return {"matrix": self.matrix}
+
+    def unkeyed_inputs(self) -> dict[str, Stored]:
+        return self.fetched | {"experiments": self.experiments}
+
+    def load(self) -> Any:
+        from probegeom.studies.concepts.intervention import Intervention
+
+        return Intervention(self.model)
+
+    def write_with(self, loaded: Any, folder: Path) -> None:
+        loaded.write(self, folder)
 
 
 def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
@@ -110,8 +118,7 @@ def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
 
     contexts = {name: twins for name, twins in settings["contexts"].items() if name in concepts}
     measurement, scores = directions.measure(space, cov, concepts, contexts, seed)
-    steered, unsteered = steerable(space, concepts)
-    intervention, top_tokens = intervene(space, cov, steered, settings["prompts"])
+    vectors, unsteered = steering_vectors(space, cov, concepts)
     steering = compare_steering(space, cov, concepts, for_steering)
 
     medians = comparable(steering).groupby("metric")[["off_target", "kl"]].median()
@@ -139,8 +146,7 @@ def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
         metrics=metrics,
         measurement=measurement,
         scores=scores,
-        intervention=intervention,
-        top_tokens=top_tokens,
+        vectors=pd.DataFrame(vectors),
         steering=steering,
         omitted=pd.DataFrame(omitted, columns=["experiment", "name", "reason"]),
         facts=space.facts | {"n_tokens": len(matrix), "n_features": cov.n_features},

@@ -21,6 +21,8 @@ LAYER_FILE = "output_layer.safetensors"
 SPECTRUM_FILE = "spectrum.safetensors"
 STATES_FILE = "states.safetensors"
 STATISTICS_FILE = "statistics.safetensors"
+PATHS_FILE = "intervention.parquet"
+TOP_TOKENS_FILE = "top_tokens.parquet"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,8 @@ class OutputSpace:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """The experiments' tables. One that could not run is empty, and `omitted` says why."""
+    """The experiments' tables. One that could not run is empty, and `omitted` says why. `vectors`
+    has a column for each concept of the intervention."""
 
     concepts: pd.DataFrame
     dropped: pd.DataFrame
@@ -64,8 +67,7 @@ class Results:
     metrics: pd.DataFrame
     measurement: pd.DataFrame
     scores: pd.DataFrame
-    intervention: pd.DataFrame
-    top_tokens: pd.DataFrame
+    vectors: pd.DataFrame
     steering: pd.DataFrame
     omitted: pd.DataFrame
     facts: dict[str, Any]

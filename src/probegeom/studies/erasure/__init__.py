@@ -1,0 +1,1 @@
+"""What domains share: erasing each one's concept, and finding general and specific directions."""

@@ -1,0 +1,145 @@
+"""The steering study's work with the model. Each public method writes the stage of its name."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probegeom.activations.behaviour import Divergence, TokenPair, continue_greedily, log_odds
+from probegeom.activations.checkpoint import load_tokenizer
+from probegeom.activations.loading import load_model
+from probegeom.activations.passages import cut_passages
+from probegeom.activations.prompts import Prompt
+from probegeom.activations.settings import ModelSettings
+from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
+from probegeom.activations.tokens import tokenize
+from probegeom.data.steering.prompts import Contrast
+from probegeom.errors import InputError, RowError
+from probegeom.files import read_arrays, write_arrays
+from probegeom.geometry.arrays import Floats
+from probegeom.pipeline.progress import progress_bar
+from probegeom.studies.steering import stages
+from probegeom.studies.steering.stages import Scale, Steer, Vector, read_directions
+from probegeom.studies.steering.strength import lengths_at
+
+# The first length that is tried, as a share of the rows' spread.
+FIRST_GUESS = 0.3
+N_SAMPLES, SAMPLE_TOKENS = 4, 16
+
+
+class Experiments:
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings, self.tokenizer = settings, load_tokenizer(settings)
+        self.loaded = load_model(settings, head=True)
+        prepack_weights(self.loaded.model)
+        keep_memory_between_operations()
+
+    def steering_vectors(self, stage: Scale, folder: Path) -> None:
+        found = read_directions(stage.directions)
+        passages = cut_passages(self.tokenizer, stage.text, stage.n_tokens)
+        divergence = Divergence(
+            self.loaded, found.layer, passages, batch_tokens=self.settings.batch_tokens
+        )
+        rows, vectors, guesses = [], {}, dict.fromkeys(found.kinds, FIRST_GUESS * found.spread)
+        with progress_bar("Scaling", len(found.units), "direction") as bar:
+            for kind, source, unit in zip(found.kinds, found.sources, found.units, strict=True):
+                points = lengths_at(divergence, unit, stage.kl, guesses[kind])
+                for kl, (length, measured) in zip(stage.kl, points, strict=True):
+                    rows.append((kind, source, kl, length, measured))
+                    if not np.isnan(length):
+                        vectors[Vector(kind, source, kl).name] = np.float32(length * unit)
+                # Directions of one kind need much the same length.
+                guesses[kind] = next((one for one, _ in points if one > 0), guesses[kind])
+                bar.update()
+        lengths = pd.DataFrame(rows, columns=[*Vector._fields, "length", "measured_kl"])
+        lengths.to_parquet(folder / stages.LENGTHS_FILE, index=False)
+        about = stage.origin | {"format": stages.FORMAT, "layer": found.layer}
+        about |= {"dtype": stage.model.dtype, "neutral_tokens": divergence.n_tokens}
+        write_arrays(folder / stages.VECTORS_FILE, vectors, about)
+
+    def steer(self, stage: Steer, folder: Path) -> None:
+        saved, about = read_arrays(stage.vectors.file(stages.VECTORS_FILE))
+        lengths = pd.read_parquet(stage.vectors.file(stages.LENGTHS_FILE)).dropna()
+        if lengths.empty:
+            raise InputError(
+                f"No vector at layer {about['layer']} comes near a KL divergence of study.kl. "
+                "Choose values such as 0.05, or set model.dtype=float32."
+            )
+        vectors = {key: saved[key.name] for key in Vector.all_in(lengths)}
+        pairs = {name: list(map(self._tokens, own)) for name, own in stage.sets.items()}
+        tried = {name: [key for key in vectors if stage.is_tried(key, name)] for name in pairs}
+        effects, prompts = [], []
+        total = sum(len(pairs[name]) * (2 * len(tried[name]) + 1) for name in pairs)
+        with progress_bar("Steering", total, "prompt") as bar:
+            for name, keys in tried.items():
+                added = np.stack(
+                    [0 * next(iter(vectors.values())), *(vectors[key] for key in keys)]
+                )
+                odds = log_odds(
+                    self.loaded,
+                    about["layer"],
+                    pairs[name],
+                    np.concatenate([added, -added[1:]]),
+                    batch_tokens=self.settings.batch_tokens,
+                    progress=bar.update,
+                )
+                effects += [
+                    (*key, name, number, plus, minus)
+                    for key, *both in zip(keys, *np.split(odds[1:], 2), strict=True)
+                    for number, (plus, minus) in enumerate(zip(*both, strict=True), start=1)
+                ]
+                prompts += [
+                    (name, index + 1, one.prompt, one.positive, one.negative, odds[0, index])
+                    for index, one in enumerate(stage.sets[name])
+                ]
+        tables = {
+            stages.EFFECTS_FILE: pd.DataFrame(
+                effects, columns=[*Vector._fields, "prompts", "number", "added", "subtracted"]
+            ),
+            stages.PROMPTS_FILE: pd.DataFrame(
+                prompts, columns=["prompts", "number", "prompt", "positive", "negative", "log_odds"]
+            ),
+            stages.SAMPLES_FILE: pd.DataFrame(self._samples(stage, about["layer"], vectors, pairs)),
+        }
+        for file, table in tables.items():
+            table.to_parquet(folder / file, index=False)
+
+    def _tokens(self, contrast: Contrast) -> TokenPair:
+        """Without what a chat's template puts after the reply."""
+        prompts = [Prompt(*side.content) for side in contrast.sides]
+        try:
+            rows = tokenize(self.tokenizer, prompts, max_tokens=self.settings.max_tokens)
+        except RowError as error:
+            raise InputError(f"A prompt with its continuation {error.problem}") from None
+        return TokenPair(*(row.ids[: row.pooled["last"][0] + 1] for row in rows))
+
+    def _samples(
+        self,
+        stage: Steer,
+        layer: int,
+        vectors: Mapping[Vector, Floats],
+        pairs: Mapping[str, Sequence[TokenPair]],
+    ) -> Iterator[dict[str, Any]]:
+        """Chosen by a rule, not by how they read: the first prompts of the first sets, under the
+        strongest mean difference of the first domain that each is for."""
+        places = [(number, name) for name in pairs for number in range(len(pairs[name]))]
+        usable = [(number, name) for number, name in places if pairs[name][number].is_steerable]
+        for number, name in sorted(usable, key=lambda place: place[0])[:N_SAMPLES]:
+            keys = [
+                key
+                for key in vectors
+                if key.direction == "mean_difference" and stage.homes.get(key.domain, name) == name
+            ]
+            if key := max(keys, key=lambda key: (key.kl, key.domain in stage.homes), default=None):
+                start, signed = pairs[name][number].shared, np.outer([-1, 0, 1], vectors[key])
+                texts = continue_greedily(
+                    self.loaded, self.tokenizer, layer, start, signed, SAMPLE_TOKENS
+                )
+                shown = {
+                    "domain": key.domain,
+                    "kl": key.kl,
+                    "prompt": stage.sets[name][number].prompt,
+                }
+                yield shown | dict(zip(("subtracted", "unsteered", "added"), texts, strict=True))

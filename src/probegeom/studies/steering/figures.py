@@ -1,0 +1,97 @@
+"""The steering report's figures."""
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from probegeom.pipeline.reporting import style
+from probegeom.pipeline.reporting.style import AMBER, BLUE, DIVERGING, GREEN, GREY
+from probegeom.probing.similarities import SIMILARITIES
+from probegeom.studies.steering.directions import RANDOM, TITLES
+
+LOOKS = {
+    "mean_difference": {"color": BLUE, "marker": "o"},
+    "weights": {"color": AMBER, "marker": "s"},
+    "covariance_weights": {"color": GREEN, "marker": "^"},
+}
+BAND = {"color": "0.85", "label": "Random, either way"}
+EFFECT = "Effect on the log-odds, in nats"
+MAX_ANNOTATED = 20
+
+
+def effects_by_strength(overall: pd.DataFrame) -> Figure:
+    figure, (axis,) = style.new_figure(7, 4.4)
+    strengths = sorted(set(overall["kl"]))
+    random = overall[overall["direction"] == RANDOM]
+    places = np.searchsorted(strengths, random["kl"])
+    axis.bar(places, 2 * random["effect"], 0.6, -random["effect"], **BAND)
+    for shift, (name, look) in enumerate(LOOKS.items(), start=-1):
+        rows = overall[overall["direction"] == name]
+        beside = np.searchsorted(strengths, rows["kl"]) + 0.15 * shift
+        margins = rows["effect_high"] - rows["effect"]
+        axis.errorbar(beside, rows["effect"], margins, ls="", label=TITLES[name], **look)
+    axis.axhline(0, color=GREY, linewidth=0.8)
+    axis.set_xticks(range(len(strengths)), [f"{kl:g}" for kl in strengths])
+    axis.set(xlabel="KL divergence on neutral text, in nats", ylabel=EFFECT)
+    axis.use_sticky_edges = False
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def effects_by_domain(summary: pd.DataFrame) -> Figure:
+    names = pd.Index(summary["domain"].unique())
+    figure, (axis,) = style.new_figure(8, min(1.8 + 0.36 * len(names), 24))
+    random = summary[summary["direction"] == RANDOM]
+    places = names.get_indexer(pd.Index(random["domain"]))
+    axis.barh(places, 2 * random["effect"], 0.85, -random["effect"], **BAND)
+    for shift, (name, look) in enumerate(LOOKS.items(), start=-1):
+        rows = summary[summary["direction"] == name]
+        places = names.get_indexer(pd.Index(rows["domain"])) + 0.25 * shift
+        bars = {"xerr": rows["effect_high"] - rows["effect"], "elinewidth": 1, "markersize": 4}
+        axis.errorbar(rows["effect"], places, ls="", label=TITLES[name], **bars, **look)
+    axis.axvline(0, color=GREY, linewidth=0.8)
+    axis.set_yticks(range(len(names)), list(map(style.shorten, names)))
+    axis.set(xlabel=EFFECT, ylim=(len(names) - 0.5, -0.5))
+    axis.use_sticky_edges = False
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def effect_matrix(across: pd.DataFrame) -> Figure:
+    table = across.pivot_table("effect", "domain", "prompts", sort=False, dropna=False)
+    n_rows, n_columns = table.shape
+    figure, (axis,) = style.new_figure(min(4 + 0.5 * n_columns, 11), min(2 + 0.3 * n_rows, 16))
+    limit = across["effect"].abs().max() or 1
+    sns.heatmap(
+        # Rounded here, a small loss is written 0.00 rather than -0.00.
+        table.to_numpy().round(2) + 0.0,
+        vmin=-limit,
+        vmax=limit,
+        cmap=DIVERGING,
+        annot=n_columns <= MAX_ANNOTATED,
+        fmt=".2f",
+        annot_kws={"size": 8},
+        cbar_kws={"label": EFFECT, "shrink": 0.7},
+        xticklabels=list(map(style.shorten, table.columns)),
+        yticklabels=list(map(style.shorten, table.index)),
+        ax=axis,
+    )
+    for domain, name in across[across["at_home"]][["domain", "prompts"]].to_numpy():
+        corner = list(table.columns).index(name), list(table.index).index(domain)
+        axis.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="0.1", clip_on=False))
+    axis.set(xlabel="Prompts", ylabel="Domain of the direction")
+    axis.tick_params(length=0, axis="x", labelrotation=90)
+    axis.tick_params(length=0, axis="y", labelrotation=0)
+    return figure
+
+
+def similarity_against_effect(pairs: pd.DataFrame) -> Figure:
+    figure, axes = style.new_figure(11, 4, columns=3, sharey=True)
+    for axis, (name, title) in zip(axes, SIMILARITIES.items(), strict=True):
+        axis.axhline(0, color=GREY, linestyle=":", linewidth=1)
+        axis.scatter(pairs[name], pairs["effect"], 24, color=BLUE, alpha=0.6, lw=0)
+        axis.set_xlabel(title)
+    axes[0].set_ylabel(EFFECT)
+    return figure

@@ -1,0 +1,175 @@
+"""The steering study's settings and tasks. It shares activations and probes with transfer."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from probegeom.activations.identity import ModelIdentity
+from probegeom.activations.settings import Layers, resolve_layers
+from probegeom.data.decoding import read_text
+from probegeom.data.reading.options import ReadOptions
+from probegeom.data.steering import prompts as contrasts
+from probegeom.data.steering.prompts import BUILTIN, Prompts
+from probegeom.errors import InputError, naming_model
+from probegeom.pipeline.plan import Plan, Point
+from probegeom.pipeline.study import Study
+from probegeom.probing.protocol import Protocol
+from probegeom.probing.settings import Analysis
+from probegeom.settings import OneOrMore, Settings
+from probegeom.stages.costs import model_cost
+from probegeom.stages.imports import plan_given_probes
+from probegeom.stages.models import pinned_model, plan_fetch
+from probegeom.stages.probe import check_domains, plan_probes, point_slug
+from probegeom.stages.upstream import UpstreamSettings, plan_upstream
+from probegeom.studies.steering.directions import Direction
+from probegeom.studies.steering.matching import match_prompts
+from probegeom.studies.steering.stages import FindDirections, Scale, Steer
+
+Location = Annotated[str, Field(min_length=1)]
+MIN_NEUTRAL_CHARACTERS = 100
+# For a job's resources: a length takes about this many tries, and a token this many characters.
+TRIES_PER_LENGTH, CHARACTERS_PER_TOKEN = 3, 3
+
+
+class StudySettings(Settings):
+    kind: Literal["steering"]
+    prompts: Location
+    chat: bool
+    kl: Annotated[
+        OneOrMore[Annotated[float, Field(ge=0, le=10)]], AfterValidator(lambda kl: sorted(set(kl)))
+    ]
+    random: Annotated[int, Field(ge=1, le=1000)]
+    across: OneOrMore[Direction] | None
+    probes: Location | None
+    text: Location | None
+    neutral_tokens: Annotated[int, Field(ge=1, le=4096)]
+    reading: ReadOptions
+
+
+class SteeringSettings(Analysis, UpstreamSettings):
+    study: StudySettings
+
+
+def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
+    own, probe, leading = settings.study, settings.probe, settings.covariance.for_inverting()
+    if settings.data.array_files():
+        raise InputError(
+            "study=steering runs the model, and data.path names ready activations. Give the texts "
+            "that they came from, and set model.name."
+        )
+    source = own.prompts
+    if source == "auto":
+        source = "sentiment" if settings.data.suite == "sentiment" else "truth"
+    read = plan.once(
+        ("prompts", source, own.chat, repr(own.reading)), lambda: _prompts(source, own)
+    )
+    text = plan.once(("neutral text", own.text), lambda: _neutral_text(own.text))
+    protocol = Protocol.of(settings.protocol, settings.splits, settings.seed)
+    check_domains(plan, settings.data, protocol, leading.methods, probe)
+    identity, model = pinned_model(plan, settings.model)
+    with naming_model(settings.model.name):
+        layers = _steerable(settings.layers, identity)
+    upstream = plan_upstream(plan, settings.model_copy(update={"layers": layers}))
+    given = plan_given_probes(plan, own.probes, {}, upstream)[0] if own.probes else {}
+    matched = match_prompts(read, [one.domain for one in upstream.domains], source in BUILTIN)
+    probed, size = plan_probes(plan, upstream, probe, protocol)
+
+    if model.dtype == "auto":
+        # Rounding to bfloat16 alone moves the logits about as far as the weakest vectors do.
+        model = model.model_copy(update={"dtype": "float32"})
+    slug, main_kl = point_slug(upstream, probe), own.kl[len(own.kl) // 2]
+    n_vectors = len(own.kl) * (3 * (len(upstream.domains) + len(given)) + own.random)
+
+    def running(n_tokens: float) -> dict[str, Any]:
+        cost = model_cost(identity, model, n_vectors * n_tokens, depth=identity.n_layers)
+        # The logits of the neutral text, in a few forms, under a large vocabulary.
+        cost = replace(cost, memory_mb=cost.memory_mb + 4 * own.neutral_tokens)
+        return {"model": model, "fetched": plan_fetch(plan, model), "estimate": cost}
+
+    find = FindDirections(
+        probed=probed, size=size, covariance=leading, n_random=own.random, given=given
+    )
+    scale = Scale(
+        directions=plan.add(slug, find),
+        origin=upstream.origin,
+        kl=own.kl,
+        n_tokens=own.neutral_tokens,
+        text=text,
+        **running(TRIES_PER_LENGTH * own.neutral_tokens),
+    )
+    steer = Steer(
+        vectors=plan.add(slug, scale),
+        main_kl=main_kl,
+        across=sorted(set(own.across or ())),
+        homes=matched.homes,
+        sets=matched.sets,
+        **running(2 * matched.n_characters / CHARACTERS_PER_TOKEN),
+    )
+    point = upstream.point(
+        {"directions": scale.directions, "vectors": steer.vectors, "steer": plan.add(slug, steer)}
+    )
+    is_own_data = bool(
+        settings.data.path or (settings.data.files and settings.data.suite == "builtin")
+    )
+    warnings = matched.warnings + [
+        "The prompts are the built-in ones on truth. If your labels mean something else, give "
+        "prompts of your own with study.prompts."
+    ] * (own.prompts == "auto" and is_own_data)
+    notes = [_in_own_terms(note) for note in read.notes]
+    facts = {"homes": matched.homes, "main_kl": main_kl, "prompts": read.provenance}
+    return replace(point, facts=point.facts | facts | {"notes": notes, "warnings": warnings})
+
+
+def _steerable(layers: Layers, identity: ModelIdentity) -> list[int]:
+    """`auto` and `all` pass over the layers that are no block's output."""
+    numbers, barred = resolve_layers(layers, identity.n_layers), {0, *identity.idle_layers}
+    kept = [layer for layer in numbers if layer not in barred]
+    if kept != numbers and (isinstance(layers, list) or not kept):
+        layer = min(barred.intersection(numbers))
+        why = "its block is skipped on text" if layer else "it is the embeddings, before any block"
+        raise InputError(
+            f"Layer {layer} cannot be steered: {why}. Choose other layers from 1 to "
+            f"{identity.n_layers}."
+        )
+    return kept
+
+
+def _prompts(source: str, own: StudySettings) -> Prompts:
+    if source in BUILTIN:
+        if own.chat or own.reading != ReadOptions():
+            raise InputError(
+                "study.chat and study.reading are for a file of prompts. Add study.prompts=FILE."
+            )
+        return contrasts.builtin_prompts(source)
+    try:
+        return contrasts.read_prompts(source, own.reading, as_chats=own.chat)
+    except InputError as error:
+        raise InputError(_in_own_terms(str(error))) from None
+
+
+def _in_own_terms(message: str) -> str:
+    """The reader names its settings as they are for domains."""
+    message = re.sub(
+        rf"\bdata\.(?=({'|'.join(ReadOptions.model_fields)})\b)", "study.reading.", message
+    )
+    return re.sub(r"\bdata\.path\b", "study.prompts", message)
+
+
+def _neutral_text(location: str | None) -> str:
+    if location is None:
+        return contrasts.neutral_text()
+    text = read_text(Path(location).expanduser()).strip()
+    if len(text) < MIN_NEUTRAL_CHARACTERS:
+        raise InputError(
+            f"study.text={location} has {len(text)} characters, too few to measure a strength on. "
+            "Give a few paragraphs of running text, or leave it out."
+        )
+    return text
+
+
+STUDY = Study(
+    SteeringSettings, plan_point, f"{__package__}.report:SteeringFindings", report_version=1
+)

@@ -1,0 +1,151 @@
+"""The steering study's tables and files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from probegeom.files import read_about
+from probegeom.pipeline.plan import Point
+from probegeom.pipeline.reporting.findings import Findings
+from probegeom.pipeline.reporting.page import Report, as_lines
+from probegeom.probing.protocol import family_numbers
+from probegeom.probing.similarities import SIMILARITIES, explain
+from probegeom.studies.steering import sections, stages
+from probegeom.studies.steering.directions import RANDOM, TITLES
+from probegeom.studies.steering.effects import at_home, over_prompts
+from probegeom.studies.steering.stages import FindDirections, Scale, Steer, read_directions
+
+
+class SteeringFindings(Findings):
+    KEYS: ClassVar = ["direction", "domain", "kl"]
+    FLAGS: ClassVar = ["prompts"]
+    COMPARED: ClassVar = {"effect": "Effect on the log-odds, in nats"}
+    TRACKED: ClassVar = ["mean_effect", "mean_random_effect"]
+
+    def __init__(self, point: Point) -> None:
+        super().__init__(point)
+        scaled, steered = point.output_of(Scale), point.output_of(Steer)
+        self.directions = read_directions(point.output_of(FindDirections))
+        self.vectors_file = scaled.file(stages.VECTORS_FILE)
+        self.lengths = pd.read_parquet(scaled.file(stages.LENGTHS_FILE))
+        self.prompts = pd.read_parquet(steered.file(stages.PROMPTS_FILE))
+        self.samples = pd.read_parquet(steered.file(stages.SAMPLES_FILE))
+        self.effects = pd.read_parquet(steered.file(stages.EFFECTS_FILE))
+        self.effects["effect"] = (self.effects["added"] - self.effects["subtracted"]) / 2
+        self.homes, self.kl = point.facts["homes"], point.facts["main_kl"]
+        self.domains = [domain["domain"] for domain in point.facts["domains"]]
+
+        asked = self.lengths[self.lengths["direction"] != RANDOM]
+        own = at_home(self.effects, self.homes, list(asked["domain"].unique()))
+        self.overall = over_prompts(own[own["domain"].isin(self.domains)], ["direction", "kl"])
+        self.summary = self._summary(asked, own)
+        self.across = self._across()
+        self.predictors = pd.DataFrame(self._predictors())
+
+    def finding(self) -> str:
+        return sections.finding(self.overall, self.kl, self.directions.layer)
+
+    def warnings(self) -> list[str]:
+        found = sections.warnings(self.lengths, self.prompts)
+        return [*self.point.facts["warnings"], *found]
+
+    def describe(self, report: Report) -> None:
+        about = read_about(self.vectors_file) | self.point.facts
+        sections.describe_effects(report, self.overall, self.summary, about)
+        sections.describe_inputs(report, self.prompts, self.directions, about)
+        sections.describe_across(report, self.across, self.predictors, self.kl)
+        sections.describe_samples(report, self.samples)
+        sections.describe_use(report, self.lengths, about)
+
+    def columns(self) -> dict[str, Any]:
+        origin = {key: self.point.facts[key] for key in ("model", "pooling")}
+        kind = self.point.config["probe"]["kind"]
+        return origin | {"probe": kind, "layer": self.directions.layer}
+
+    def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        for name in ("effects", "prompts", "lengths", "across", "predictors", "samples"):
+            if len(table := getattr(self, name)):
+                yield name, table
+
+    def files(self) -> Iterator[tuple[str, str, Path]]:
+        yield "vectors", self.vectors_file.name, self.vectors_file
+
+    def main_row(self) -> int:
+        return int(np.argmax(self.summary["kl"] == self.kl))
+
+    def printed(self) -> list[str]:
+        return as_lines(sections.overall_rows(self.overall))
+
+    def overview(self) -> dict[str, Any]:
+        means = dict(self.series()[["series", "effect"]].to_numpy())
+        effects = {title: means.get(title, np.nan) for title in TITLES.values()}
+        return {"Layer": self.directions.layer, "KL": f"{self.kl:g}", **effects}
+
+    def series(self) -> pd.DataFrame:
+        rows: pd.DataFrame = self.overall[self.overall["kl"] == self.kl]
+        return rows.assign(series=rows["direction"].map(TITLES))
+
+    def _summary(self, asked: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+        """A vector that could not be scaled keeps its row, without numbers."""
+        drawn = self.lengths[self.lengths["direction"] == RANDOM]
+        typical = drawn.groupby(["direction", "kl"], as_index=False)[
+            ["length", "measured_kl"]
+        ].mean()
+        random = asked[["domain"]].drop_duplicates().merge(typical, how="cross")
+        rows = pd.concat([asked, random])
+        summary = rows[self.KEYS].merge(over_prompts(own, self.KEYS), how="left").merge(rows)
+        summary["prompts"] = summary["domain"].map(self.homes).fillna("(all)")
+        for column, table, keys in [
+            ("random_effect", summary[summary["direction"] == RANDOM], ["domain", "kl"]),
+            ("mean_effect", self.overall, ["direction", "kl"]),
+            ("mean_random_effect", self.overall[self.overall["direction"] == RANDOM], ["kl"]),
+        ]:
+            summary = summary.join(table.set_index(keys)["effect"].rename(column), on=keys)
+        return summary
+
+    def _across(self) -> pd.DataFrame:
+        """A set's similarities are to the first domain that it is for."""
+        effects, targets = self.effects, self._targets()
+        is_asked = effects["direction"].isin(self.point.config["study"]["across"] or ())
+        rows = effects[is_asked & (effects["kl"] == self.kl)]
+        if rows["prompts"].nunique() < 2:
+            return pd.DataFrame()
+        across = over_prompts(rows, [*self.KEYS, "prompts"])
+        across["at_home"] = across["domain"].map(self.homes) == across["prompts"]
+        similarities = pd.DataFrame(
+            [
+                (source, name, *self.directions.similarities[:, index, target])
+                for index, source in enumerate(self.domains)
+                for name, target in targets.items()
+            ],
+            columns=["domain", "prompts", *SIMILARITIES],
+        )
+        return across.merge(similarities, how="left") if targets else across
+
+    def _predictors(self) -> Iterator[dict[str, Any]]:
+        """Some prompts yield to any direction, so the fit is also made within sets: on what is
+        left once each set's mean is taken from its effects and similarities."""
+        if self.across.empty or len(targets := self._targets()) < 2:
+            return
+        order = list(dict.fromkeys([*targets.values(), *range(len(self.domains))]))
+        families = family_numbers([one["family"] for one in self.point.facts["domains"]])[order]
+        pairs = self.across[~self.across["at_home"]].dropna(subset=["effect", *SIMILARITIES])
+        columns = [*SIMILARITIES, "effect"]
+        grid = pd.MultiIndex.from_product([[self.domains[index] for index in order], list(targets)])
+        for direction, rows in pairs.groupby("direction", sort=False):
+            plain = rows.set_index(["domain", "prompts"])[columns]
+            centred = plain - plain.groupby("prompts").transform("mean")
+            for is_within, table in (False, plain), (True, centred):
+                values = table.reindex(grid).to_numpy().T.reshape(len(columns), 1, len(order), -1)
+                for fit in explain(values[:-1], values[-1], families, self.point.config["seed"]):
+                    yield {"direction": direction, "within_sets": is_within} | fit
+
+    def _targets(self) -> dict[str, int]:
+        """The number of the first domain of each set that has one."""
+        first: dict[str, int] = {}
+        for domain, name in self.homes.items():
+            first.setdefault(name, self.domains.index(domain))
+        return first

@@ -1,0 +1,187 @@
+"""The steering report's sentences and sections."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from probegeom.data.reading.table import listed
+from probegeom.errors import without_control_codes
+from probegeom.pipeline.reporting.page import Report, shown, with_interval
+from probegeom.probing.similarities import SIMILARITIES
+from probegeom.studies.steering import figures
+from probegeom.studies.steering.directions import RANDOM, TITLES, Directions
+from probegeom.studies.steering.stages import Vector
+
+MAX_SHOWN_CHARACTERS = 200
+
+
+def finding(overall: pd.DataFrame, kl: float, layer: int) -> str:
+    rows = {row["direction"]: row for row in overall[overall["kl"] == kl].to_dict("records")}
+    own, random = rows.get("mean_difference"), rows.get(RANDOM)
+    start = f"At layer {layer} and a KL divergence of {kl:g}"
+    if not own or not random or not own["n_prompts"]:
+        return f"{start}, the mean difference could not be compared with random directions."
+    is_clear = own["effect_low"] > random["effect"] or own["effect_high"] < -random["effect"]
+    verdict = "That is not clearly more than a random direction does."
+    if is_clear:
+        verdict = f"That is {abs(own['effect']) / random['effect']:.1f} times as far"
+        verdict += "." if own["effect"] > 0 else ", but towards the negative continuation."
+    return (
+        f"{start}, the mean difference moves the log-odds by {_statistic(own)} nats, and a random "
+        f"direction by {random['effect']:.2f} either way. {verdict}"
+    )
+
+
+def warnings(lengths: pd.DataFrame, prompts: pd.DataFrame) -> list[str]:
+    found = []
+    if len(lacking := lengths[lengths["length"].isna()]):
+        names = [vector.name for vector in Vector.all_in(lacking)]
+        found.append(
+            f"No length gave the KL divergence of {listed(names)}, so these have no effect in the "
+            "tables. A direction may be zero, or study.kl too high or too low for this layer."
+        )
+    if len(unused := prompts[prompts["log_odds"].isna()]):
+        found.append(
+            "The first token is never steered, so a prompt needs two, and continuations whose "
+            f"tokens differ. These were left out: {listed(unused['prompt'])}."
+        )
+    return found
+
+
+def overall_rows(overall: pd.DataFrame) -> list[dict[str, Any]]:
+    cells = {(row["direction"], row["kl"]): _statistic(row) for row in overall.to_dict("records")}
+    return [
+        {"Direction": title}
+        | {f"KL {kl:g}": cells.get((name, kl), "undefined") for kl in sorted(set(overall["kl"]))}
+        for name, title in TITLES.items()
+    ]
+
+
+def _statistic(row: Mapping[Any, Any], name: str = "effect") -> str:
+    return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], 2)
+
+
+def describe_effects(
+    report: Report, overall: pd.DataFrame, summary: pd.DataFrame, about: Mapping[str, Any]
+) -> None:
+    report.heading("What each direction does")
+    report.paragraph(
+        f"A vector is added to layer {about['layer']} at every position but the first, and then "
+        "subtracted. Its effect is half the difference that this makes to the log-odds of a "
+        "prompt's positive continuation over its negative one. Each domain's directions are tried "
+        "on its own prompts, or on all if it has none. The table has means over those prompts, in "
+        "nats, with 95% intervals."
+    )
+    report.table(overall_rows(overall))
+    main = summary[summary["kl"] == about["main_kl"]]
+    report.figure(
+        "effects",
+        figures.effects_by_strength(overall),
+        "The mean effect at each strength, with its 95% interval over prompts. The grey band is "
+        "how far a random direction moves one domain's prompts on average, either way.",
+    )
+    report.figure(
+        "domains",
+        figures.effects_by_domain(main),
+        f"Each domain at a KL divergence of {about['main_kl']:g}, with 95% intervals over its "
+        "prompts. The grey bars are the random directions' mean absolute effects.",
+    )
+
+
+def describe_inputs(
+    report: Report, prompts: pd.DataFrame, directions: Directions, about: Mapping[str, Any]
+) -> None:
+    odds = prompts["log_odds"].dropna()
+    report.paragraph(
+        f"These are {about['prompts']}. Unsteered, the model prefers the positive continuation in "
+        f"{(odds > 0).sum()} of {len(odds)}, with mean log-odds of {shown(odds.mean(), 2)}. "
+        f"Strengths were measured on {about['neutral_tokens']} tokens of neutral text, and "
+        "lengths.csv has the divergence that each vector reached."
+        + f" The directions leave out {sum(directions.n_huge)} rows with huge activations."
+        * any(directions.n_huge)
+    )
+    for note in about["notes"]:
+        report.paragraph(note)
+
+
+def describe_across(
+    report: Report, across: pd.DataFrame, predictors: pd.DataFrame, kl: float
+) -> None:
+    report.heading("On other domains' prompts")
+    if across.empty:
+        report.paragraph(
+            "That takes prompts for two or more domains, and a direction in study.across. In a "
+            "file of prompts, a column named domain says which domain each is for."
+        )
+        return
+    for direction, rows in across.groupby("direction", sort=False):
+        title = TITLES[str(direction)]
+        report.figure(
+            f"across-{direction}",
+            figures.effect_matrix(rows),
+            f"{title}: the effect of each row's direction on each column's prompts, at a KL "
+            f"divergence of {kl:g}. A domain's own prompts are outlined.",
+        )
+        fits = predictors[predictors["direction"] == direction] if len(predictors) else predictors
+        if fits.empty or fits["r2"].isna().all():
+            report.paragraph("To predict these effects takes three domains with their own prompts.")
+            continue
+        report.paragraph(
+            "Does similarity predict the effect away from home? Each similarity is taken under the "
+            "covariance of the prompts' domain. Some sets of prompts yield more to every "
+            "direction, and the fits within sets take that out. Intervals resample families of "
+            "domains, if there are six."
+        )
+        report.table(
+            {
+                "Fit": "Within sets" if row["within_sets"] else "All pairs",
+                "Similarity": SIMILARITIES[row["predictor"]],
+                "R²": _statistic(row, "r2"),
+                "Spearman": _statistic(row, "spearman"),
+            }
+            for row in fits.to_dict("records")
+        )
+        report.figure(
+            f"similarity-and-{direction}",
+            figures.similarity_against_effect(
+                rows[~rows["at_home"]].dropna(subset=[*SIMILARITIES])
+            ),
+            f"{title}: each point is one domain's direction on another's prompts.",
+        )
+
+
+def describe_samples(report: Report, samples: pd.DataFrame) -> None:
+    if samples.empty:
+        return
+    report.heading("What the model writes")
+    report.paragraph(
+        "These are greedy continuations of the first prompts, under a domain's mean difference at "
+        "the greatest strength. They are not picked for how they read."
+    )
+    report.table(
+        {
+            "Prompt": _short(row["prompt"]),
+            "Vector": f"{row['domain']}, KL {row['kl']:g}" if key != "unsteered" else "",
+            "Steering": key if key != "unsteered" else "none",
+            "Continuation": _short(row[key]),
+        }
+        for row in samples.to_dict("records")
+        for key in ("subtracted", "unsteered", "added")
+    )
+
+
+def _short(text: str) -> str:
+    cut = "…" * (len(text) > MAX_SHOWN_CHARACTERS) + text[-MAX_SHOWN_CHARACTERS:]
+    return without_control_codes(cut).replace("\n", " ↵ ")
+
+
+def describe_use(report: Report, lengths: pd.DataFrame, about: Mapping[str, Any]) -> None:
+    first = min(Vector.all_in(lengths.dropna()), key=lambda one: one.kl != about["main_kl"])
+    report.heading("Using a vector")
+    report.paragraph(
+        "The folder vectors has every vector at its final length, in vectors.safetensors, under a "
+        f"name such as {first.name}. Add it to the "
+        f"output of model.model.layers[{about['layer'] - 1}], or whatever the model calls that "
+        "block, at every position but the first. docs/steering.md has the code."
+    )
