@@ -21,7 +21,11 @@ from probegeom.errors import InputError, printable
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("study", metavar="STUDY_DIR", help="such as results/latest")
+    command.add_argument(
+        "study",
+        metavar="STUDY_DIR",
+        help="such as results/latest, or a direction's file from study=erasure",
+    )
     command.add_argument(
         "path", nargs="?", metavar="FILE", help="new rows to adapt to; labels are optional"
     )
@@ -48,7 +52,10 @@ def main(arguments: Namespace) -> None:
     check_outputs([arguments.out], [path, arguments.labels])
     check_replaceable(arguments.out)
     options, slurm = read_options(overrides), slurm_of(arguments)
-    study = open_for_use(arguments.study, arguments.model, arguments.base, slurm=slurm)
+    is_plain = path is None and not arguments.domains
+    study = open_for_use(
+        arguments.study, arguments.model, arguments.base, slurm=slurm, takes_direction=is_plain
+    )
     names = [
         name
         for word in arguments.domains or ()

@@ -6,6 +6,7 @@ from probegeom.detection.cautions import of_overlap
 from probegeom.detection.detector_file import Expectation
 from probegeom.detection.new_domain import NewDomain
 from probegeom.detection.source import SourceStudy
+from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.few_labels.adaptation import Sources
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
@@ -15,6 +16,7 @@ from probegeom.probing.labelling import draw_rows
 from probegeom.probing.pooled import PooledDomains
 from probegeom.probing.protocol import family_numbers
 from probegeom.probing.rehearsal import MAX_DRAWS
+from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC
 
 MIN_GROUPS_PER_CLASS = 3
 ELSEWHERE, HERE = "a new domain", "further rows like the new ones"
@@ -36,6 +38,30 @@ def of_pooled(pooled: PooledDomains, names: list[str]) -> list[Expectation]:
         method += " If the domains were picked for their scores in this study, that flatters it."
     elsewhere = pooled.on_new_families().mean(axis=0)
     return [own, _record(ELSEWHERE, elsewhere, names, pooled.families, method)]
+
+
+def of_direction(study: SourceStudy, saved: Arrays) -> list[Expectation]:
+    """From the AUROCs (split, domain) in the file of a direction."""
+    names, aurocs = list(study.probes), saved[HELD_OUT_AUROC].mean(axis=0)
+    found = aurocs[scored := ~np.isnan(aurocs)]
+    own = Expectation(on="new rows", basis="Not every half of the rows gave such a direction.")
+    if len(found):
+        is_one, basis = (
+            len(found) == 1,
+            "Such a direction was found on half of the rows, and scored on the other half.",
+        )
+        own = Expectation(
+            on=f"new rows of {names[scored.argmax()] if is_one else 'the same domains'}",
+            auroc=found.mean(),
+            low=None if is_one else found.min(),
+            high=None if is_one else found.max(),
+            basis=basis + " The range is from the worst domain to the best." * (not is_one),
+        )
+    if NEW_FAMILY_AUROC not in saved:
+        return [own, Expectation(on=ELSEWHERE, basis="A specific direction is not meant for one.")]
+    method = "Such a direction was scored on each domain, without that one's family."
+    elsewhere, families = saved[NEW_FAMILY_AUROC].mean(axis=0), family_numbers(study.families)
+    return [own, _record(ELSEWHERE, elsewhere, names, families, method)]
 
 
 def of_adapted(study: SourceStudy, members: Flags, new: NewDomain, sources: Sources) -> Expectation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from probegeom.detection.scoring import Scorer
 from probegeom.detection.sheets import with_labels
 from probegeom.detection.source import SourceStudy, open_for_use
 from probegeom.errors import InputError, suggest
+from probegeom.files import read_arrays
 from probegeom.geometry.arrays import Integers
 from probegeom.geometry.probes.linear import Probe
 from probegeom.pipeline.adapter.command import Slurm
@@ -27,6 +29,7 @@ from probegeom.probing.protocol import family_numbers
 from probegeom.probing.settings import ProbeChoice
 from probegeom.stages.domains import meaning_of_label_1
 from probegeom.stages.imports import UNKNOWN
+from probegeom.stages.probe_files import HELD_OUT_AUROC, read_vectors
 
 NO_ROWS: Fingerprints = np.empty(0, dtype=np.int64)
 
@@ -49,8 +52,11 @@ def fit_detector(
     With `X`, it is adapted to those rows, which may have few labels or none. `X`, `labels` and the
     other arguments are as `predict` takes its target. The detector gives the higher score to
     `flag_label`. Its `about["expected"]` says what AUROC to expect, and on what that rests.
+
+    `study` may also be the probe file of a direction that an erasure study found.
     """
-    source = open_for_use(study, model, base, slurm=slurm)
+    is_plain = X is None and domains is None
+    source = open_for_use(study, model, base, slurm=slurm, takes_direction=is_plain)
     members, new = choose_domains(source, domains), None
     if X is not None:
         new = open_new_domain(source, X, domain, ReadOptions.checked(options), slurm=slurm)
@@ -80,7 +86,8 @@ def fit(
         raise InputError(f"The label to flag is 1 or 0, not {flag_label!r}.")
     names = [list(study.probes)[member] for member in members]
     if new is None:
-        probe, stated, labelled, unlabelled = *_on_domains(study, members), NO_ROWS
+        found = _saved(study, study.direction) if study.direction else _on_domains(study, members)
+        probe, stated, labelled, unlabelled = *found, NO_ROWS
         doubts = []
     else:
         probe, stated, labelled, unlabelled = _adapted(study, members, new)
@@ -117,6 +124,20 @@ def _on_domains(
         "expected": expectations.of_pooled(pooled, list(study.probes)),
     }
     return pooled.on_all_rows(), stated, _fingerprints(study, used)
+
+
+def _saved(study: SourceStudy, file: Path) -> tuple[Probe, dict[str, Any], Fingerprints]:
+    probe = read_vectors(file, [study.layer])[study.layer]
+    arrays, about = read_arrays(file)
+    if HELD_OUT_AUROC not in arrays:
+        raise InputError(f"{file} is not a direction that this study found. Name one that is.")
+    every = {k: np.arange(len(one.rows)) for k, one in enumerate(study.probed.domains.values())}
+    stated = {
+        "training": f"It is the direction '{about['domain']}', which stratified INLP found on "
+        f"{_named(study, list(every))}.",
+        "expected": expectations.of_direction(study, arrays),
+    }
+    return probe, stated, _fingerprints(study, every)
 
 
 def _adapted(

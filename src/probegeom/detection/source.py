@@ -1,4 +1,4 @@
-"""The finished transfer study whose probes are put to use, and what it left in the store."""
+"""The finished study whose probes are put to use, and what it left in the store."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -38,7 +38,8 @@ MODEL_PARTS = [("name", "revision", "--model"), ("base", "base_revision", "--bas
 @dataclass(frozen=True)
 class SourceStudy:
     """One point of a study, at its headline `layer`. `root` is that of its store, and absolute.
-    `further` are the files of its probe on all domains and of the user's own probes."""
+    `further` are the files of its probe on all domains and of the user's own probes. Of an erasure
+    study, only the file of one `direction` is used."""
 
     root: Path
     config: dict[str, Any]
@@ -46,6 +47,7 @@ class SourceStudy:
     layer: int
     probes: dict[str, Stored]
     further: list[Path]
+    direction: Path | None = None
 
     @property
     def families(self) -> list[str]:
@@ -172,9 +174,10 @@ def open_for_use(
     base: str | PathLike[str] | None,
     *,
     slurm: Slurm,
+    takes_direction: bool = False,
 ) -> SourceStudy:
     """The study with any damage repaired. `model` and `base` are folders that have moved."""
-    study = open_study(Path(path).expanduser())
+    study = open_study(Path(path).expanduser(), takes_direction=takes_direction)
     for key, folder in {"name": model, "base": base}.items():
         if folder and not Path(folder).expanduser().is_dir():
             raise InputError(f"{folder} is no folder. Name the one that the model has moved to.")
@@ -187,10 +190,18 @@ def open_for_use(
     return study
 
 
-def open_study(path: Path) -> SourceStudy:
-    folder, index = _find_point(path)
+def open_study(path: Path, *, takes_direction: bool = False) -> SourceStudy:
+    folder, index = _find_point(path.parent if path.is_file() else path)
+    if path.is_file() and (index is None or read_manifest(folder).kind != "erasure"):
+        other = ", or a probe file where an erasure study wrote it" * takes_direction
+        raise InputError(f"{path} is a file. Name a transfer study's folder{other}.")
     manifest = read_manifest(folder)
-    if manifest.kind != "transfer":
+    if manifest.kind == "erasure" and not takes_direction:
+        raise InputError(
+            f"{path} is of an erasure study, whose directions `fit` takes only as they are. For "
+            "new rows, or to choose domains, name a transfer study's folder."
+        )
+    if manifest.kind not in ("transfer", "erasure"):
         raise InputError(f"{path} is a {manifest.kind} study. Name a transfer study's folder.")
     if index is None and len(manifest.points) > 1:
         example = min(path.glob("probes/*/"), default=path / "probes")
@@ -208,6 +219,7 @@ def open_study(path: Path) -> SourceStudy:
     recorded = read_json(folder / RECORD)["inputs"] if (folder / RECORD).exists() else {}
     names = [domain["domain"] for domain in point["facts"]["domains"]]
     further = sorted(folder.glob(f"{FURTHER_PROBES}/{index:03d}-*/[0-9]*.safetensors"))
+    direction = _direction(path, folder, index) if manifest.kind == "erasure" else None
     # The study's folder is ROOT/studies/NAME, or a copy of it at ROOT/latest or elsewhere.
     # Where ROOT is a link to another disk, the study's paths start beside the link.
     as_named = (one for one in path.absolute().parents if one.resolve() in folder.parents[:2])
@@ -219,12 +231,22 @@ def open_study(path: Path) -> SourceStudy:
         labels = ("rows", f"layer{layer}")
         read = [probe.sources().get(label, probe) for probe in probes.values() for label in labels]
         if all(one.folder.is_dir() for one in read):
-            return SourceStudy(root, point["config"], point["facts"], layer, probes, further)
+            return SourceStudy(
+                root, point["config"], point["facts"], layer, probes, further, direction
+            )
     raise InputError(
         f"The probes, rows or activations behind {path} are missing. Intervals are calibrated on "
         "them, so keep results/probe, results/domains and results/activations (or "
         "results/imported) beside results/studies, or run the study again with `-- -R probe`."
     )
+
+
+def _direction(path: Path, folder: Path, index: int) -> Path:
+    """A folder stands for its first general direction."""
+    files = [path] if path.is_file() else folder.glob(f"probes/{index:03d}-*/general-*")
+    if (first := min(files, default=None)) is None:
+        raise InputError(f"{path} has no general direction. Name a file under its probes folder.")
+    return first
 
 
 def _find_point(path: Path) -> tuple[Path, int | None]:
