@@ -23,7 +23,7 @@ from probegeom.studies.steering import sections
 from probegeom.studies.steering.directions import find_directions
 from probegeom.studies.steering.effects import at_home, over_prompts
 from probegeom.studies.steering.stages import Steer
-from probegeom.studies.steering.strength import CLOSE, lengths_at
+from probegeom.studies.steering.strength import lengths_at
 
 PROMPTS = [
     ("cities", "The city of Paris is in", "France", "Peru"),
@@ -45,14 +45,13 @@ def test_lengths_reach_their_divergence_from_any_guess(power, log_guess):
 
     targets = [0, 0.01, 0.05, 0.2]
     found = lengths_at(divergence, np.ones(1), targets, 10**log_guess)
-    assert [kl for _, kl in found] == [divergence([length]) for length, _ in found]
-    assert [kl for _, kl in found] == pytest.approx(targets, rel=CLOSE - 1)
+    assert [divergence([length]) for length in found] == pytest.approx(targets, rel=0.02)
 
 
 def test_a_divergence_out_of_reach_gives_no_length():
-    (_, reached), beyond = lengths_at(lambda v: np.tanh(v[0] ** 2), np.ones(1), [0.1, 3], 1)
-    assert reached == pytest.approx(0.1, rel=0.05)
-    assert np.isnan(beyond).all()
+    reached, beyond = lengths_at(lambda v: np.tanh(v[0] ** 2), np.ones(1), [0.1, 1.1], 1)
+    assert np.tanh(reached**2) == pytest.approx(0.1, rel=0.02)
+    assert np.isnan(beyond)
 
 
 def test_for_lda_the_mapped_weights_are_the_mean_difference_and_draws_have_the_covariance():
@@ -206,7 +205,7 @@ def test_saved_vectors_have_their_effect_and_divergence_in_plain_transformers(sw
         )
         before, after = (log_probabilities(neutral, k * vector)[1:] for k in (0, 1))
         kl = float((before.exp() * (before - after)).sum(-1).mean())
-        assert kl == pytest.approx(row["measured_kl"], rel=1e-3) == pytest.approx(0.05, rel=0.06)
+        assert kl == pytest.approx(0.05, rel=0.03)
     assert cosine(vectors["weights/own/0.05"].numpy(), np.arange(WIDTH) - 9) == pytest.approx(1)
 
 

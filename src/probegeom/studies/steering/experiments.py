@@ -45,15 +45,15 @@ class Experiments:
         rows, vectors, guesses = [], {}, dict.fromkeys(found.kinds, FIRST_GUESS * found.spread)
         with progress_bar("Scaling", len(found.units), "direction") as bar:
             for kind, source, unit in zip(found.kinds, found.sources, found.units, strict=True):
-                points = lengths_at(divergence, unit, stage.kl, guesses[kind])
-                for kl, (length, measured) in zip(stage.kl, points, strict=True):
-                    rows.append((kind, source, kl, length, measured))
+                own = lengths_at(divergence, unit, stage.kl, guesses[kind])
+                for kl, length in zip(stage.kl, own, strict=True):
+                    rows.append((kind, source, kl, length))
                     if not np.isnan(length):
                         vectors[Vector(kind, source, kl).name] = np.float32(length * unit)
                 # Directions of one kind need much the same length.
-                guesses[kind] = next((one for one, _ in points if one > 0), guesses[kind])
+                guesses[kind] = next((length for length in own if length > 0), guesses[kind])
                 bar.update()
-        lengths = pd.DataFrame(rows, columns=[*Vector._fields, "length", "measured_kl"])
+        lengths = pd.DataFrame(rows, columns=[*Vector._fields, "length"])
         lengths.to_parquet(folder / stages.LENGTHS_FILE, index=False)
         about = stage.origin | {"format": stages.FORMAT, "layer": found.layer}
         about |= {"dtype": stage.model.dtype, "neutral_tokens": divergence.n_tokens}
@@ -83,7 +83,7 @@ class Experiments:
                     pairs[name],
                     np.concatenate([added, -added[1:]]),
                     batch_tokens=self.settings.batch_tokens,
-                    progress=bar.update,
+                    progress=lambda done: bar.update(round(done)),
                 )
                 effects += [
                     (*key, name, number, plus, minus)

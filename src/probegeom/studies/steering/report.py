@@ -91,9 +91,7 @@ class SteeringFindings(Findings):
     def _summary(self, asked: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
         """A vector that could not be scaled keeps its row, without numbers."""
         drawn = self.lengths[self.lengths["direction"] == RANDOM]
-        typical = drawn.groupby(["direction", "kl"], as_index=False)[
-            ["length", "measured_kl"]
-        ].mean()
+        typical = drawn.groupby(["direction", "kl"], as_index=False)[["length"]].mean()
         random = asked[["domain"]].drop_duplicates().merge(typical, how="cross")
         rows = pd.concat([asked, random])
         summary = rows[self.KEYS].merge(over_prompts(own, self.KEYS), how="left").merge(rows)

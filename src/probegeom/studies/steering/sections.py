@@ -96,8 +96,7 @@ def describe_inputs(
     report.paragraph(
         f"These are {about['prompts']}. Unsteered, the model prefers the positive continuation in "
         f"{(odds > 0).sum()} of {len(odds)}, with mean log-odds of {shown(odds.mean(), 2)}. "
-        f"Strengths were measured on {about['neutral_tokens']} tokens of neutral text, and "
-        "lengths.csv has the divergence that each vector reached."
+        f"Strengths were measured on {about['neutral_tokens']} tokens of neutral text."
         + f" The directions leave out {sum(directions.n_huge)} rows with huge activations."
         * any(directions.n_huge)
     )

@@ -5,34 +5,35 @@ from collections.abc import Callable, Sequence
 
 from probegeom.geometry.arrays import Floats
 
-# On the ratio of the divergence to its target. The search stops at the first, and fails if it
-# cannot reach the second, as where rounding or a final norm limits what a vector can do.
-CLOSE, ACCEPTED = 1.05, 1.15
+# The search ends with a measured divergence within the first ratio of its target, and a last step
+# within the second. Rounding, or a final norm that limits what a vector can do, may prevent that.
+NEAR_TARGET, LAST_STEP = 1.3, 1.15
 MAX_STEPS = 12
 MAX_GROWTH = 10
 
 
 def lengths_at(
     divergence: Callable[[Floats], float], unit: Floats, targets: Sequence[float], guess: float
-) -> list[tuple[float, float]]:
-    """For each target, a length and the divergence that was measured there; NaN if none is near.
+) -> list[float]:
+    """For each target, the length of `unit` that has this divergence; NaN if none is found.
 
     Short vectors have KL ≈ ½ vᵀFv for the Fisher information F, so the curve is nearly a line on
-    logarithmic axes. The secant method follows it, and each target starts from the others' points.
+    logarithmic axes. The secant method follows it, and all targets share the measured points.
     """
     seen: dict[float, float] = {}
-    found = {0.0: (0.0, 0.0)}
+    reached = []
     for target in sorted(set(targets) - {0}):
         for _ in range(MAX_STEPS):
             length = _next_length(seen, target) if seen else guess
             measured = divergence(length * unit)
             # Rounding can leave a divergence of zero, and overflow one of NaN.
             seen[length] = math.inf if math.isnan(measured) else max(measured, 1e-12)
-            if _ratio(seen[length], target) <= CLOSE:
+            step = _ratio(_next_length(seen, target), length)
+            if _ratio(seen[length], target) <= NEAR_TARGET and step <= LAST_STEP:
+                reached.append(target)
                 break
-        best = min(seen.items(), key=lambda point: _ratio(point[1], target))
-        found[target] = best if _ratio(best[1], target) <= ACCEPTED else (math.nan, math.nan)
-    return [found[target] for target in targets]
+    found = {0.0: 0.0} | {target: _next_length(seen, target) for target in reached}
+    return [found.get(target, math.nan) for target in targets]
 
 
 def _next_length(seen: dict[float, float], target: float) -> float:
@@ -45,7 +46,7 @@ def _next_length(seen: dict[float, float], target: float) -> float:
     length, kl = points[max(n_under - 1, 0)]
     step = (target / kl) ** (1 / max(slope, 0.2))
     proposed: float = length * min(max(step, 1 / MAX_GROWTH), MAX_GROWTH)
-    is_outside = 0 < n_under < len(points) and not short < proposed < long
+    is_outside = 0 < n_under < len(points) and not short <= proposed <= long
     return math.sqrt(short * long) if is_outside else proposed
 
 
