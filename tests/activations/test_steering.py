@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from current_models import CONFIGS, build
 from scipy.stats import entropy
-from test_architectures import CONFIGS, build
 from tiny_models import ARCHITECTURES, N_LAYERS, WIDTH, tiny_model, tiny_tokenizer
 
 from probegeom.activations.batching import sorted_batches

@@ -74,7 +74,7 @@ def test_a_prompt_is_a_users_turn_if_it_is_asked_for_or_has_turns(read):
         ("positive,negative\ngood,bad\n", "no prompt"),
         ("prompt,positive,negative\n", "no rows"),
         ("prompt,positive,negative\nIt was,good,bad\nIt is,good,\n", "3: the negative .* blank"),
-        ("prompt,positive,negative\n,good,bad\n", "prompt is blank"),
+        ("prompt,positive,negative\nIt is,up,down\n,good,bad\n", "prompt is blank"),
         ("prompt,positive,negative\nIt was,good, good\n", "the same"),
     ],
 )

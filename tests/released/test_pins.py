@@ -39,6 +39,14 @@ STUDIES = {
         "study.pairs=pairs",
         "study.text=prose.txt",
     ],
+    "erasure": [*ARRAYS, "study=erasure", "study.general=2", "study.specific=1"],
+    "steering": [
+        *TEXT,
+        *ONE_ESTIMATOR,
+        "study=steering",
+        "study.prompts=sentiment",
+        "study.kl=0.05",
+    ],
     "superposition": ["study=superposition", "study.device=cpu", *TOYS],
 }
 

@@ -197,7 +197,7 @@ def test_the_intervention_in_the_model_moves_logits_as_the_output_matrix_says(tm
     ids = json.loads((tmp_path / "model/tokenizer.json").read_text())["model"]["vocab"]
     matrix = load_file(tmp_path / "model/model.safetensors")["model.embed_tokens.weight"]
     pairs = [[ids["Ġcat"], ids["ĠCat"]], [ids["Ġdog"], ids["ĠDog"]]]
-    vector = pg.steering_vector(pg.concept_direction(matrix, pairs), np.cov(matrix.T))
+    vector = pg.steering_vector(pg.concept_direction(matrix, pairs), np.cov(matrix.T, ddof=0))
     paths = pd.read_csv(tmp_path / "results/latest/intervention.csv").query("concept == @CASE")
     for column, word in ("queen_log_odds", "Ġqueen"), ("upper_log_odds", "ĠKing"):
         moved = paths[column] - paths.groupby("prompt")[column].transform("first")

@@ -16,7 +16,7 @@ from probegeom.studies.erasure.damage import Parts
 
 NAMES, N_ROWS, WIDTH = "abcd", 1600, 24
 SHARED, PRIVATE = 1.5, 2.0
-STUDY = ["study=erasure", "data.path=arrays", "splits=2", "study.general=1", "study.specific=2"]
+STUDY = ["study=erasure", "data.path=arrays", "splits=2", "study.general=1"]
 STUDY += ["covariance.methods=[empirical,ledoit_wolf]", "probe.C=1"]
 # The first is shared, and each of the next belongs to one domain.
 PLANTED = np.linalg.qr(np.random.default_rng(0).normal(size=(WIDTH, WIDTH)))[0]
@@ -68,11 +68,13 @@ def test_erasure_takes_a_domain_to_chance_and_the_others_where_theory_says(study
     separation = np.hypot(SHARED, PRIVATE)
     assert own["auroc"].to_numpy() == pytest.approx(ndtr(separation / np.sqrt(2)), abs=0.02)
     assert own["shuffled_auroc"].mean() == pytest.approx(own["auroc"].mean(), abs=0.05)
-    assert own[["refit_auroc", "frozen_auroc"]].to_numpy() == pytest.approx(0.5, abs=0.08)
+    assert own["frozen_auroc"].to_numpy() == pytest.approx(0.5, abs=0.06)
+    assert own["refit_auroc"].between(0.47, 0.62).all()  # Finite rows leak a little.
     # A refitted probe loses the share cos² of its squared separation, under the target's Σ⁻¹.
     share = SHARED**4 / separation**2 / (SHARED**2 + PRIVATE**2 / 9)
     expected = ndtr(separation * np.sqrt((1 - share) / 2))
-    assert other["refit_auroc"].mean() == pytest.approx(expected, abs=0.015)
+    # That is for unlimited rows. On 400, the refitted probe falls a little short.
+    assert expected - 0.03 < other["refit_auroc"].mean() < expected < own["auroc"].mean() - 0.02
     assert (summary["loss_low"] < summary["loss"]).all()
     assert (summary["loss"] < summary["loss_high"]).all()
 
@@ -124,7 +126,6 @@ def test_transfer_scores_a_direction_only_on_domains_that_are_new_to_it(folder, 
     probes = f"study.probes={study}/probes/000-base/general-01.safetensors"
     probegeom(folder, "run", "data.path=more", probes, "covariance=oas", "tracking.enabled=false")
     pairs = pd.read_csv(folder / "results/latest/pairs.csv").query("source == 'general-01'")
-    print(pairs.T)
     assert pairs.query("target == 'e'")["auroc"].mean() == pytest.approx(0.855, abs=0.04)
 
 
@@ -142,7 +143,7 @@ def test_a_sweep_shares_its_stages_and_more_directions_rerun_no_erasure(folder):
     ("override", "message"),
     [
         ("protocol=in_sample", "held_out"),
-        ("data.max_rows=12", "too small to erase|needs"),
+        ("data.max_rows=24", "too small to erase"),
         ("study.general=0", "study.general"),
     ],
 )

@@ -215,7 +215,7 @@ def test_the_tables_are_whole_and_zero_strength_does_nothing(sweep):
     assert len(summary.dropna(subset="effect")) == 2 * 2 * (3 * 4 + 3)
     assert (summary.query("kl == 0")[["effect", "effect_low", "effect_high"]] == 0).all(axis=None)
     at_zero = effects.query("kl == 0").merge(pd.read_csv(sweep / "prompts.csv"))
-    assert at_zero["added"].equals(at_zero["log_odds"])
+    assert at_zero["added"].tolist() == pytest.approx(at_zero["log_odds"].tolist(), abs=1e-4)
     across = pd.read_csv(sweep / "across.csv").query("layer == 2")
     assert len(across) == 3 * 2
     at_home = across.query("at_home").merge(summary, on=["layer", "direction", "domain", "kl"])

@@ -17,8 +17,11 @@ class Batch:
     is_packed: bool = False
 
 
-def sorted_batches(sequences: Sequence[list[int]], *, batch_tokens: int) -> Iterator[Batch]:
-    """Batches of rows of like length, longest first so that a lack of memory shows at once."""
+def sorted_batches(
+    sequences: Sequence[list[int]], *, batch_tokens: int, least_fill: float = 0
+) -> Iterator[Batch]:
+    """Batches of rows of like length, longest first so that a lack of memory shows at once. Each
+    row fills at least the share `least_fill` of its line, and the rest is padding."""
     copies: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for row, sequence in enumerate(sequences):
         copies[tuple(sequence)].append(row)
@@ -26,6 +29,7 @@ def sorted_batches(sequences: Sequence[list[int]], *, batch_tokens: int) -> Iter
     while waiting:
         width = len(waiting[0])
         lines = waiting[: max(batch_tokens // width, 1)]
+        lines = [line for line in lines if len(line) >= least_fill * width]
         del waiting[: len(lines)]
         # Padding on the right moves no position. The mask comes from the lengths, so any id
         # will do and the tokeniser needs no pad token.

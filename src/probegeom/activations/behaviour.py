@@ -18,6 +18,8 @@ from probegeom.geometry.arrays import Floats
 
 # A model may rule a token out with a logit of −∞, which a probability of 0 cannot multiply.
 LEAST_LOG_PROBABILITY = -1e4
+# A batch of prompts runs once for every vector, and so would its padding.
+LEAST_FILL = 0.7
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def log_odds(
     ]
     found = np.tile([0.0 if pair.is_steerable else np.nan for pair in pairs], (len(vectors), 1))
     # Continuations of one token each leave the same input, which a batch holds once.
-    for batch in sorted_batches([ids[:-1] for _, _, ids, _ in sides], batch_tokens=batch_tokens):
+    inputs = [ids[:-1] for _, _, ids, _ in sides]
+    for batch in sorted_batches(inputs, batch_tokens=batch_tokens, least_fill=LEAST_FILL):
         terms = [
             (number, sign, slots[position - 1], ids[position])
             for row, slots in batch.slots.items()

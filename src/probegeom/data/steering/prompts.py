@@ -104,7 +104,7 @@ def _roles(table: Table, options: ReadOptions) -> Roles:
         else "prompt" * ("prompt" not in roles)
     ):
         raise InputError(
-            f"{table.source} has no {lacking} among its columns, {listed(table.columns)}. Steering "
+            f"{table.source} has no {lacking} in its columns, {listed(table.columns)}. Steering "
             f"compares a positive with a negative continuation. {LAYOUT}, or name them with "
             "data.prompt_column, data.true_column and data.false_column."
         )

@@ -65,7 +65,7 @@ def similarity_against_loss(summary: pd.DataFrame) -> Figure:
             if len(pairs := summary[summary["relation"] == relation]):
                 look = {"color": colour, "marker": marker, "alpha": alpha, "label": label}
                 axis.scatter(pairs[name].abs(), pairs["loss"], 24, lw=0, **look)
-        axis.set(xlabel=f"|{title}|", xlim=(0, 1))
+        axis.set(xlabel=f"|{title}|", xlim=(0, None))
     axes[0].set_ylabel("AUROC that the refitted probe loses")
     axes[0].legend(frameon=False)
     return figure

@@ -1,6 +1,9 @@
 """The steering study's work with the model. Each public method writes the stage of its name."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -69,42 +72,50 @@ class Experiments:
             )
         vectors = {key: saved[key.name] for key in Vector.all_in(lengths)}
         pairs = {name: list(map(self._tokens, own)) for name, own in stage.sets.items()}
-        tried = {name: [key for key in vectors if stage.is_tried(key, name)] for name in pairs}
-        effects, prompts = [], []
-        total = sum(len(pairs[name]) * (2 * len(tried[name]) + 1) for name in pairs)
-        with progress_bar("Steering", total, "prompt") as bar:
-            for name, keys in tried.items():
-                added = np.stack(
-                    [0 * next(iter(vectors.values())), *(vectors[key] for key in keys)]
-                )
-                odds = log_odds(
-                    self.loaded,
-                    about["layer"],
-                    pairs[name],
-                    np.concatenate([added, -added[1:]]),
-                    batch_tokens=self.settings.batch_tokens,
-                    progress=lambda done: bar.update(round(done)),
-                )
-                effects += [
-                    (*key, name, number, plus, minus)
-                    for key, *both in zip(keys, *np.split(odds[1:], 2), strict=True)
-                    for number, (plus, minus) in enumerate(zip(*both, strict=True), start=1)
-                ]
-                prompts += [
-                    (name, index + 1, one.prompt, one.positive, one.negative, odds[0, index])
-                    for index, one in enumerate(stage.sets[name])
-                ]
+        effects, unsteered = self._effects(stage, about["layer"], vectors, pairs)
+        prompts = pd.DataFrame(
+            {"prompts": name, "number": number}
+            | {"prompt": one.prompt, "positive": one.positive, "negative": one.negative}
+            for name, own in stage.sets.items()
+            for number, one in enumerate(own, start=1)
+        )
         tables = {
-            stages.EFFECTS_FILE: pd.DataFrame(
-                effects, columns=[*Vector._fields, "prompts", "number", "added", "subtracted"]
-            ),
-            stages.PROMPTS_FILE: pd.DataFrame(
-                prompts, columns=["prompts", "number", "prompt", "positive", "negative", "log_odds"]
-            ),
+            stages.EFFECTS_FILE: effects,
+            stages.PROMPTS_FILE: prompts.assign(log_odds=unsteered),
             stages.SAMPLES_FILE: pd.DataFrame(self._samples(stage, about["layer"], vectors, pairs)),
         }
         for file, table in tables.items():
             table.to_parquet(folder / file, index=False)
+
+    def _effects(
+        self,
+        stage: Steer,
+        layer: int,
+        vectors: Mapping[Vector, Floats],
+        pairs: Mapping[str, Sequence[TokenPair]],
+    ) -> tuple[pd.DataFrame, Floats]:
+        """The log-odds with each vector added and subtracted, and all prompts' without any."""
+        together, rows = defaultdict(list), []
+        for key in vectors:
+            together[tuple(name for name in pairs if stage.is_tried(key, name))].append(key)
+        total = sum(
+            2 * len(together[sets]) * len(pairs[name]) for sets in together for name in sets
+        )
+        measure = partial(log_odds, self.loaded, layer, batch_tokens=self.settings.batch_tokens)
+        with progress_bar("Steering", total, "prompt") as bar:
+            for sets, keys in together.items():
+                places = [(name, index) for name in sets for index in range(len(pairs[name]))]
+                signed = np.stack([sign * vectors[key] for key in keys for sign in (1, -1)])
+                own = [pairs[name][index] for name, index in places]
+                odds = measure(own, signed, progress=lambda done: bar.update(round(done)))
+                rows += [
+                    (*key, name, index + 1, plus, minus)
+                    for key, added, subtracted in zip(keys, odds[::2], odds[1::2], strict=True)
+                    for (name, index), plus, minus in zip(places, added, subtracted, strict=True)
+                ]
+        columns = [*Vector._fields, "prompts", "number", "added", "subtracted"]
+        (unsteered,) = measure(list(chain(*pairs.values())), 0 * signed[:1])
+        return pd.DataFrame(rows, columns=columns), unsteered
 
     def _tokens(self, contrast: Contrast) -> TokenPair:
         """Without what a chat's template puts after the reply."""

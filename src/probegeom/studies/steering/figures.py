@@ -23,6 +23,7 @@ MAX_ANNOTATED = 20
 
 def effects_by_strength(overall: pd.DataFrame) -> Figure:
     figure, (axis,) = style.new_figure(7, 4.4)
+    axis.use_sticky_edges = False
     strengths = sorted(set(overall["kl"]))
     random = overall[overall["direction"] == RANDOM]
     places = np.searchsorted(strengths, random["kl"])
@@ -35,7 +36,6 @@ def effects_by_strength(overall: pd.DataFrame) -> Figure:
     axis.axhline(0, color=GREY, linewidth=0.8)
     axis.set_xticks(range(len(strengths)), [f"{kl:g}" for kl in strengths])
     axis.set(xlabel="KL divergence on neutral text, in nats", ylabel=EFFECT)
-    axis.use_sticky_edges = False
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
 
@@ -43,6 +43,7 @@ def effects_by_strength(overall: pd.DataFrame) -> Figure:
 def effects_by_domain(summary: pd.DataFrame) -> Figure:
     names = pd.Index(summary["domain"].unique())
     figure, (axis,) = style.new_figure(8, min(1.8 + 0.36 * len(names), 24))
+    axis.use_sticky_edges = False
     random = summary[summary["direction"] == RANDOM]
     places = names.get_indexer(pd.Index(random["domain"]))
     axis.barh(places, 2 * random["effect"], 0.85, -random["effect"], **BAND)
@@ -54,7 +55,6 @@ def effects_by_domain(summary: pd.DataFrame) -> Figure:
     axis.axvline(0, color=GREY, linewidth=0.8)
     axis.set_yticks(range(len(names)), list(map(style.shorten, names)))
     axis.set(xlabel=EFFECT, ylim=(len(names) - 0.5, -0.5))
-    axis.use_sticky_edges = False
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
 

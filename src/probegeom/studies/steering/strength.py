@@ -42,7 +42,8 @@ def _next_length(seen: dict[float, float], target: float) -> float:
     # The two points around the first crossing, or else the two nearest to where it must be.
     first = max(min(n_under - 1, len(points) - 2), 0)
     (short, low), (long, high) = points[first], points[min(first + 1, len(points) - 1)]
-    slope = math.log(high / low) / math.log(long / short) if low < high < math.inf else 2
+    has_secant = short < long and max(low, high) < math.inf
+    slope = math.log(high / low) / math.log(long / short) if has_secant else 2
     length, kl = points[max(n_under - 1, 0)]
     step = (target / kl) ** (1 / max(slope, 0.2))
     proposed: float = length * min(max(step, 1 / MAX_GROWTH), MAX_GROWTH)
