@@ -1,7 +1,7 @@
 kind: steering
 prompts: auto # truth, sentiment, or a file; auto is sentiment for that suite, and otherwise truth
 chat: false # true makes each prompt a user's turn, and its continuations the reply
-kl: [0.01, 0.05, 0.2] # the strengths, in nats on neutral text; the middle one leads the report
+kl: [0.01, 0.05, 0.2] # the strengths, in nats on neutral text; the nearest to 0.05 leads
 random: 8 # the random directions
 across: [mean_difference] # the directions that are also tried on other domains' prompts
 probes: null # files of further probes to steer with

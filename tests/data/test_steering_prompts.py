@@ -27,6 +27,8 @@ def read(tmp_path):
         ('"Answer:\n",yes,no', ["Answer:\nyes", "Answer:\nno"]),
         ("Well done,!,?", ["Well done!", "Well done?"]),
         ("这部电影很,好,差", ["这部电影很好", "这部电影很差"]),
+        ("이 영화는 정말,좋다,싫다", ["이 영화는 정말 좋다", "이 영화는 정말 싫다"]),
+        ("I feel,😀,😞", ["I feel 😀", "I feel 😞"]),
         ("Two and two make,4,05", ["Two and two make 4", "Two and two make 05"]),
         ("It returns,None,NA", ["It returns None", "It returns NA"]),
     ],

@@ -82,7 +82,7 @@ def test_random_directions_of_opposite_effect_do_not_cancel():
         for draw, own in draws.items()
         for n, x in enumerate(own)
     )
-    assert over_prompts(at_home(effects, {}, ["a"]), ["domain"])["effect"].tolist() == [2]
+    assert over_prompts(at_home(effects, {}, ["a"]), ["direction"])["effect"].tolist() == [2]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Prompts with a positive and a negative continuation, from the user's files or built in."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +16,10 @@ from probegeom.data.reading.table import CellError, Table, as_key, is_blank, lis
 from probegeom.errors import InputError
 
 BUILTIN = ("truth", "sentiment")
+# Thai and Lao, Burmese, Khmer, Japanese and Chinese, and their full-width punctuation.
+UNSPACED_SCRIPTS = (
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f]"
+)
 LAYOUT = "Give each prompt a row, with the columns prompt, positive and negative"
 
 
@@ -104,9 +107,10 @@ def _roles(table: Table, options: ReadOptions) -> Roles:
         else "prompt" * ("prompt" not in roles)
     ):
         raise InputError(
-            f"{table.source} has no {lacking} in its columns, {listed(table.columns)}. Steering "
-            f"compares a positive with a negative continuation. {LAYOUT}, or name them with "
-            "data.prompt_column, data.true_column and data.false_column."
+            f"{table.source} has no {lacking}: its columns are {listed(table.columns)}, and empty "
+            "ones do not count. Steering compares a positive with a negative continuation. "
+            f"{LAYOUT}, or name them with data.prompt_column, data.true_column and "
+            "data.false_column."
         )
     return roles
 
@@ -154,9 +158,8 @@ def _joined(prompt: str, continuation: str) -> str:
     """With one space, whatever a spreadsheet did to the cells' own; but none at a line break,
     inside brackets, before closing punctuation, or in a script that has no spaces."""
     joint = prompt[-1] + continuation[0]
-    is_wide = any(unicodedata.east_asian_width(character) in "WF" for character in joint)
     is_closed = re.search(r"\s|^[(\[“]", joint) or re.match(r"[.,;:!?)\]”](?!\w)", continuation)
-    return prompt + " " * (not is_wide and not is_closed) + continuation
+    return prompt + " " * (not re.search(UNSPACED_SCRIPTS, joint) and not is_closed) + continuation
 
 
 def whole_text(row: Row) -> str:

@@ -36,4 +36,6 @@ def over_prompts(effects: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     mean, count = grouped.mean(), grouped.count()
     margin = stdtrit(count - 1, 1 - TAIL) * grouped.sem()
     columns = {"effect": mean, "effect_low": mean - margin, "effect_high": mean + margin}
-    return pd.DataFrame(columns | {"n_prompts": count}).reset_index()
+    table = pd.DataFrame(columns | {"n_prompts": count}).reset_index()
+    table.loc[(table["direction"] == RANDOM) & (table["effect_low"] < 0), "effect_low"] = 0
+    return table

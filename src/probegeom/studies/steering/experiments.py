@@ -24,7 +24,7 @@ from probegeom.files import read_arrays, write_arrays
 from probegeom.geometry.arrays import Floats
 from probegeom.pipeline.progress import progress_bar
 from probegeom.studies.steering import stages
-from probegeom.studies.steering.stages import Scale, Steer, Vector, read_directions
+from probegeom.studies.steering.stages import WAYS, Scale, Steer, Vector, read_directions
 from probegeom.studies.steering.strength import lengths_at
 
 # The first length that is tried, as a share of the rows' spread.
@@ -135,22 +135,19 @@ class Experiments:
     ) -> Iterator[dict[str, Any]]:
         """Chosen by a rule, not by how they read: the first prompts of the first sets, under the
         strongest mean difference of the first domain that each is for."""
-        places = [(number, name) for name in pairs for number in range(len(pairs[name]))]
-        usable = [(number, name) for number, name in places if pairs[name][number].is_steerable]
-        for number, name in sorted(usable, key=lambda place: place[0])[:N_SAMPLES]:
-            keys = [
-                key
-                for key in vectors
-                if key.direction == "mean_difference" and stage.homes.get(key.domain, name) == name
-            ]
+        places = [(index, name) for name in pairs for index in range(len(pairs[name]))]
+        usable = [(index, name) for index, name in places if pairs[name][index].is_steerable]
+        differences = [key for key in vectors if key.direction == "mean_difference"]
+        for index, name in sorted(usable, key=lambda place: place[0])[:N_SAMPLES]:
+            keys = [key for key in differences if stage.homes.get(key.domain, name) == name]
             if key := max(keys, key=lambda key: (key.kl, key.domain in stage.homes), default=None):
-                start, signed = pairs[name][number].shared, np.outer([-1, 0, 1], vectors[key])
+                contrast, pair = stage.sets[name][index], pairs[name][index]
+                signed = np.outer([-1, 0, 1], vectors[key])
                 texts = continue_greedily(
-                    self.loaded, self.tokenizer, layer, start, signed, SAMPLE_TOKENS
+                    self.loaded, self.tokenizer, layer, pair.shared, signed, SAMPLE_TOKENS
                 )
-                shown = {
-                    "domain": key.domain,
-                    "kl": key.kl,
-                    "prompt": stage.sets[name][number].prompt,
-                }
-                yield shown | dict(zip(("subtracted", "unsteered", "added"), texts, strict=True))
+                # The model is also given what both continuations start with, as the ( of (A).
+                own = self.tokenizer.decode(pair.positive[len(pair.shared) :]).strip()
+                lead = contrast.positive.rpartition(own)[0].rstrip() if own else contrast.positive
+                shown = {"domain": key.domain, "kl": key.kl, "prompt": contrast.prompt}
+                yield shown | {way: lead + text for way, text in zip(WAYS, texts, strict=True)}

@@ -29,6 +29,7 @@ from probegeom.studies.steering.matching import match_prompts
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer
 
 Location = Annotated[str, Field(min_length=1)]
+USUAL_KL = 0.05
 MIN_NEUTRAL_CHARACTERS = 100
 # For a job's resources: a length takes about this many tries, and a token this many characters.
 TRIES_PER_LENGTH, CHARACTERS_PER_TOKEN = 3, 3
@@ -80,7 +81,8 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
     if model.dtype == "auto":
         # Rounding to bfloat16 alone moves the logits about as far as the weakest vectors do.
         model = model.model_copy(update={"dtype": "float32"})
-    slug, main_kl = point_slug(upstream, probe), own.kl[len(own.kl) // 2]
+    slug = point_slug(upstream, probe)
+    main_kl = min(own.kl, key=lambda kl: (kl == 0, abs(kl - USUAL_KL)))
     n_vectors = len(own.kl) * (3 * (len(upstream.domains) + len(given)) + own.random)
 
     def running(n_tokens: float) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class SteeringFindings(Findings):
         own = at_home(self.effects, self.homes, list(asked["domain"].unique()))
         self.overall = over_prompts(own[own["domain"].isin(self.domains)], ["direction", "kl"])
         self.summary = self._summary(asked, own)
+        main = self.summary[self.summary["kl"] == self.kl]
+        self.given = main[~main["domain"].isin(self.domains)]
         self.across = self._across()
         self.predictors = pd.DataFrame(self._predictors())
 
@@ -56,6 +58,7 @@ class SteeringFindings(Findings):
         about = read_about(self.vectors_file) | self.point.facts
         sections.describe_effects(report, self.overall, self.summary, about)
         sections.describe_inputs(report, self.prompts, self.directions, about)
+        sections.describe_given(report, self.given)
         sections.describe_across(report, self.across, self.predictors, self.kl)
         sections.describe_samples(report, self.samples)
         sections.describe_use(report, self.lengths, about)
@@ -77,7 +80,8 @@ class SteeringFindings(Findings):
         return int(np.argmax(self.summary["kl"] == self.kl))
 
     def printed(self) -> list[str]:
-        return as_lines(sections.overall_rows(self.overall))
+        tables = sections.overall_rows(self.overall), sections.given_rows(self.given)
+        return [line for rows in tables if rows for line in as_lines(rows)]
 
     def overview(self) -> dict[str, Any]:
         means = dict(self.series()[["series", "effect"]].to_numpy())

@@ -11,7 +11,7 @@ from probegeom.pipeline.reporting.page import Report, shown, with_interval
 from probegeom.probing.similarities import SIMILARITIES
 from probegeom.studies.steering import figures
 from probegeom.studies.steering.directions import RANDOM, TITLES, Directions
-from probegeom.studies.steering.stages import Vector
+from probegeom.studies.steering.stages import WAYS, Vector
 
 MAX_SHOWN_CHARACTERS = 200
 
@@ -58,6 +58,15 @@ def overall_rows(overall: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
+def given_rows(given: pd.DataFrame) -> list[dict[str, Any]]:
+    """From the summary's rows of the probes in study.probes, at one strength."""
+    return [
+        {"Probe": name, "KL": f"{rows['kl'].iloc[0]:g}"}
+        | {TITLES[row["direction"]]: _statistic(row) for row in rows.to_dict("records")}
+        for name, rows in given.groupby("domain", sort=False)
+    ]
+
+
 def _statistic(row: Mapping[Any, Any], name: str = "effect") -> str:
     return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], 2)
 
@@ -71,7 +80,7 @@ def describe_effects(
         "subtracted. Its effect is half the difference that this makes to the log-odds of a "
         "prompt's positive continuation over its negative one. Each domain's directions are tried "
         "on its own prompts, or on all if it has none. The table has means over those prompts, in "
-        "nats, with 95% intervals."
+        "nats, with 95% intervals. These are over prompts, and do not cover other random draws."
     )
     report.table(overall_rows(overall))
     main = summary[summary["kl"] == about["main_kl"]]
@@ -87,6 +96,16 @@ def describe_effects(
         f"Each domain at a KL divergence of {about['main_kl']:g}, with 95% intervals over its "
         "prompts. The grey bars are the random directions' mean absolute effects.",
     )
+
+
+def describe_given(report: Report, given: pd.DataFrame) -> None:
+    if len(given):
+        report.heading("Your probes")
+        report.paragraph(
+            "These belong to no domain, so each is tried on all prompts, and its Σ is the mean of "
+            "the domains' covariances."
+        )
+        report.table(given_rows(given))
 
 
 def describe_inputs(
@@ -166,7 +185,7 @@ def describe_samples(report: Report, samples: pd.DataFrame) -> None:
             "Continuation": _short(row[key]),
         }
         for row in samples.to_dict("records")
-        for key in ("subtracted", "unsteered", "added")
+        for key in WAYS
     )
 
 

@@ -24,6 +24,7 @@ LENGTHS_FILE = "lengths.parquet"
 EFFECTS_FILE = "effects.parquet"
 PROMPTS_FILE = "prompts.parquet"
 SAMPLES_FILE = "samples.parquet"
+WAYS = ("subtracted", "unsteered", "added")
 # That of the vectors' file, which users take elsewhere.
 FORMAT = 1
 
