@@ -72,6 +72,25 @@ assert abs(ours.token_scores([chat])[0]["score"] - token_scores.numpy()).max() <
     python(plain + same + "import probegeom" + library)
 
 
+def test_the_steering_recipe_has_the_studys_effect_in_plain_transformers(tmp_path):
+    (tmp_path / "prompts.csv").write_text(blocks("steering.md", "csv"))
+    small = ["data.domains=cities", "data.max_rows=60", "study.random=1", "study.neutral_tokens=48"]
+    own = ["model=smollm2-135m-instruct", "layers=15", "study.prompts=prompts.csv", "study.kl=0.05"]
+    probegeom(tmp_path, "run", "study=steering", *own, *small, "tracking.enabled=false")
+    same = """
+import pandas, sys
+assert "probegeom" not in sys.modules
+good, bad = tokenizer.encode(" good bad")
+with model.model.layers[about["layer"] - 1].register_forward_hook(steer):
+    logits = model(**tokenizer("The film was really", return_tensors="pt")).logits[0, -1]
+effects = pandas.read_csv("results/latest/effects.csv")
+first = effects.query("direction == 'mean_difference'").iloc[0]
+assert abs(logits[good] - logits[bad] - first["added"]) < 1e-3 < abs(first["effect"])
+"""
+    recipe = blocks("steering.md", "python")
+    subprocess.run([sys.executable, "-c", recipe + same], cwd=tmp_path, check=True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_compose_and_links_lead_somewhere(page):
     text = page.read_text()
