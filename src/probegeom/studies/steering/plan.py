@@ -79,7 +79,7 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
     probed, size = plan_probes(plan, upstream, probe, protocol)
 
     if model.dtype == "auto":
-        # Rounding to bfloat16 alone moves the logits about as far as the weakest vectors do.
+        # Rounding to bfloat16 would disturb the smallest divergences.
         model = model.model_copy(update={"dtype": "float32"})
     slug = point_slug(upstream, probe)
     main_kl = min(own.kl, key=lambda kl: (kl == 0, abs(kl - USUAL_KL)))
@@ -113,13 +113,12 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
     point = upstream.point(
         {"directions": scale.directions, "vectors": steer.vectors, "steer": plan.add(slug, steer)}
     )
-    is_own_data = bool(
-        settings.data.path or (settings.data.files and settings.data.suite == "builtin")
-    )
-    warnings = matched.warnings + [
-        "The prompts are the built-in ones on truth. If your labels mean something else, give "
-        "prompts of your own with study.prompts."
-    ] * (own.prompts == "auto" and is_own_data)
+    data, warnings = settings.data, list(matched.warnings)
+    if own.prompts == "auto" and (data.path or (data.files and data.suite == "builtin")):
+        warnings.append(
+            "The prompts are the built-in ones on truth. If your labels mean something else, give "
+            "prompts of your own with study.prompts."
+        )
     notes = [_in_own_terms(note) for note in read.notes]
     facts = {"homes": matched.homes, "main_kl": main_kl, "prompts": read.provenance}
     return replace(point, facts=point.facts | facts | {"notes": notes, "warnings": warnings})

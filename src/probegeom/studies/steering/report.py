@@ -125,7 +125,8 @@ class SteeringFindings(Findings):
             ],
             columns=["domain", "prompts", *SIMILARITIES],
         )
-        return across.merge(similarities, how="left") if targets else across
+        merged = across.merge(similarities, how="left") if targets else across
+        return merged.reindex(columns=[*across.columns, *SIMILARITIES])
 
     def _predictors(self) -> Iterator[dict[str, Any]]:
         """Some prompts yield to any direction, so the fit is also made within sets: on what is
