@@ -14,9 +14,12 @@ from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.probing.protocol import family_numbers
 from probegeom.probing.similarities import SIMILARITIES, explain
 from probegeom.studies.steering import sections, stages
-from probegeom.studies.steering.directions import RANDOM, TITLES
+from probegeom.studies.steering.directions import RANDOM
 from probegeom.studies.steering.effects import at_home, over_prompts
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer, read_directions
+
+# Short enough for the legend of a sweep's figure.
+SERIES = {"mean_difference": "δ", "weights": "w", "covariance_weights": "Σw", RANDOM: "|Random|"}
 
 
 class SteeringFindings(Findings):
@@ -24,6 +27,7 @@ class SteeringFindings(Findings):
     FLAGS: ClassVar = ["prompts"]
     COMPARED: ClassVar = {"effect": "Effect on the log-odds, in nats"}
     TRACKED: ClassVar = ["mean_effect", "mean_random_effect"]
+    SWEEP_NOTE = "δ is the mean difference and w the probe's weights. Effects are means, in nats."
 
     def __init__(self, point: Point) -> None:
         super().__init__(point)
@@ -85,12 +89,12 @@ class SteeringFindings(Findings):
 
     def overview(self) -> dict[str, Any]:
         means = dict(self.series()[["series", "effect"]].to_numpy())
-        effects = {title: means.get(title, np.nan) for title in TITLES.values()}
+        effects = {title: means.get(title, np.nan) for title in SERIES.values()}
         return {"Layer": self.directions.layer, "KL": f"{self.kl:g}", **effects}
 
     def series(self) -> pd.DataFrame:
         rows: pd.DataFrame = self.overall[self.overall["kl"] == self.kl]
-        return rows.assign(series=rows["direction"].map(TITLES))
+        return rows.assign(series=rows["direction"].map(SERIES))
 
     def _summary(self, asked: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
         """A vector that could not be scaled keeps its row, without numbers."""
