@@ -102,7 +102,8 @@ def test_every_setting_that_takes_any_text_is_known_to_be_text():
         for name, field in settings.model_fields.items()
         if field.annotation is str or str in get_args(field.annotation)
     }
-    assert {key for key in free if not TEXT_KEYS.fullmatch(key)} == {"model.device", "study.device"}
+    refusing_numbers = {"model.device", "study.device", "study.prompts"}
+    assert {key for key in free if not TEXT_KEYS.fullmatch(key)} == refusing_numbers
 
 
 def test_a_deeply_nested_override_is_refused():

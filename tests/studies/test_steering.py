@@ -138,6 +138,7 @@ def test_a_setting_reruns_only_what_it_changes(planned, overrides, changed):
         (["layers=4"], "out of range"),
         (["study.prompts=one.csv"], "no two continuations.*study.reading.true_column"),
         (["study.prompts=absent.csv"], "Check study.prompts"),
+        (["study.prompts=2024_01_15"], "put ./ before it"),
         (["data.path=a.npz"], "ready activations"),
         (["study.chat=true"], "for a file of prompts"),
         (["study.text=one.csv"], "too few"),

@@ -46,10 +46,8 @@ def of_direction(study: SourceStudy, saved: Arrays) -> list[Expectation]:
     found = aurocs[scored := ~np.isnan(aurocs)]
     own = Expectation(on="new rows", basis="Not every half of the rows gave such a direction.")
     if len(found):
-        is_one, basis = (
-            len(found) == 1,
-            "Such a direction was found on half of the rows, and scored on the other half.",
-        )
+        is_one = len(found) == 1
+        basis = "Such a direction was found on half of the rows, and scored on the other half."
         own = Expectation(
             on=f"new rows of {names[scored.argmax()] if is_one else 'the same domains'}",
             auroc=found.mean(),

@@ -50,9 +50,8 @@ class ConceptFindings(Findings):
         return {"model": self.point.facts["model"]}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        tables = {name: getattr(self.results, name) for name in TABLES} | {
-            "intervention": self.paths
-        }
+        tables = {name: getattr(self.results, name) for name in TABLES}
+        tables["intervention"] = self.paths
         return ((name, table) for name, table in tables.items() if len(table))
 
     def main_row(self) -> int:
