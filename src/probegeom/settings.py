@@ -16,6 +16,7 @@ def _as_list(value: object) -> object:
 
 # `layers=6` means `layers=[6]`, which also lets `layers=6,8` sweep.
 OneOrMore = Annotated[list[Item], BeforeValidator(_as_list), Field(min_length=1)]
+Location = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 

@@ -101,11 +101,8 @@ def _roles(table: Table, options: ReadOptions) -> Roles:
     roles: Roles = {}
     if options.true_column or options.false_column or any(map(names.issuperset, PAIRS)):
         roles = choose_columns(table, options, need_labels=False)
-    if (
-        lacking := "two continuations"
-        if "true" not in roles
-        else "prompt" * ("prompt" not in roles)
-    ):
+    if not {"true", "prompt"} <= roles.keys():
+        lacking = "prompt" if "true" in roles else "two continuations"
         raise InputError(
             f"{table.source} has no {lacking}: its columns are {listed(table.columns)}, and empty "
             "ones do not count. Steering compares a positive with a negative continuation. "

@@ -6,15 +6,13 @@ from pydantic import Field, field_validator
 
 from probegeom.activations.settings import ModelSettings
 from probegeom.probing.settings import CovarianceSettings
-from probegeom.settings import OneOrMore, Seed, Settings
+from probegeom.settings import Location, OneOrMore, Seed, Settings
 
 BUILTIN = "builtin"
 # Each half of the text then has twice as many tokens as dimensions.
 MIN_TOKENS_PER_FEATURE = 4
 # The intervention's word, and its counterparts in gender and in case.
 TESTED_WORDS = ("king", "queen", "King")
-
-Location = Annotated[str, Field(min_length=1)]
 
 
 class StudySettings(Settings):

@@ -18,8 +18,9 @@ from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
 from probegeom.probing.protocol import Protocol
 from probegeom.probing.settings import Analysis
-from probegeom.settings import OneOrMore, Settings
+from probegeom.settings import Location, OneOrMore, Settings
 from probegeom.stages.costs import model_cost
+from probegeom.stages.extract import CHARACTERS_PER_TOKEN
 from probegeom.stages.imports import plan_given_probes
 from probegeom.stages.models import pinned_model, plan_fetch
 from probegeom.stages.probe import check_domains, plan_probes, point_slug
@@ -28,11 +29,10 @@ from probegeom.studies.steering.directions import Direction
 from probegeom.studies.steering.matching import match_prompts
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer
 
-Location = Annotated[str, Field(min_length=1)]
 USUAL_KL = 0.05
 MIN_NEUTRAL_CHARACTERS = 100
-# For a job's resources: a length takes about this many tries, and a token this many characters.
-TRIES_PER_LENGTH, CHARACTERS_PER_TOKEN = 3, 3
+# For a job's resources: a length takes about this many tries.
+TRIES_PER_LENGTH = 3
 
 
 class StudySettings(Settings):
