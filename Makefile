@@ -24,6 +24,7 @@ bench: .venv/peers-installed
 	$(BIN)/python benchmarks/prepacking.py
 	$(BIN)/python benchmarks/covariance.py
 	$(BIN)/python benchmarks/erasure.py
+	$(BIN)/python benchmarks/groups.py
 	$(BIN)/python benchmarks/probes.py
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/superposition.py

@@ -40,6 +40,7 @@ data:
   even_classes: false # true keeps as many rows of one label as of the other
   prompt: null # a user's turn, to which each statement becomes the reply
   pooled_part: null # answer, reasoning or both; by default a reply's content as written
+  find_groups: true # rows that share a context, and near-copies, stay on one side of a split
   # How files are read, where detection is not enough. See docs/data.md.
   text_column: null
   label_column: null

@@ -1,13 +1,20 @@
-import numpy as np
+from dataclasses import replace
 
+import dependent
+import numpy as np
+import pytest
+from dependent import as_domain, chat, sentence
+
+from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.domain import (
     Domain,
     Row,
     count_shared_texts,
     in_fit_half,
-    join_copies,
     limit_rows,
 )
+from probegeom.data.groups import grouped
+from probegeom.geometry.near_copies.positions import FALSE_SHARE
 
 
 def domain(name, texts, groups):
@@ -39,6 +46,114 @@ def test_copies_of_a_text_join_their_groups_across_domains():
         domain("b", ["y", "z", "z"], ["2", "2", "1"]),
         domain("c", ["apart"], ["7"]),
     ]
-    joined = [[row.group for row in one.rows] for one in join_copies(domains)]
+    joined = [[row.group for row in one.rows] for one in grouped(domains, False)]
     assert joined == [["1", "1", "9"], ["1", "1", "1"], ["7"]]
     assert count_shared_texts(domains) == {"a": 1, "b": 1, "c": 0}
+
+
+def partition(rows, activations=None):
+    """The number of each row's group, in order of appearance."""
+    (found,) = grouped(
+        [as_domain(rows)], None, None if activations is None else lambda _: activations
+    )
+    numbers = {}
+    return [numbers.setdefault(group, len(numbers)) for group in found.groups]
+
+
+def in_sets(n_sets, n_each):
+    return np.arange(n_sets).repeat(n_each).tolist()
+
+
+def plain(texts):
+    return [Row(text, 0, text) for text in texts]
+
+
+@pytest.mark.parametrize("kind", ["replies", "near_copies", "transcripts"])
+@pytest.mark.parametrize("shape", [(60, 5), (10, 40), (3, 4)])
+def test_each_set_is_one_group(kind, shape):
+    assert partition(getattr(dependent, kind)(np.random.default_rng(0), *shape)) == in_sets(*shape)
+
+
+def test_a_question_is_one_group_under_several_instructions_which_are_none():
+    rng = np.random.default_rng(0)
+    systems, shot = [sentence(rng, 60) for _ in range(2)], chat(sentence(rng), sentence(rng))
+    rows = [
+        Row(
+            reply := sentence(rng),
+            0,
+            reply,
+            (("system", system), *shot.messages, ("user", question), ("assistant", reply)),
+        )
+        for question in [sentence(rng) for _ in range(50)]
+        for system in systems
+    ]
+    assert partition(rows) == in_sets(50, 2)
+    assert partition([chat(systems[0], sentence(rng)) for _ in range(50)]) == in_sets(50, 1)
+
+
+def test_a_scenario_in_the_system_prompt_and_the_turns_of_one_chat_are_groups():
+    rng = np.random.default_rng(0)
+    scenarios = [sentence(rng, 4) for _ in range(30)]
+    rows = [chat("Go on.", sentence(rng), system=one) for one in scenarios for _ in range(3)]
+    assert partition(rows) == in_sets(30, 3)
+    turns = [[(role, sentence(rng)) for role in ["user", "assistant"] * 4] for _ in range(30)]
+    rows = [Row(one[n - 1][1], 0, one[n - 1][1], tuple(one[:n])) for one in turns for n in (2, 8)]
+    assert partition(rows) == in_sets(30, 2)
+
+
+def test_given_groups_are_kept_over_a_context_but_not_over_near_copies():
+    def regrouped(rows):
+        return [replace(row, group=f"own {index}") for index, row in enumerate(rows)]
+
+    rng = np.random.default_rng(0)
+    assert partition(regrouped(dependent.replies(rng))) == in_sets(300, 1)
+    assert partition(regrouped(dependent.near_copies(rng))) == in_sets(60, 5)
+
+
+def test_a_statement_goes_with_its_negation_and_a_template_ties_nothing():
+    rng = np.random.default_rng(0)
+    places = [sentence(rng, 2)[:-1].split() for _ in range(100)]
+    texts = [f"The city of {a} is{word} in {b}." for a, b in places for word in ("", " not")]
+    assert partition(plain(texts)) == in_sets(100, 2)
+    for name in ("cities", "larger_than", "antonyms"):
+        (found,) = grouped([builtin_domain(name)], None)
+        assert (found.groups, found.grouping) == (builtin_domain(name).groups, "")
+
+
+def test_retyped_texts_join_across_domains_in_any_script():
+    rng = np.random.default_rng(0)
+    chinese = ["".join(map(chr, rng.integers(0x4E00, 0x9000, 20))) for _ in range(40)]
+    texts = [sentence(rng) for _ in range(40)] + chinese
+    copies = [f" {text.upper()[:-1]}!" for text in texts]
+    first, second = grouped([as_domain(plain(texts), "a"), as_domain(plain(copies), "b")], None)
+    assert first.groups == second.groups
+    assert len(set(first.groups)) == 80
+
+
+def test_stock_replies_do_not_tie_all_prompts_together_and_are_marked():
+    rng = np.random.default_rng(0)
+    stock = [sentence(rng, 60) for _ in range(20)]
+    prompts = [sentence(rng, 2) for _ in range(60)]
+    rows = [chat(prompt, rng.choice(stock)) for prompt in prompts for _ in range(5)]
+    (found,) = grouped([as_domain([replace(row, group=row.conversation) for row in rows])], None)
+    assert len(set(found.groups)) > 50
+    assert np.mean([row.copies is not None for row in found.rows]) > 0.9
+
+
+@pytest.mark.parametrize(("width", "noise"), [(4, 1e-3), (16, 0.1), (64, 0.3), (1000, 0.5)])
+@pytest.mark.parametrize("shape", [(60, 5), (10, 30), (700, 2)])
+def test_near_copies_in_activations_are_groups(width, noise, shape):
+    rows, labels = dependent.jittered(np.random.default_rng(0), *shape, width, noise)
+    rows[0] *= 1000
+    found = partition(dependent.array_domain(labels).rows, rows)
+    assert not np.ptp(np.reshape(found, shape)[1:], axis=1).any()
+    assert len(set(found)) >= (1 - FALSE_SHARE) * shape[0]
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 500])
+def test_independent_rows_and_whole_classes_are_no_groups(width):
+    labels = np.arange(300) % 2
+    rows = np.random.default_rng(0).normal(size=(300, width)) / np.arange(1, width + 1)
+    for gap in (0, 1000):
+        found = partition(dependent.array_domain(labels).rows, rows + gap * labels[:, None])
+        assert found == in_sets(300, 1)

@@ -168,13 +168,13 @@ def test_robust_is_ledoit_wolf_on_rows_cut_to_the_median_length(shape):
     assert within[0] == pytest.approx(within[1])
 
 
-def test_huge_rows_move_the_robust_similarity_little():
+def test_huge_rows_that_are_kept_move_the_robust_similarity_little():
     rng = np.random.default_rng(0)
     rows, (a, noise) = correlated_rows(600, 40), rng.normal(size=(2, 40))
     spoilt = rows + (np.arange(600) < 6)[:, None] * 1e4 * rng.normal(size=40)
 
     def moved(method):
-        covs = (pg.estimate_covariance(one, method) for one in (rows, spoilt))
+        covs = (pg.estimate_covariance(one, method, keep_huge=True) for one in (rows, spoilt))
         return np.ptp([pg.mahalanobis_cosine(a, a + 2 * noise, cov) for cov in covs])
 
     assert moved("robust") < 0.02 < 0.2 < moved("ledoit_wolf")

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtr
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import roc_auc_score
 from synthetic import SEEDS
 
 from probegeom.geometry.probes.scores import (
@@ -11,7 +11,6 @@ from probegeom.geometry.probes.scores import (
     group_resampling_weights,
     linear_scores,
     percentile_interval,
-    true_positive_rate,
     weighted_aurocs,
 )
 
@@ -40,14 +39,6 @@ def test_equal_rows_tie():
     rng = np.random.default_rng(0)
     rows = np.tile(rng.normal(size=957).astype(np.float32), (203, 1))
     assert not np.ptp(linear_scores(rows, rng.normal(size=(7, 957)), np.zeros(7)), axis=1).any()
-
-
-@given(SEEDS, st.integers(2, 600))
-def test_true_positive_rate_is_a_point_of_the_roc_curve(seed, n_rows):
-    scores, positive = tied_scores(seed, n_rows)
-    false_rates, true_rates, _ = roc_curve(positive, scores, drop_intermediate=False)
-    found = true_positive_rate(scores, positive, false_positive_rate=0.01)
-    assert found == pytest.approx(true_rates[false_rates <= 0.01].max())
 
 
 def test_resampling_groups_covers_the_truth_where_resampling_rows_does_not():

@@ -29,6 +29,17 @@ def test_the_fewest_controls_give_their_maximum_and_fewer_give_nothing(fpr, need
     assert np.isnan(conformal_threshold(np.arange(needed - 1), fpr))
 
 
+@pytest.mark.parametrize("noise", [0, 0.1, 1, 10])
+def test_controls_count_by_their_groups(noise):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(2000):
+        groups = np.arange(20).repeat(rng.integers(1, 10, size=20))
+        controls = rng.normal(size=20)[groups] + noise * rng.normal(size=len(groups))
+        rates.append(norm.sf(conformal_threshold(controls, 0.05, groups) / np.hypot(1, noise)))
+    assert np.mean(rates) < 0.05 + 3 * np.std(rates) / np.sqrt(2000)
+    assert np.isnan(conformal_threshold(np.arange(180), 0.05, np.arange(180) // 10))
+
+
 @pytest.mark.parametrize("count", [0, 3, 40])
 def test_a_rates_interval_is_clopper_and_pearsons_and_copies_do_not_narrow_it(count):
     flagged, groups = np.arange(40) < count, np.arange(40)

@@ -1,4 +1,4 @@
-"""The warnings of noise, leaks, huge rows and dead features, and that clean data draws none."""
+"""What a study says of noise, copies, huge rows and confounds, and that clean data draws none."""
 
 import html
 import re
@@ -9,10 +9,8 @@ import pytest
 from running import probegeom
 from synthetic import related_domains
 
-from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.domain import Row
 from probegeom.geometry.outliers import dead_features, huge_rows
-from probegeom.probing.leaks import find_near_copies
 from probegeom.probing.protocol import Protocol
 
 DOMAINS, LABELS = related_domains(n_domains=4, n_rows=300)
@@ -35,6 +33,7 @@ def run(folder, domains, *overrides):
 def test_clean_data_draws_no_warning_and_the_headline_gives_its_yardsticks(tmp_path):
     warnings, printed, page = run(tmp_path, DOMAINS)
     assert warnings == []
+    assert "Note:" not in printed
     row = pd.read_csv(tmp_path / "results/latest/summary.csv").iloc[0]
     pairs = pd.read_csv(tmp_path / "results/latest/pairs.csv")
     assert row["transfer_auroc"] == pytest.approx(pairs["auroc"].mean())
@@ -74,47 +73,36 @@ def test_a_negative_slope_is_named(tmp_path):
     assert "explains" not in printed
 
 
-def test_planted_flaws_are_each_named_and_the_leak_comes_first(tmp_path):
+def test_planted_flaws_are_each_mended_and_named(tmp_path):
     domains = {name: rows.copy() for name, rows in DOMAINS.items()}
-    jitter = 1e-5 * np.random.default_rng(0).normal(size=(300, 24))
-    domains["d0"] = np.tile(domains["d0"][:60], (5, 1)) + jitter
+    rng = np.random.default_rng(0)
+    domains["d0"] = np.tile(rng.normal(size=(60, 24)), (5, 1)) + 1e-5 * rng.normal(size=(300, 24))
     domains["d1"][[7, 20]] *= [[200], [100]]
     domains["d2"][:, 3] = 1 + 2**-7 * (np.arange(300) % 50 == 0)
-    warnings, _, page = run(tmp_path, domains)
-    leak, *_, dead, huge = warnings
-    assert re.search(r"fit rows: d0 \(9\d%\)\. One pair is row \d+ and row \d+\.", leak)
-    assert "from 0: d2 (3)." in dead
-    assert re.search(r"centre: d1 \(2\)\. The furthest is row 7 of d1.*covariance=robust", huge)
-    assert "A probe learns shuffled labels" in page
-    leaked = pd.read_csv(tmp_path / "results/latest/domains.csv").groupby("domain")["near_copies"]
-    assert (leaked.mean() > 0).tolist() == [True, False, False, False]
+    _, printed, page = run(tmp_path, domains)
+    joined, huge, dead = re.findall(r"^Note: (.*)", printed, re.MULTILINE)
+    assert "the 300 rows of d0 count as 60 groups" in joined
+    assert huge.endswith("not fitted on: d1 (2).")
+    assert dead.endswith("no weight: d2 (3).")
+    assert "row 7" in page
+    assert "tpr_at_1pct_fpr is empty" in page
+    table = pd.read_csv(tmp_path / "results/latest/domains.csv").groupby("domain")
+    assert table["auroc"].mean()["d0"] < 0.7
+    assert not table["near_copies"].mean().any()
+    run(tmp_path, domains, "data.find_groups=false")
+    table = pd.read_csv(tmp_path / "results/latest/domains.csv").groupby("domain")
+    assert table["auroc"].mean()["d0"] > 0.7
+    assert table["near_copies"].mean().isna().all()
 
 
-def leaked_shares(domains, arrays, has_text=False):
-    found = find_near_copies(domains, arrays.__getitem__, has_text=has_text)
-    labels = [Protocol.of("held_out", 2, 0).apply(rows) for rows in domains]
-    return found.across_splits(labels)[0].mean(axis=0)
-
-
-def listed(groups):
-    return [Row("", int(label), str(group)) for label, group in zip(Y, groups, strict=True)]
-
-
-def test_copies_leak_across_domains_and_in_crowds_unless_they_share_a_group():
-    rows, jitter = DOMAINS["d0"], 0.01 * np.random.default_rng(0).normal(size=(300, 24))
-    own, others = listed(range(300)), listed(range(300, 600))
-    assert leaked_shares([own, others], [rows, rows + jitter]) == pytest.approx([0.5] * 2, abs=0.1)
-    assert not leaked_shares([own, own], [rows, rows + jitter]).any()
-    assert leaked_shares([own], [np.tile(rows[:6], (50, 1)) + jitter / 100]) == 1
-
-
-def test_a_huge_row_hides_no_leak_and_tight_topics_are_none():
-    rng, own = np.random.default_rng(0), listed(range(300))
-    copied = np.tile(DOMAINS["d0"][:60], (5, 1)) + 0.01 * rng.normal(size=(300, 24))
-    copied[0] *= 1000
-    assert leaked_shares([own], [copied]) > 0.85
-    topics = 10 * rng.normal(size=(15, 64)).repeat(20, axis=0) + rng.normal(size=(300, 64))
-    assert leaked_shares([own], [topics]) == 0
+def test_near_copies_that_tie_all_groups_together_are_a_warning(tmp_path):
+    (tmp_path / "arrays").mkdir()
+    rows = np.tile(DOMAINS["d0"][:60], (5, 1)) + 1e-5 * np.random.default_rng(0).normal(
+        size=(300, 24)
+    )
+    np.savez(tmp_path / "arrays/d0.npz", layer_5=rows, labels=Y, groups=np.arange(300) // 7)
+    warnings, _, _ = run(tmp_path, {})
+    assert re.match(r"Near-copies tie .* fit rows: d0 \(\d\d+%\)", warnings[0])
 
 
 def test_many_huge_rows_do_not_hide_each_other():
@@ -125,14 +113,5 @@ def test_many_huge_rows_do_not_hide_each_other():
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 500])
 def test_gaussian_rows_have_no_flaws_in_any_dimension(width):
     rows = np.random.default_rng(0).normal(size=(300, width)) * np.arange(1, width + 1) ** -1.0
-    assert leaked_shares([listed(range(300))], [rows]) < 0.01
     assert not len(huge_rows(rows)[0])
     assert not len(dead_features(np.column_stack([rows, np.ones(300), np.arange(300) % 2])))
-
-
-def test_retyped_texts_leak_and_templates_do_not():
-    rows = list(builtin_domain("cities").rows)
-    retyped = [Row(f" {row.text.upper()[:-1]}!", row.label, f"copy {row.group}") for row in rows]
-    unrelated = np.random.default_rng(0).normal(size=(2 * len(rows), 16))
-    assert leaked_shares([rows], [unrelated[: len(rows)]], has_text=True) == 0
-    assert leaked_shares([rows + retyped], [unrelated], has_text=True) > 0.4

@@ -13,11 +13,11 @@ from probegeom.geometry.probes.theory import (
     failed_conditions,
     within_class_shape,
 )
+from probegeom.probing.confounds import surface_aurocs
 from probegeom.probing.fitting import fit_splits
-from probegeom.probing.leaks import find_near_copies
 from probegeom.probing.protocol import Protocol
 from probegeom.probing.settings import Ridge
-from probegeom.studies.transfer.baselines import TRUST_MEASURES, run_controls, surface_aurocs
+from probegeom.studies.transfer.baselines import TRUST_MEASURES, run_controls
 
 HELD_OUT = Protocol.of("held_out", 2, 0)
 
@@ -25,18 +25,9 @@ HELD_OUT = Protocol.of("held_out", 2, 0)
 def measures(arrays, labels, protocol=HELD_OUT):
     listed = [Row(str(i), int(label), str(i)) for i, label in enumerate(labels)]
     own, by_domain = protocol.apply(listed), arrays.__getitem__
-    copies = find_near_copies([listed] * len(arrays), by_domain, has_text=False).clusters()
     settings = Ridge(kind="ridge")
     probes = [fit_splits(rows, own, settings, protocol) for rows in arrays]
-    found = run_controls(
-        [own] * len(arrays),
-        by_domain,
-        None,
-        probes,
-        settings,
-        protocol,
-        np.split(copies, len(arrays)),
-    )
+    found = run_controls([own] * len(arrays), by_domain, None, probes, settings, protocol)
     return dict(zip(TRUST_MEASURES, found.by_domain.mean(axis=1), strict=True))
 
 
@@ -57,21 +48,15 @@ def test_shuffled_labels_are_at_chance_unless_fit_rows_are_scored():
     assert in_sample["shuffled_auroc"].min() > 0.8
 
 
-def test_a_probe_learns_shuffled_labels_through_near_copies():
-    rng = np.random.default_rng(0)
-    rows = rng.normal(size=(80, 200)).repeat(5, axis=0) + 1e-6 * rng.normal(size=(400, 200))
-    assert measures([rows], (rng.random(80) < 0.5).repeat(5))["shuffled_auroc"][0] > 0.9
-
-
 def test_wording_and_length_that_give_labels_away_are_exposed():
     rows = builtin_domain("cities").rows
     labels = HELD_OUT.apply(rows)
-    assert surface_aurocs(rows, labels).max() < 0.6
+    assert surface_aurocs(rows, labels)[:2].max() < 0.6
     marked = [Row(row.text + (" Yes." if row.label else " Nay."), None, "") for row in rows]
-    words, length = surface_aurocs(marked, labels).mean(axis=1)
+    words, length, _ = surface_aurocs(marked, labels).mean(axis=1)
     assert words > 0.95 > 0.6 > length
     padded = [Row(row.text + " " * 30 * (1 - row.label), None, "") for row in rows]
-    words, length = surface_aurocs(padded, labels).mean(axis=1)
+    words, length, _ = surface_aurocs(padded, labels).mean(axis=1)
     assert length > 0.95 > 0.6 > words
 
 
@@ -104,5 +89,5 @@ def test_the_bag_of_words_sees_a_leak_in_the_reasoning():
         return Row(chat.text, number % 2, str(number), chat.messages, details=chat.details)
 
     rows = list(map(row, range(40)))
-    words, _ = surface_aurocs(rows, Protocol.of("held_out", 1, 0).apply(rows))
+    words, *_ = surface_aurocs(rows, Protocol.of("held_out", 1, 0).apply(rows))
     assert words.tolist() == [1]

@@ -11,7 +11,8 @@ from pathlib import Path
 from probegeom.cli.arguments import read_options
 from probegeom.data.arrays import find_array_files
 from probegeom.data.domain import Domain
-from probegeom.data.given_activations import read_contents
+from probegeom.data.given_activations import Contents, near_copies_in_files, read_contents
+from probegeom.data.groups import find_groups, grouped
 from probegeom.data.reading.domains import domains_in, read_domains
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
@@ -39,33 +40,41 @@ def _lines(path: str, overrides: Sequence[str], *, as_rows: bool) -> Iterator[st
     options = read_options(overrides)
     if not (files := find_array_files(path)):
         yield from _rows_of(path, options) if as_rows else [describe(path, options)]
-    elif as_rows:
-        yield from as_jsonl([read_contents(one, need_labels=False).as_domain(one) for one in files])
+        return
+    contents = [(one, read_contents(one, need_labels=False)) for one in files]
+    domains = [found.as_domain(file) for file, found in contents]
+    searches = options.find_groups is not False
+    domains = find_groups(domains, near_copies_in_files(domains, contents) if searches else None)
+    if as_rows:
+        yield from as_jsonl(domains)
     else:
-        yield from map(_describe_arrays, files)
+        yield from (
+            _describe_arrays(*one, domain) for one, domain in zip(contents, domains, strict=True)
+        )
 
 
 def _rows_of(path: str, options: ReadOptions) -> Iterator[str]:
-    domains = read_domains(path, options, need_labels=False)
+    domains = grouped(read_domains(path, options, need_labels=False), options.find_groups)
     for domain in domains:
-        for note in domain.notes:
+        for note in filter(None, [*domain.notes, domain.grouping]):
             print(printable(f"note: {domain.name}: {note}"), file=sys.stderr)
     return as_jsonl(domains)
 
 
-def _describe_arrays(file: Path) -> str:
-    found = read_contents(file, need_labels=False)
+def _describe_arrays(file: Path, found: Contents, domain: Domain) -> str:
     counts = Counter(found.labels)
     return (
         f"{file}: {len(found.labels)} rows ({counts[1]} positive, {counts[0]} negative, "
-        f"{counts[None]} unlabelled) in {len(set(found.groups))} groups; layers {found.layers} "
+        f"{counts[None]} unlabelled) in {len(set(domain.groups))} groups; layers {found.layers} "
         f"of {max(found.widths)} features"
+        + (f"\n  note: {domain.grouping}" if domain.grouping else "")
     )
 
 
 def describe(path: str | Path, options: ReadOptions) -> str:
     """Each file's format, columns and labels, then each domain's counts, notes and first rows."""
     readings, domains = domains_in(find_tables(path, options), options, need_labels=False)
+    domains = grouped(domains, options.find_groups)
     blocks = [*map(_describe_reading, readings), *map(_describe_domain, domains)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
@@ -105,7 +114,7 @@ def _describe_domain(domain: Domain) -> Iterator[str]:
         f"  {len(domain.rows):,} rows in {groups:,} groups: {labels[1]:,} positive, "
         f"{labels[0]:,} negative, {labels[None]:,} unlabelled"
     )
-    for note in domain.notes:
+    for note in filter(None, [*domain.notes, domain.grouping]):
         yield f"  note: {note}"
     for row in domain.rows[:_ROWS_SHOWN]:
         turns = f"  turns: {', '.join(role for role, _ in row.messages)}" if row.messages else ""

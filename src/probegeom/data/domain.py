@@ -1,12 +1,21 @@
 """A domain: the rows on which one probe is trained, and their groups, which splits keep whole."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any
 
-from probegeom.data.chats import REASONING, Chat, PooledPart, Turn, split_reply
+from probegeom.data.chats import (
+    REASONING,
+    Chat,
+    Message,
+    PooledPart,
+    Turn,
+    spelled_calls,
+    split_reply,
+)
 from probegeom.errors import InputError
 
 
@@ -18,6 +27,9 @@ class Row:
     each turn's role and content, and `text` is the last reply, or the last turn if there is no
     reply. `span` narrows pooling to those characters of `text`. A chat with reasoning or tools is
     whole in `details`, as JSON, and `pooled_part` chooses between reasoning and answer.
+
+    Where groups were merged, `own_group` is the one that the row came with. Near-copies that
+    could not be joined share a number in `copies`.
     """
 
     text: str
@@ -28,6 +40,8 @@ class Row:
     id: str | None = None
     details: str | None = None
     pooled_part: PooledPart | None = None
+    own_group: str | None = None
+    copies: int | None = None
 
     @property
     def content(self) -> tuple[Any, ...]:
@@ -39,6 +53,39 @@ class Row:
     @property
     def chat(self) -> Chat:
         return Chat.of(self.messages, self.details)
+
+    @property
+    def conversation(self) -> str:
+        return json.dumps(self.messages, ensure_ascii=False)
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether it was given a group. One that was not is its own, under its text."""
+        return (self.own_group or self.group) not in (self.text, self.conversation)
+
+    @property
+    def wording(self) -> str:
+        """All its text: reasoning and tool calls can give a label away as a reply can."""
+        return _wording(self.chat.turns) or self.text
+
+    @property
+    def context(self) -> str:
+        """The wording of the turns before the pooled one."""
+        chat = self.chat
+        return _wording(chat.turns[: chat.pooled])
+
+
+def _wording(turns: Sequence[Message]) -> str:
+    parts = ([turn.get(REASONING, ""), turn["content"], *spelled_calls(turn)] for turn in turns)
+    return " ".join(part for own in parts for part in own)
+
+
+@dataclass(frozen=True)
+class Joined:
+    """How many rows were joined to further ones, for each reason."""
+
+    by_context: int = 0
+    as_near_copies: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +104,11 @@ class Domain:
     notes: tuple[str, ...] = ()
     label_1: str = ""
     spellings: tuple[tuple[str, int], ...] = ()
+    joined: Joined = Joined()
+
+    @property
+    def grouping(self) -> str:
+        return grouping_of([self])
 
     @property
     def texts(self) -> list[Any]:
@@ -75,6 +127,28 @@ class Domain:
     @property
     def groups(self) -> list[str]:
         return [row.group for row in self.rows]
+
+
+def grouping_of(domains: Sequence[Domain]) -> str:
+    """A sentence on the rows that were joined, or '' if none were."""
+    changed = [domain for domain in domains if domain.joined != Joined()]
+    counts = {
+        "share a context": sum(domain.joined.by_context for domain in changed),
+        "are or go with near-copies": sum(domain.joined.as_near_copies for domain in changed),
+    }
+    if not changed:
+        return ""
+    joined = " and ".join(f"{count:,} rows that {why}" for why, count in counts.items() if count)
+    n_rows = sum(len(domain.rows) for domain in changed)
+    n_groups = len({row.group for domain in changed for row in domain.rows})
+    names = (
+        ", ".join(one.name for one in changed) if len(changed) <= 4 else f"{len(changed)} domains"
+    )
+    where = f" of {names}" if len(domains) > 1 else ""
+    return (
+        f"Groups were found: {joined} are joined, so the {n_rows:,} rows{where} count as "
+        f"{n_groups:,} groups."
+    )
 
 
 def as_replies(domain: Domain, prompt: str | Mapping[str, str] | None) -> list[Domain]:
@@ -115,6 +189,11 @@ def with_pooled_part(domain: Domain, part: PooledPart | None) -> Domain:
     return replace(domain, rows=tuple(map(narrowed, domain.rows))) if part else domain
 
 
+def ungrouped_keys(name: str, n_rows: int) -> list[str]:
+    """For rows of activations. Keys from their bytes would let rounding decide the splits."""
+    return [f"{name}#{number}" for number in range(n_rows)]
+
+
 def in_fit_half(groups: Sequence[str], *, seed: int, split: int) -> list[bool]:
     """Each row's side. It follows from the group's key alone, so it holds across domains."""
     side = {group: _hash(f"{seed}/{split}/{group}") % 2 == 0 for group in set(groups)}
@@ -143,32 +222,6 @@ def even_rows(domain: Domain, max_rows: int | None) -> Domain:
     each = min(*map(len, classes), (max_rows or len(order)) // 2)
     kept = sorted(index for indices in classes for index in indices[:each])
     return replace(domain, rows=tuple(domain.rows[index] for index in kept))
-
-
-def join_copies(domains: Sequence[Domain]) -> list[Domain]:
-    """Merge groups that share a text, in any domain, so that its copies stay on one side."""
-    parent: dict[str, str] = {}
-
-    def root(group: str) -> str:
-        while group in parent:
-            parent[group] = parent.get(parent[group], parent[group])
-            group = parent[group]
-        return group
-
-    first_group: dict[Hashable, str] = {}
-    for domain in domains:
-        for row in domain.rows:
-            low, high = sorted(
-                (root(row.group), root(first_group.setdefault(row.content, row.group)))
-            )
-            if low != high:
-                parent[high] = low
-    if not parent:
-        return list(domains)
-    return [
-        replace(domain, rows=tuple(replace(row, group=root(row.group)) for row in domain.rows))
-        for domain in domains
-    ]
 
 
 def count_shared_texts(domains: Sequence[Domain]) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """A domain that comes as activations: one file of labels, optional groups, and layers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probegeom.data.arrays import ArrayFile, open_arrays
-from probegeom.data.domain import Domain, Row
+from probegeom.data.domain import Domain, Row, ungrouped_keys
+from probegeom.data.groups import near_copies
 from probegeom.errors import InputError
+from probegeom.geometry.arrays import Integers
 from probegeom.hashing import row_digests
 
 LABEL_NAMES = ("labels", "label", "y")
@@ -23,12 +25,13 @@ class Contents:
 
     digests: list[str]
     labels: list[int | None]
-    groups: list[str]
+    groups: list[str] | None
     layers: list[int]
     widths: list[int]
 
     def as_domain(self, path: Path) -> Domain:
-        rows = tuple(map(Row, self.digests, self.labels, self.groups))
+        groups = self.groups or ungrouped_keys(path.stem, len(self.digests))
+        rows = tuple(map(Row, self.digests, self.labels, groups))
         copies = len(rows) - len(set(self.digests))
         notes = (f"{copies} rows repeat an earlier row's activations.",) * (copies > 0)
         source = f"Activations from {path.name}."
@@ -51,8 +54,30 @@ def read_contents(path: Path, *, need_labels: bool = True) -> Contents:
     with open_arrays(path) as file:
         labels = _labels(file) if need_labels else optional_labels(file)
         digests = row_digests(noting_widths(file, len(labels)))
-        groups = read_keys(file, len(labels), "groups", "group") or digests
+        groups = read_keys(file, len(labels), "groups", "group")
     return Contents(digests, labels, groups, list(widths), list(widths.values()))
+
+
+def near_copies_in_files(
+    domains: Sequence[Domain], files: Sequence[tuple[Path, Contents]]
+) -> Integers:
+    """At the deepest layer that the domains' files share, whichever layers a study takes."""
+    shared = set.intersection(*({*zip(one.layers, one.widths, strict=True)} for _, one in files))
+    if not shared:
+        layers = "; ".join(
+            f"{path.name} has layers {one.layers} of {max(one.widths)} features"
+            for path, one in files[:4]
+        )
+        raise InputError(f"The files share no layer of one width: {layers}. Use one model.")
+
+    def activations(domain: int) -> NDArray[Any]:
+        path, contents = files[domain]
+        places = {name: index for index, name in enumerate(contents.digests)}
+        with open_arrays(path) as file:
+            blocks = list(layer_in_blocks(file, max(shared)[0], len(contents.digests)))
+        return np.concatenate(blocks)[[places[row.text] for row in domains[domain].rows]]
+
+    return near_copies(domains, activations)
 
 
 def optional_labels(file: ArrayFile) -> list[int | None]:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from probegeom.data.arrays import find_array_files
@@ -15,15 +16,17 @@ from probegeom.data.domain import (
     Domain,
     as_replies,
     even_rows,
-    join_copies,
     limit_rows,
     with_pooled_part,
 )
-from probegeom.data.given_activations import Contents, read_contents
+from probegeom.data.given_activations import Contents, near_copies_in_files, read_contents
+from probegeom.data.groups import SEARCH_VERSION, find_groups, near_copies
 from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.suites import ListedFile, suite_loaders
 from probegeom.errors import InputError, suggest
+from probegeom.geometry.arrays import Integers
+from probegeom.hashing import digest
 from probegeom.settings import OneOrMore
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
@@ -53,7 +56,7 @@ class DataSettings(ReadOptions):
             raise ValueError(f"data.path and {other} both name the data; drop one")
         if self.mirror and not any(file.url for file in self.files or ()):
             raise ValueError("data.mirror holds copies of a suite's files; add data=public")
-        for option in ReadOptions.model_fields:
+        for option in ReadOptions.model_fields.keys() - {"find_groups"}:
             if getattr(self, option) is not None and not self.path and not self.files:
                 raise ValueError(f"data.{option} is for reading files; add data.path")
         return self
@@ -71,9 +74,12 @@ class DataSettings(ReadOptions):
 
 
 def load_domains(
-    settings: DataSettings, read_arrays: Callable[[Path], Contents] = read_contents
+    settings: DataSettings,
+    read_arrays: Callable[[Path], Contents] = read_contents,
+    remember: Callable[[object, Callable[[], Any]], Any] = lambda _, compute: compute(),
 ) -> list[Domain]:
-    """The labelled rows that a study uses. `read_arrays` lets the caller remember slow reads."""
+    """The labelled rows that a study uses, in their groups. `read_arrays` lets the caller remember
+    slow reads, and `remember` a slow search, under a key."""
     loaders = _loaders(settings, read_arrays)
     names = list(dict.fromkeys(settings.domains or loaders))
     families = settings.families or {}
@@ -88,7 +94,21 @@ def load_domains(
     domains = [twin for one in placed for twin in as_replies(one, settings.prompt)]
     if len({domain.name for domain in domains}) < len(domains):
         raise InputError("Two domains get one name from data.prompt's keys. Rename a prompt.")
-    return join_copies(domains)
+    if settings.find_groups is False:
+        return find_groups(domains, None)
+    # Groups are found last, so that they change no domain's rows, and nothing is extracted again.
+    asked = [[digest([row.content for row in domain.rows]) for domain in domains], SEARCH_VERSION]
+    found = remember(asked, lambda: _near_copies(domains, settings, read_arrays).tolist())
+    return find_groups(domains, np.array(found, dtype=int))
+
+
+def _near_copies(
+    domains: list[Domain], settings: DataSettings, read_arrays: Callable[[Path], Contents]
+) -> Integers:
+    if not (paths := {file.stem: file for file in settings.array_files()}):
+        return near_copies(domains)
+    files = [(paths[domain.name], read_arrays(paths[domain.name])) for domain in domains]
+    return near_copies_in_files(domains, files)
 
 
 def _in_families(

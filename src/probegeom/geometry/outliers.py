@@ -1,38 +1,55 @@
-"""Rows and features whose size misleads a covariance or a standardised probe."""
+"""Rows and features whose size would bend a covariance or a probe, and so are not fitted on."""
 
 import numpy as np
 
-from probegeom.geometry.arrays import Floats, Integers
+from probegeom.geometry.arrays import Flags, Floats, Integers
 
 HUGE = 5
 # In few dimensions, ordinary rows pass that limit. They do not pass this one, which is on the
 # ninth decile of the rows within it.
 HUGE_BY_DECILE = 2.5
+# Their median is a good enough centre, and costs little beside a fit.
+N_CENTRE_ROWS = 65
+BLOCK_NUMBERS = 250_000
 # Two steps of bfloat16, the coarsest type that a model computes in.
 ROUNDING = 2**-6
 MAX_DEAD_VALUES = 3
-DEAD_SPREAD = 1e-5
+DEAD_SPREAD = 0.01
 
 
-def huge_rows(rows: Floats) -> tuple[Integers, Floats]:
+def huge_rows(rows: Floats, positive: Flags | None = None) -> tuple[Integers, Floats]:
     """The rows that lie over HUGE times the median distance from the coordinate-wise median, and
-    those ratios. The furthest comes first."""
-    distances = np.linalg.norm(rows - np.median(rows, axis=0).astype(np.float64), axis=1)
+    those ratios. The furthest comes first. A class that lies so far off as a whole is not huge."""
+    some = np.random.default_rng(0).permutation(len(rows))[:N_CENTRE_ROWS]
+    centre = np.median(rows[some], axis=0).astype(np.float64)
+    blocks = (block - centre for block in np.array_split(rows, rows.size // BLOCK_NUMBERS + 1))
+    distances = np.sqrt(np.concatenate([np.einsum("ij,ij->i", one, one) for one in blocks]))
     median = np.median(distances)
     decile = np.quantile(distances[distances <= HUGE * median], 0.9)
-    limit = max(HUGE * median, HUGE_BY_DECILE * decile) if median else np.inf
-    found = np.argsort(-distances, kind="stable")[: (distances > limit).sum()]
+    is_huge = distances > (max(HUGE * median, HUGE_BY_DECILE * decile) if median else np.inf)
+    for members in () if positive is None else (positive, ~positive):
+        if members.any() and is_huge[members].mean() >= 0.5:
+            own = np.flatnonzero(members)
+            is_huge[own] = np.isin(own, own[huge_rows(rows[own])[0]])
+    found = np.flatnonzero(is_huge)[np.argsort(-distances[is_huge], kind="stable")]
     return found, distances[found] / median
 
 
-def dead_features(rows: Floats) -> Integers:
-    """Those that are constant but for rounding, which standardising blows up to a full feature.
-    An exact constant gets no weight, and is harmless."""
-    spreads = rows.std(axis=0, dtype=np.float64)
-    ranges = np.ptp(rows, axis=0)
-    if not (varies := ranges > 0).any():
+def ordinary_rows(rows: Floats, positive: Flags | None = None) -> Flags:
+    """All but the huge ones."""
+    return ~np.isin(np.arange(len(rows)), huge_rows(rows, positive)[0])
+
+
+def dead_features(rows: Floats, spreads: Floats | None = None) -> Integers:
+    """Those that are all but constant, which standardising would blow up to a full feature. An
+    exact constant gets no weight, and is harmless. `spreads` are the standard deviations."""
+    spreads = (rows - rows[0]).std(axis=0, dtype=np.float64) if spreads is None else spreads
+    if not (varies := spreads > 0).any():
         return np.flatnonzero(varies)
-    is_dead = spreads < DEAD_SPREAD * np.median(spreads[varies])
-    for feature in np.flatnonzero(ranges <= ROUNDING * np.abs(rows[0])):
-        is_dead[feature] |= len(np.unique(rows[:, feature])) <= MAX_DEAD_VALUES
+    usual = np.median(spreads[varies])
+    is_dead = spreads < DEAD_SPREAD * usual
+    for feature in np.flatnonzero(spreads < np.minimum(ROUNDING * np.abs(rows[0]), usual / 2)):
+        values = np.unique(rows[:, feature])
+        is_rounding = np.ptp(values) <= ROUNDING * np.abs(values[0])
+        is_dead[feature] |= is_rounding and len(values) <= min(MAX_DEAD_VALUES, len(rows) - 1)
     return np.flatnonzero(varies & is_dead)

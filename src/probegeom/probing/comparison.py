@@ -12,6 +12,7 @@ from probegeom.geometry.covariance.factored import Covariance
 from probegeom.geometry.probes.similarity import contributions_to
 from probegeom.probing.evaluation import Evaluation, Sources, Target
 from probegeom.probing.predictors import Evidence, Predictor, list_predictors
+from probegeom.probing.protocol import Labels
 from probegeom.probing.settings import CovarianceSettings
 
 N_RANK_STEPS = 40
@@ -46,10 +47,11 @@ def compare(
     for own, target in enumerate(targets):
         for at, layer in enumerate(evaluation.layers):
             rows = target.activations(layer)
-            for k, split in enumerate(target.labels.splits):
-                scores, positive = sources.scores(rows, at, k), target.labels.positive
+            labels = target.labels.without_huge(rows)
+            for k, split in enumerate(labels.splits):
+                scores, positive = sources.scores(rows, at, k), labels.positive
                 seen = sources.weights[at, k], own, scores[:, split.fit], positive[split.fit]
-                estimates = cache(partial(_estimates, target, rows, layer, k))
+                estimates = cache(partial(_estimates, target, labels, rows, layer, k))
                 for v, (predictor, shrinkage, rank) in enumerate(variants):
                     cov: Covariance | None = None
                     if predictor.covariance != "none":
@@ -79,9 +81,11 @@ def _variant(predictor: Predictor, settings: CovarianceSettings) -> _Variant:
     return predictor, settings.shrinkage, settings.rank
 
 
-def _estimates(target: Target, rows: Floats, layer: int, split: int, scope: Scope) -> Estimates:
+def _estimates(
+    target: Target, labels: Labels, rows: Floats, layer: int, split: int, scope: Scope
+) -> Estimates:
     sample = target.spectrum(layer, split, scope)
-    return Estimates(*target.labels.fit_rows(rows, split, scope), sample)
+    return Estimates(*labels.fit_rows(rows, split, scope), sample)
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,8 @@ def dissect(targets: Iterable[Target], weights: Floats, layer: int) -> Anatomy:
     for own, target in enumerate(targets):
         sample = target.spectrum(layer, 0, "total")
         if rank := len(sample.eigenvalues):
-            basis = sample.directions(target.activations(layer)[target.labels.splits[0].fit])
+            rows = target.activations(layer)
+            basis = sample.directions(rows[target.labels.without_huge(rows).splits[0].fit])
             sums = contributions_to(weights, own, sample.eigenvalues, basis).cumsum(axis=1)
             cumulative[:, own] = sums[:, np.minimum(ranks, rank) - 1]
     spectra = np.array([np.pad(one, (0, longest - len(one))) for one in eigenvalues])

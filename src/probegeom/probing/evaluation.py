@@ -13,19 +13,20 @@ from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import (
     accuracy,
     auroc,
+    expanded_tail,
     group_resampling_blocks,
+    independent_count,
     linear_scores,
     percentile_interval,
-    true_positive_rate,
     weighted_aurocs,
 )
 from probegeom.geometry.probes.thresholds import conformal_threshold
-from probegeom.probing.fitting import SplitProbes, headline_index, stack_field
+from probegeom.probing.fitting import SplitProbes, chosen_by_split, headline_index, stack_field
 from probegeom.probing.protocol import Labels, family_numbers
 
 SCORES = ("auroc", "auroc_low", "auroc_high", "tpr_at_1pct_fpr", "accuracy")
 THRESHOLD_RATES = ("fpr_source_threshold", "tpr_source_threshold")
-SOURCE_FPR = 0.05
+SOURCE_FPR, LOW_FPR = 0.05, 0.01
 # Each block of draws sorts every source's scores again, which with many rows would dominate.
 LEAST_DRAWS = 32
 
@@ -81,6 +82,9 @@ class Evaluation:
     layer, split and domain. The sources are the domains, and then the `given` probes; `different`
     says whether each was trained elsewhere than on a target. THRESHOLD_RATES are those of a
     threshold that is set to SOURCE_FPR on the source's own domain.
+
+    At the headline layer, a probe's scores on its own domain are those of the layer that the split
+    chose by itself, so that the choice does not flatter them.
     """
 
     domains: list[str]
@@ -144,6 +148,9 @@ def evaluate(
         progress()
     scored[SCORES.index("accuracy"), np.isnan(sources.biases)] = np.nan  # No bias, no threshold.
     rates[:, np.isnan(thresholds)] = np.nan
+    headline, every = headline_index(sources.cv_auroc), np.arange(len(targets))
+    for k, chosen in enumerate(chosen_by_split(sources.cv_auroc)):
+        scored[:, headline, k, every, every] = scored[:, chosen, k, every, every]
     return Evaluation(
         domains=list(targets),
         given=sources.given,
@@ -166,8 +173,9 @@ def _source_thresholds(targets: Iterable[Target], sources: Sources, layers: list
             for k, split in enumerate(target.labels.splits):
                 # Rounded otherwise than in `evaluate`, a threshold might flag the row that set it.
                 scores = sources.scores(rows, at, k)[own]
-                controls = scores[split.evaluation & ~target.labels.positive]
-                thresholds[at, k, own] = conformal_threshold(controls, SOURCE_FPR)
+                controls = split.evaluation & ~target.labels.positive
+                groups = target.labels.groups[controls]
+                thresholds[at, k, own] = conformal_threshold(scores[controls], SOURCE_FPR, groups)
     return thresholds
 
 
@@ -177,11 +185,17 @@ def _measure(scores: Floats, positive: Flags, groups: Integers, seed: int) -> Fl
         [weighted_aurocs(one, positive, weights) for one in scores]
         for weights in group_resampling_blocks(groups, seed, LEAST_DRAWS)
     ]
+    tail = expanded_tail(independent_count(positive, groups))
+    intervals = [percentile_interval(one, tail) for one in np.concatenate(draws, axis=1)]
+    limits = np.array(
+        [conformal_threshold(one[~positive], LOW_FPR, groups[~positive]) for one in scores]
+    )
+    recalls = np.mean(scores[:, positive] > limits[:, None], axis=1)
     return np.array(
         [
             auroc(scores, positive),
-            *np.transpose([percentile_interval(one) for one in np.concatenate(draws, axis=1)]),
-            [true_positive_rate(one, positive, false_positive_rate=0.01) for one in scores],
+            *np.transpose(intervals),
+            np.where(np.isnan(limits), np.nan, recalls),
             [accuracy(one, positive) for one in scores],
         ]
     )

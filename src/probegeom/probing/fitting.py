@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes import fits
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
@@ -36,7 +37,7 @@ def fit_splits(
 ) -> SplitProbes:
     offered, candidates = zip(*settings.candidates(), strict=True)
     probes, penalties, diagnoses = [], [], []
-    for split in labels.splits:
+    for split in labels.without_huge(rows).splits:
         seen, positive = rows[split.fit], labels.positive[split.fit]
         folds = fits.grouped_folds(positive, labels.groups[split.fit], protocol.seed)
         by_candidate = fits.out_of_fold_scores(candidates, seen, positive, folds)
@@ -66,6 +67,14 @@ def fit_one(
     return _choose(settings, rows, positive, groups, seed)(Design(rows), positive)
 
 
+def fit_ordinary(
+    rows: Floats, positive: Flags, groups: Integers, settings: ProbeSettings, seed: int
+) -> Probe:
+    """On all rows of one domain but the huge ones. Among several, a whole domain might seem so."""
+    kept = ordinary_rows(rows, positive)
+    return fit_one(rows if kept.all() else rows[kept], positive[kept], groups[kept], settings, seed)
+
+
 def stack_field(probes: Sequence[Sequence[SplitProbes]], field: str) -> Floats:
     """From `probes[domain][layer]`, an array indexed by layer, split and domain."""
     stacked = np.array([[getattr(one, field) for one in layers] for layers in probes])
@@ -75,6 +84,12 @@ def stack_field(probes: Sequence[Sequence[SplitProbes]], field: str) -> Floats:
 def headline_index(cv_auroc: Floats) -> int:
     """The layer with the best cross-validated AUROC within domains. R² plays no part."""
     return int(np.argmax(cv_auroc.mean(axis=(1, 2))))
+
+
+def chosen_by_split(cv_auroc: Floats) -> list[int]:
+    """The layer that each split's own fit rows choose. One split's fit rows are evaluation rows
+    in another, so the headline layer's AUROC within domains is flattered, and these are not."""
+    return list(cv_auroc.mean(axis=2).argmax(axis=0).tolist())
 
 
 def _train(fit: Fit, design: Design, positive: Flags, protocol: Protocol) -> Probe:

@@ -1,23 +1,31 @@
 """The transfer analysis on arrays, without files or a workflow."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from probegeom.data.domain import Domain, Row, join_copies
+from probegeom.data.domain import Domain, Row, ungrouped_keys
+from probegeom.data.groups import grouped
 from probegeom.errors import InputError, naming_domain
-from probegeom.geometry.arrays import Floats, as_array, binary_labels, finite_array
+from probegeom.geometry.arrays import (
+    Flags,
+    Floats,
+    as_array,
+    as_numbers,
+    binary_labels,
+    finite_array,
+)
 from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
 from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import row_digests
 from probegeom.probing.comparison import compare
 from probegeom.probing.evaluation import Sources, Target, evaluate
-from probegeom.probing.fitting import fit_one, fit_splits
+from probegeom.probing.fitting import fit_ordinary, fit_splits
 from probegeom.probing.protocol import Labels, Protocol
 from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice, ProtocolName
 from probegeom.probing.tables import pair_tables, summarise
@@ -36,16 +44,17 @@ def fit_probe(
     """Train a probe on `X` (n_rows, n_features). Its weights read raw activations.
 
     `probe` is a kind, or a kind with its settings: `{"kind": "logistic", "C": [0.1, 1]}`. A list of
-    penalties is chosen from by cross-validation, which keeps `groups` whole.
+    penalties is chosen from by cross-validation, which keeps `groups` and near-copies whole. Huge
+    rows and dead features are not fitted on.
     """
     rows = finite_array(X, "X", ndim=2)
     positive = binary_labels(labels, len(rows))
     settings = ProbeChoice.checked({"probe": _as_settings(probe)}).probe
-    if groups is not None:
-        keys = _group_keys(groups, len(rows))
-    else:  # Only the choice of a penalty has to know which rows are equal.
-        keys = row_digests([rows]) if len(settings.candidates()) > 1 else [""] * len(rows)
-    return fit_one(rows, positive, np.unique(keys, return_inverse=True)[1], settings, seed=0)
+    keys = _group_keys("X", groups, len(rows))
+    if len(settings.candidates()) > 1:  # Only the choice of a penalty has to know of copies.
+        domains = [_domain("X", {0: rows}, positive, keys)]
+        keys = grouped(domains, True, lambda _: rows)[0].groups
+    return fit_ordinary(rows, positive, as_numbers(keys), settings, seed=0)
 
 
 def analyse_transfer(
@@ -60,14 +69,16 @@ def analyse_transfer(
     splits: int = 3,
     seed: int = 0,
     table: Literal["summary", "pairs"] = "summary",
+    find_groups: bool = True,
 ) -> pd.DataFrame:
     """Probe every domain, and regress cross-domain AUROC on each predictor.
 
     Each mapping is by domain name. A domain's activations are an array (n_rows, n_features), which
     counts as layer 0, or a mapping from layers to arrays, as `extract` returns. Rows that share a
-    key in `groups`, in any domain, stay on one side of a split, as do equal rows. The result has
-    the columns of a study's `summary.csv`, or of its `pairs.csv`. With fewer than three domains
-    there is no regression, and its statistics are NaN.
+    key in `groups`, in any domain, stay on one side of a split, as do equal rows and, unless
+    `find_groups` is false, near-copies. The result has the columns of a study's `summary.csv`, or
+    of its `pairs.csv`, and its `attrs["joined"]` says by domain what was joined. With fewer than
+    three domains there is no regression, and its statistics are NaN.
     """
     if table not in ("summary", "pairs"):
         raise InputError(f"table must be 'summary' or 'pairs', not {table!r}.")
@@ -86,9 +97,19 @@ def analyse_transfer(
     layers = list(next(iter(arrays.values())))
 
     splitting = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    domains = [_domain(name, arrays[name], labels, (groups or {}).get(name)) for name in arrays]
+    domains = []
+    for name, by_layer in arrays.items():
+        with naming_domain(name):
+            positive = binary_labels(labels.get(name, []), n_rows := len(by_layer[layers[0]]))
+            keys = _group_keys(name, (groups or {}).get(name), n_rows)
+        domains.append(_domain(name, by_layer, positive, keys))
+    deepest = [own[layers[-1]] for own in arrays.values()]
+    domains = grouped(domains, find_groups, deepest.__getitem__)
+    joined = {domain.name: domain.grouping for domain in domains if domain.grouping}
+    for name, sentence in joined.items():
+        logging.getLogger(__name__).warning("%s: %s", name, sentence)
     targets, probes = {}, []
-    for domain in join_copies(domains):
+    for domain in domains:
         own = _Arrays(arrays[domain.name], splitting.apply(domain.rows))
         splitting.check(domain.name, own.labels)
         targets[domain.name] = Target(own.labels, own.by_layer.__getitem__, own.spectrum)
@@ -99,9 +120,12 @@ def analyse_transfer(
     evaluation = evaluate(targets, sources, layers, seed=seed)
     (comparison,) = compare(targets.values(), sources, evaluation, [settings.covariance])
     if table == "pairs":
-        return pd.concat(pair_tables(comparison), ignore_index=True)
-    family_of = [(families or {}).get(name, name) for name in targets]
-    return pd.DataFrame(summarise(comparison, family_of, weak_auroc=WEAK_AUROC, seed=seed))
+        found = pd.concat(pair_tables(comparison), ignore_index=True)
+    else:
+        family_of = [(families or {}).get(name, name) for name in targets]
+        found = pd.DataFrame(summarise(comparison, family_of, weak_auroc=WEAK_AUROC, seed=seed))
+    found.attrs["joined"] = joined
+    return found
 
 
 @dataclass(frozen=True)
@@ -110,7 +134,8 @@ class _Arrays:
     labels: Labels
 
     def spectrum(self, layer: int, split: int, scope: Scope) -> SampleSpectrum:
-        return decompose(*self.labels.fit_rows(self.by_layer[layer], split, scope))
+        rows = self.by_layer[layer]
+        return decompose(*self.labels.without_huge(rows).fit_rows(rows, split, scope))
 
 
 def _as_settings(probe: ProbeSpec) -> dict[str, Any]:
@@ -125,17 +150,14 @@ def _by_layer(name: str, given: Any) -> dict[int, Floats]:
     return arrays
 
 
-def _domain(
-    name: str, arrays: dict[int, Floats], labels: Mapping[str, ArrayLike], groups: ArrayLike | None
-) -> Domain:
-    digests = row_digests(arrays.values())
-    with naming_domain(name):
-        positive = binary_labels(labels.get(name, []), len(digests))
-        keys = digests if groups is None else _group_keys(groups, len(digests))
-    return Domain(name, name, tuple(map(Row, digests, map(int, positive), keys)), "")
+def _domain(name: str, arrays: dict[int, Floats], positive: Flags, keys: list[str]) -> Domain:
+    rows = map(Row, row_digests(arrays.values()), map(int, positive), keys)
+    return Domain(name, name, tuple(rows), "")
 
 
-def _group_keys(groups: ArrayLike, n_rows: int) -> list[str]:
+def _group_keys(name: str, groups: ArrayLike | None, n_rows: int) -> list[str]:
+    if groups is None:
+        return ungrouped_keys(name, n_rows)
     keys = as_array(groups)
     if keys.shape != (n_rows,):
         raise InputError(f"Expected {n_rows} groups, one a row, but got shape {keys.shape}.")

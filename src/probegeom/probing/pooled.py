@@ -7,6 +7,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.few_labels.calibration import measure
+from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import auroc
 from probegeom.probing.fitting import fit_one
@@ -38,16 +39,14 @@ class PooledDomains:
         """Those that `on_all_rows` is trained on."""
         return self._pick(domain, None, len(self.members))
 
-    def on_own_domains(self) -> Floats:
+    def on_own_domains(self, split: int) -> Floats:
         """A probe on the members' fit rows, scored on their evaluation rows: the AUROC and the ends
-        of its interval (3, member), as means over splits."""
-        found = []
-        for split in range(len(self.labels[0].splits)):
-            probe = self._fit(self.samples(split, len(self.members)), self.members)
-            for target in self.members:
-                scores, positive, groups = self._evaluation(probe, target, split)
-                found.append(np.ravel(astuple(measure(scores[None], positive, groups))))
-        return np.asarray(np.reshape(found, (-1, len(self.members), 3)).mean(axis=0).T)
+        of its interval (3, member)."""
+        probe = self._fit(self.samples(split, len(self.members)), self.members)
+        held = (self._evaluation(probe, target, split) for target in self.members)
+        return np.hstack(
+            [astuple(measure(one[None], positive, groups)) for one, positive, groups in held]
+        )
 
     def on_new_families(self) -> Floats:
         """The AUROC (split, domain) of a probe on the members of other families; NaN for none."""
@@ -73,8 +72,10 @@ class PooledDomains:
 
     def _pick(self, domain: int, split: int | None, n_sharing: int) -> Integers:
         own = self.labels[domain]
-        rows = np.arange(len(own.positive))
-        rows = rows if split is None else rows[own.splits[split].fit]
+        if split is None:
+            rows = np.flatnonzero(ordinary_rows(self.activations(domain), own.positive))
+        else:
+            rows = np.flatnonzero(own.splits[split].fit)
         if len(self.members) == 1:
             return rows
         shuffled = np.random.default_rng(self.seed).permutation(rows)

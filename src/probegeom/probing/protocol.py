@@ -1,7 +1,7 @@
 """Which rows may be fitted on, and which are scored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from probegeom.data.domain import Row, in_fit_half
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
 from probegeom.geometry.covariance.estimators import Scope
+from probegeom.geometry.outliers import ordinary_rows
 from probegeom.probing.settings import ProtocolName
 from probegeom.settings import Settings
 
@@ -30,6 +31,15 @@ class Labels:
     positive: Flags
     groups: Integers
     splits: list[Split]
+
+    def without_huge(self, rows: Floats) -> "Labels":
+        """Huge rows are fitted on nowhere, and still scored. Each split's fit rows decide alone."""
+        splits = []
+        for split in self.splits:
+            fit = split.fit.copy()
+            fit[fit] = ordinary_rows(rows[fit], self.positive[fit])
+            splits.append(replace(split, fit=fit))
+        return replace(self, splits=splits)
 
     def fit_rows(self, rows: Floats, split: int, scope: Scope) -> tuple[Floats, Flags | None]:
         """The rows that a covariance may see, and their classes if it is within them."""
@@ -64,7 +74,9 @@ class Protocol(Settings):
             raise InputError(
                 f"The domain '{domain}' is too small: of its {len(labels.positive)} rows in "
                 f"{len(set(labels.groups))} groups, a split leaves {fewest} of one class where "
-                f"{needed} are needed. Give it more groups of both classes, or raise data.max_rows."
+                f"{needed} are needed. Give it more groups of both classes, or raise "
+                "data.max_rows. Rows that share a context, and near-copies, are one group unless "
+                "data.find_groups=false."
             )
 
 

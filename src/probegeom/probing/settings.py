@@ -81,7 +81,12 @@ class CovarianceSettings(EstimatorSettings):
     def leading_estimate(self, rows: Floats, positive: Flags) -> Covariance:
         labels = positive if self.scopes[0] == "within" else None
         return estimate_covariance(
-            rows, self.methods[0], labels=labels, shrinkage=self.shrinkage, rank=self.rank
+            rows,
+            self.methods[0],
+            labels=labels,
+            shrinkage=self.shrinkage,
+            rank=self.rank,
+            keep_huge=True,
         )
 
 

@@ -12,6 +12,7 @@ from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.regression import Regression, r2_among, regress_each
 from probegeom.probing.comparison import Comparison
 from probegeom.probing.evaluation import SCORES, THRESHOLD_RATES
+from probegeom.probing.fitting import chosen_by_split
 from probegeom.probing.protocol import MIN_DOMAINS
 
 
@@ -38,6 +39,9 @@ def summarise(
     for at, layer in enumerate(comparison.layers):
         aurocs, cv_auroc = comparison.auroc[at], comparison.cv_auroc[at]
         strong_target = cv_auroc[:, None, :] >= weak_auroc
+        # A line across targets needs as many of them here as it does in the headline.
+        strong_target &= strong_target.sum(axis=2, keepdims=True) >= MIN_DOMAINS
+        subsets = {"without_weak": strong_target, "without_twins": without_twins}
         regressed = np.where(is_regressed, comparison.values[:, at], np.nan)
         of_layer = {
             "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
@@ -51,9 +55,10 @@ def summarise(
             fits = regress_each(regressed[new], aurocs, family, seed=seed)
             known.update(zip((keys[index] for index in new), fits, strict=True))
         for predictor, values, key in zip(comparison.predictors, regressed, keys, strict=True):
-            among = {
-                "r2_without_weak": r2_among(values, aurocs, strong_target),
-                "r2_without_twins": r2_among(values, aurocs, without_twins),
+            among = {f"r2_{name}": r2_among(values, aurocs, kept) for name, kept in subsets.items()}
+            among |= {
+                f"n_pairs_{name}": int((kept & ~np.isnan(values)).sum(axis=(1, 2)).min())
+                for name, kept in subsets.items()
             }
             rows.append(
                 {"layer": layer} | asdict(predictor) | asdict(known[key]) | among | of_layer
@@ -89,9 +94,10 @@ def pair_tables(comparison: Comparison) -> Iterator[pd.DataFrame]:
 def domain_table(comparison: Comparison) -> pd.DataFrame:
     """Each domain's own probe, by layer and split."""
     at, split, own = np.indices(comparison.cv_auroc.shape).reshape(3, -1)
+    layers, chosen = np.array(comparison.layers), np.array(chosen_by_split(comparison.cv_auroc))
     return pd.DataFrame(
         {
-            "layer": np.array(comparison.layers)[at],
+            "layer": layers[at],
             "split": split,
             "domain": np.array(comparison.domains, dtype=object)[own],
             "penalty": comparison.penalty[at, split, own],
@@ -99,6 +105,7 @@ def domain_table(comparison: Comparison) -> pd.DataFrame:
         }
         | {name: getattr(comparison, name)[at, split, own, own] for name in SCORES}
         | {"headline": at == comparison.headline}
+        | {"scored_layer": layers[np.where(at == comparison.headline, chosen[split], at)]}
     )
 
 

@@ -13,12 +13,12 @@ from probegeom.stages.costs import Size
 from probegeom.stages.probe import OfDomain, ProbedDomains
 
 
-class Decompose(OfDomain, name="covariance", version=1):
+class Decompose(OfDomain, name="covariance", version=2):
     def write(self, folder: Path) -> None:
         labels = self.protocol.apply(self.stored.rows)
         for layer in self.layers:
             rows = self.stored.activations(layer)
-            for number, split in enumerate(labels.splits):
+            for number, split in enumerate(labels.without_huge(rows).splits):
                 samples = decompose_both(rows[split.fit], labels.positive[split.fit])
                 for scope, sample in zip(get_args(Scope), samples, strict=True):
                     write_fields(folder / _file_name(layer, number, scope), vars(sample))

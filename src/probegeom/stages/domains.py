@@ -15,7 +15,7 @@ from probegeom.errors import InputError
 from probegeom.files import read_arrays, read_json, write_json
 from probegeom.geometry.arrays import Floats
 from probegeom.hashing import digest
-from probegeom.pipeline.memos import remembered
+from probegeom.pipeline.memos import remembered, remembered_as
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
 
@@ -85,7 +85,7 @@ def add_domain(
         "provenance": domain.provenance,
         "label_1": domain.label_1,
         "spellings": [list(pair) for pair in domain.spellings[:MAX_SPELLINGS]],
-        "notes": list(domain.notes),
+        "notes": list(filter(None, [*domain.notes, domain.grouping])),
     }
     contents = [row.content for row in domain.rows]
     n_characters = count_characters(domain.rows)
@@ -113,15 +113,20 @@ def _contents_as_json(path: Path) -> dict[str, Any]:
 
 
 def _load(plan: Plan, settings: DataSettings) -> list[Domain]:
-    load = partial(load_domains, settings, partial(remembered_contents, plan.root))
+    memos = partial(remembered_contents, plan.root), partial(remembered_as, plan.root)
+    load = partial(load_domains, settings, *memos)
     return plan.once(("domains", settings.model_dump_json()), load)
 
 
 def _stored_form(domain: Domain) -> list[dict[str, Any]]:
     """These fields are left out where unset, so that rows without them keep their keys."""
-    optional = ("id", "details", "pooled_part")
+    optional = ("id", "details", "pooled_part", "own_group", "copies")
     return [
-        {name: value for name, value in vars(row).items() if value or name not in optional}
+        {
+            name: value
+            for name, value in vars(row).items()
+            if value is not None or name not in optional
+        }
         for row in domain.rows
     ]
 

@@ -16,7 +16,13 @@ from probegeom.geometry.covariance.estimators import NONLINEAR_MIN_DEGREES, Esti
 from probegeom.geometry.probes.fits import N_FOLDS
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
-from probegeom.probing.fitting import SplitProbes, fit_one, fit_splits, headline_index, stack_field
+from probegeom.probing.fitting import (
+    SplitProbes,
+    fit_ordinary,
+    fit_splits,
+    headline_index,
+    stack_field,
+)
 from probegeom.probing.protocol import Labels, Protocol
 from probegeom.probing.settings import Lda, ProbeSettings
 from probegeom.stages.costs import Size
@@ -36,7 +42,7 @@ class OfDomain(Stage):
         return self.stored.labelled()
 
 
-class TrainProbes(OfDomain, name="probe", version=2):
+class TrainProbes(OfDomain, name="probe", version=3):
     """A probe for each layer and split, and one on all rows for use elsewhere."""
 
     probe: ProbeSettings
@@ -53,13 +59,16 @@ class TrainProbes(OfDomain, name="probe", version=2):
             rows, computed = self.stored.read_layer(layer)
             probes = fit_splits(rows, labels, self.probe, self.protocol)
             per_split |= {f"layer{layer}.split_{name}": one for name, one in vars(probes).items()}
-            on_all_rows[layer] = fit_one(rows, labels.positive, labels.groups, self.probe, seed)
+            on_all_rows[layer] = fit_ordinary(
+                rows, labels.positive, labels.groups, self.probe, seed
+            )
         write_probes(folder / PROBES_FILE, on_all_rows, self.settings() | computed, per_split)
 
 
 @dataclass(frozen=True)
 class ProbedLayer:
-    """All domains at one layer. `activations` reads the domain of that number from the store."""
+    """All domains at one layer. `activations` reads the domain of that number from the store.
+    No fit half in `labels` has a huge row."""
 
     layer: int
     labels: list[Labels]
@@ -95,13 +104,16 @@ class ProbedDomains:
         return [[SplitProbes(*map(arrays.__getitem__, own)) for own in names] for arrays in files]
 
     def at_headline(self) -> ProbedLayer:
-        probes, domains = self.read_probes(), list(self.domains.values())
-        at = headline_index(stack_field(probes, "cv_auroc"))
+        probes = self.read_probes()
+        return self.at(headline_index(stack_field(probes, "cv_auroc")), probes)
+
+    def at(self, index: int, probes: list[list[SplitProbes]]) -> ProbedLayer:
+        domains, layer = list(self.domains.values()), self.layers[index]
         return ProbedLayer(
-            self.layers[at],
-            [self.protocol.apply(domain.rows) for domain in domains],
-            [by_layer[at] for by_layer in probes],
-            lambda index: domains[index].activations(self.layers[at]),
+            layer,
+            [self.protocol.apply(one.rows).without_huge(one.activations(layer)) for one in domains],
+            [by_layer[index] for by_layer in probes],
+            lambda domain: domains[domain].activations(layer),
         )
 
 

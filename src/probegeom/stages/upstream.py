@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from probegeom.activations.settings import Layers, ModelSettings, Pooling, resolve_layers
+from probegeom.data.domain import grouping_of
 from probegeom.data.sources import DataSettings
 from probegeom.errors import naming_model
 from probegeom.hashing import digest
@@ -47,6 +48,8 @@ class Upstream:
             "domains": [one.facts for one in self.domains],
             "positive_label": self.positive_label,
         }
+        if note := grouping_of([one.domain for one in self.domains]):
+            facts["notes"] = [note]
         facts |= {"base": self.base} if self.base else {}
         content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
         tags = self.model_tags | {"data_hash": content[:KEY_LENGTH]}

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from probegeom.data.domain import Domain, Row
+from probegeom.data.groups import grouped
 from probegeom.data.reading.finding import Found, find_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading, read_rows
@@ -127,7 +128,8 @@ def read_domain(path: Any, name: str | None = None, **options: object) -> Domain
     `name` picks one domain where it holds several. `options` are the `data.` settings for
     reading files, such as `text_column` and `positive_label`.
     """
-    found = read_domains(path, ReadOptions.checked(options), need_labels=False)
+    reading = ReadOptions.checked(options)
+    found = grouped(read_domains(path, reading, need_labels=False), reading.find_groups)
     domains = {domain.name: domain for domain in found}
     return domains[chosen_name(list(domains), name, "Name one of the domains.")]
 

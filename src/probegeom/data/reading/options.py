@@ -82,6 +82,7 @@ class ReadOptions(Settings):
     trim: bool | None = None
     subset: str | None = None
     split: str | None = None
+    find_groups: bool | None = None
 
     def named_columns(self) -> dict[str, list[str]]:
         """For each role that is not left to detection, the names of its columns."""

@@ -1,6 +1,5 @@
 """From a table's records to the rows of its domains."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -201,7 +200,7 @@ def _entries(
         if "group" in roles and not group:
             tally[_GROUPLESS].append(number)
         if paired and not group:
-            group = _conversation(row) if row.messages else row.text
+            group = row.conversation if row.messages else row.text
         spelling = role if paired else as_key(cells.get("label"))
         yield _Entry(number, domain, spelling, replace(row, group=group))
 
@@ -226,10 +225,6 @@ def _groups(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         chats[row.text].add(row.messages)
     return [
-        row.group or (_conversation(row) if row.messages and len(chats[row.text]) > 1 else row.text)
+        row.group or (row.conversation if row.messages and len(chats[row.text]) > 1 else row.text)
         for row in rows
     ]
-
-
-def _conversation(row: Row) -> str:
-    return json.dumps(row.messages, ensure_ascii=False)

@@ -12,6 +12,7 @@ from probegeom.geometry.arrays import Flags, Floats, binary_labels, finite_array
 from probegeom.geometry.covariance.factored import Covariance
 from probegeom.geometry.covariance.sample import Moments, SampleSpectrum, Scatter, decompose
 from probegeom.geometry.covariance.shrunk import ShrunkCovariance
+from probegeom.geometry.outliers import ordinary_rows
 
 # Those that follow from the sample's spectrum, and then all.
 Spectral = Literal["empirical", "ledoit_wolf", "oas", "shrunk", "diagonal", "low_rank", "nonlinear"]
@@ -33,13 +34,15 @@ def estimate_covariance(
     labels: ArrayLike | None = None,
     shrinkage: float = 0.1,
     rank: int = 10,
+    keep_huge: bool = False,
 ) -> Covariance:
     """Estimate the covariance of the rows of `X` (n_rows, n_features), in float64.
 
     With binary `labels` it is the pooled within-class covariance. `shrinkage` is the fixed amount
     of `shrunk`, and `rank` the number of directions that `low_rank` keeps. As in scikit-learn,
     the sample covariance divides by n. With fewer rows than features no d×d matrix is formed.
-    `robust` is for data with a few huge rows.
+    Rows over five times the usual distance from the centre are left out, unless `keep_huge`.
+    `robust` also tames the heavy tails that remain.
     """
     if method not in get_args(Estimator):
         raise InputError(f"Unknown estimator '{method}'. {suggest(method, get_args(Estimator))}")
@@ -49,6 +52,8 @@ def estimate_covariance(
         raise InputError(f"rank must be 1 or more, not {rank}.")
     rows = finite_array(X, "X", ndim=2)
     classes = None if labels is None else binary_labels(labels, len(rows))
+    if not keep_huge and not (kept := ordinary_rows(rows, classes)).all():
+        rows, classes = rows[kept], None if classes is None else classes[kept]
     if method == "robust":
         rows, method = _shortened(rows, classes), "ledoit_wolf"
     scatter = Scatter.of(rows, classes)
@@ -71,7 +76,7 @@ class Estimates:
     def by(self, method: Estimator, *, shrinkage: float, rank: int) -> Covariance | None:
         """None where the rows are too few for the method."""
         if method == "robust":
-            return estimate_covariance(self.rows, method, labels=self.classes)
+            return estimate_covariance(self.rows, method, labels=self.classes, keep_huge=True)
         if method == "nonlinear" and self.sample.degrees < NONLINEAR_MIN_DEGREES:
             return None
         return estimate_from_spectrum(

@@ -8,7 +8,13 @@ from scipy.special import ndtri
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.few_labels.posterior import Estimate, room
 from probegeom.geometry.probes.regression import fit_line
-from probegeom.geometry.probes.scores import auroc, group_resampling_blocks, weighted_aurocs
+from probegeom.geometry.probes.scores import (
+    auroc,
+    expanded_tail,
+    group_resampling_blocks,
+    independent_count,
+    weighted_aurocs,
+)
 
 LEVEL = 0.9
 NORMAL_QUANTILE = float(ndtri((1 + LEVEL) / 2))
@@ -100,7 +106,8 @@ def measure(scores: Floats, positive: Flags, groups: Integers) -> Predicted:
     variance = true * (1 - true) * (1 + shared) / (n_positive * (len(distinct) - n_positive))
 
     def ends(tail: float) -> tuple[Floats, Floats]:
-        low, high = np.nanquantile(resampled, [tail, 1 - tail], axis=1)
+        wider = expanded_tail(independent_count(positive, groups), tail)
+        low, high = np.nanquantile(resampled, [wider, 1 - wider], axis=1)
         inside = (aurocs[:, None] - true) ** 2 <= ndtri(tail) ** 2 * variance
         plausible = np.where(inside, true, aurocs[:, None])
         return np.minimum(low, plausible.min(axis=1)), np.maximum(high, plausible.max(axis=1))

@@ -8,6 +8,7 @@ from scipy.linalg import LinAlgError, cho_factor
 
 from probegeom.geometry.arrays import EPSILON, Floats
 from probegeom.geometry.covariance.sample import nonzero_spectrum
+from probegeom.geometry.outliers import dead_features
 from probegeom.geometry.probes.linear import Probe
 
 # Of a kernel in double precision, as a share of its trace.
@@ -71,8 +72,9 @@ class Design:
         rows -= (origin := rows[0].copy())
         rows -= (offset := rows.mean(axis=0))
         mean, scale = origin + offset, np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
-        # As in scikit-learn, a feature that varies only by float64's rounding is left unscaled.
-        scale[scale <= len(rows) * EPSILON * np.abs(mean)] = 1
+        # An infinite scale gives a feature no weight.
+        scale[dead_features(self.rows, scale)] = np.inf
+        scale[scale <= len(rows) * EPSILON * np.abs(mean)] = np.inf
         rows *= 1 / scale
         return rows, mean, scale
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.covariance.estimators import Estimator, estimate_covariance
+from probegeom.geometry.outliers import dead_features
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.linear import Probe
 
@@ -34,7 +35,10 @@ def fit_lda(design: Design, positive: Flags, *, estimator: Estimator) -> Probe:
     log_odds = float(np.log(positive.sum() / (~positive).sum()))
     if not difference.any():
         return Probe(difference, log_odds)
-    weights = estimate_covariance(design.rows, estimator, labels=positive).solve(difference)
+    live = np.delete(np.arange(len(difference)), dead_features(design.rows))
+    cov = estimate_covariance(design.rows[:, live], estimator, labels=positive, keep_huge=True)
+    weights = np.zeros(len(difference))
+    weights[live] = cov.solve(difference[live])
     return Probe(weights, log_odds - float(weights @ midpoint))
 
 

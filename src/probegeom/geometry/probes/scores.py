@@ -82,11 +82,18 @@ def percentile_interval(draws: Floats, tail: float = TAIL) -> tuple[float, float
     return float(low), float(high)
 
 
-def true_positive_rate(scores: Floats, positive: Flags, *, false_positive_rate: float) -> float:
-    """The best true-positive rate among thresholds that stay within the false-positive rate."""
-    negatives = np.sort(scores[~positive])[::-1]
-    allowed = int(false_positive_rate * len(negatives) + 1e-9)
-    return float(np.mean(scores[positive] > negatives[allowed]))
+def independent_count(positive: Flags, groups: Integers) -> int:
+    """The groups of the class that has fewer."""
+    return min(len(np.unique(groups[side])) for side in (positive, ~positive))
+
+
+def expanded_tail(n_units: int, tail: float = TAIL) -> float:
+    """The bootstrap is too narrow on few units. This is the tail of the expanded percentile
+    interval (Hesterberg, 2015), which makes up for that as Student's t does."""
+    from scipy.special import ndtr, stdtrit  # Slow to import, and planning needs none of it.
+
+    degrees = max(n_units - 1, 1)
+    return float(ndtr(np.sqrt(n_units / degrees) * stdtrit(degrees, tail)))
 
 
 def accuracy(scores: Floats, positive: Flags) -> float:

@@ -16,6 +16,8 @@ from probegeom.geometry.arrays import Flags, Floats, Integers
 FAR_SHARE = 0.05
 # Of the median feature's variance. It keeps a feature that hardly varies from deciding alone.
 VARIANCE_FLOOR = 0.1
+# In floating point, 20 × (1 − 0.05) could come to more than 19.
+VOTE_ROUNDING = 1e-10
 
 
 def controls_needed(fpr: float) -> int:
@@ -23,16 +25,28 @@ def controls_needed(fpr: float) -> int:
     return math.ceil(1 / Fraction(str(fpr)) - 1)
 
 
-def conformal_threshold(controls: Floats, fpr: float) -> float:
-    """The ⌈(n + 1)(1 − α)⌉-th smallest score, or NaN if there are too few. A row that is
-    exchangeable with the controls exceeds it with a chance of at most α."""
-    rank = _rank(len(controls), fpr)
-    return float(np.sort(controls)[rank - 1]) if rank <= len(controls) else np.nan
+def conformal_threshold(controls: Floats, fpr: float, groups: Integers | None = None) -> float:
+    """The ⌈(n + 1)(1 − α)⌉-th smallest of n scores, or NaN if there are too few. A row that is
+    exchangeable with the controls exceeds it with a chance of at most α.
+
+    With `groups`, n counts those, and a group's rows share its one vote. The promise is then for
+    a row of a new group (Lee, Barber and Willett, arXiv 2306.06342).
+    """
+    _, places, sizes = np.unique(
+        np.arange(len(controls)) if groups is None else groups,
+        return_inverse=True,
+        return_counts=True,
+    )
+    if len(sizes) < controls_needed(fpr):
+        return np.nan
+    order = np.argsort(controls)
+    votes, needed = np.cumsum(1 / sizes[places[order]]), (len(sizes) + 1) * (1 - fpr)
+    return float(controls[order[np.searchsorted(votes, needed * (1 - VOTE_ROUNDING))]])
 
 
 def realised_fpr_range(n_controls: int, fpr: float, level: float) -> tuple[float, float]:
     """The threshold of rank k leaves a share of Beta(n + 1 − k, k) of the controls' population."""
-    rank = _rank(n_controls, fpr)
+    rank = math.ceil((n_controls + 1) * (1 - Fraction(str(fpr))))
     return _beta_ends((n_controls + 1 - rank, rank), (n_controls + 1 - rank, rank), level)
 
 
@@ -48,11 +62,6 @@ def rate_interval(flagged: Flags, groups: Integers, level: float) -> tuple[float
     count = rate * total
     low, high = _beta_ends((count, total - count + 1), (count + 1, total - count), level)
     return low if rate > 0 else 0.0, high if rate < 1 else 1.0
-
-
-def _rank(n_controls: int, fpr: float) -> int:
-    # In floating point, 20 × (1 − 0.05) could round up past 19.
-    return math.ceil((n_controls + 1) * (1 - Fraction(str(fpr))))
 
 
 def _beta_ends(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,10 @@ class Findings(ABC):
         """What should change a reader's decision. It follows the finding, in the terminal too."""
         return []
 
+    def notes(self) -> list[str]:
+        """What was done to the data unasked. It follows the warnings."""
+        return list(self.point.facts.get("notes", ()))
+
     def columns(self) -> dict[str, Any]:
         """The cells that start each row of every table, after the swept keys."""
         return {}
@@ -101,15 +105,15 @@ class Findings(ABC):
     @classmethod
     def describe_all(cls, report: Report, found: Sequence[Self]) -> list[str]:
         """Fill the report, and return the finding and the lines below it."""
-        if len(found) == 1:
-            warnings = found[0].warnings()
-            for warning in warnings:
-                report.warning(warning)
-            found[0].describe(report)
-            return [found[0].finding(), *_as_printed(warnings), *found[0].printed()]
-        warnings = _of_points(found)
+        warnings, notes = (_of_points(found, kind) for kind in ("warnings", "notes"))
         for warning in warnings:
             report.warning(warning)
+        for note in notes:
+            report.paragraph(note)
+        remarks = [*_as_printed(warnings, "Warning"), *_as_printed(notes, "Note")]
+        if len(found) == 1:
+            found[0].describe(report)
+            return [found[0].finding(), *remarks, *found[0].printed()]
         report.heading("The sweep")
         rows = pd.concat([one.series().assign(point=one.point.label) for one in found])
         draw_sweep(report, [one.point for one in found], rows, cls.COMPARED)
@@ -130,25 +134,25 @@ class Findings(ABC):
         more = len(table) - MAX_PRINTED_POINTS
         rest = [f"... and {more} more in the report"] * (more > 0)
         listed = [*as_lines(table[:MAX_PRINTED_POINTS]), *rest]
-        return [cls.sweep_finding(found), *_as_printed(warnings), *listed]
+        return [cls.sweep_finding(found), *remarks, *listed]
 
 
-def _of_points(found: Sequence[Findings]) -> list[str]:
-    """Each warning once, with the points that have it."""
+def _of_points(found: Sequence[Findings], kind: Literal["warnings", "notes"]) -> list[str]:
+    """Each once, with the points that have it."""
     points = defaultdict(list)
     for one in found:
-        for warning in one.warnings():
-            points[warning].append(one.point.label)
+        for text in getattr(one, kind)():
+            points[text].append(one.point.label)
     return [
-        warning if len(labels) == len(found) else f"At {'; '.join(labels)}: {warning}"
-        for warning, labels in points.items()
+        text if len(labels) == len(found) else f"At {'; '.join(labels)}: {text}"
+        for text, labels in points.items()
     ]
 
 
-def _as_printed(warnings: list[str]) -> list[str]:
-    more = len(warnings) - MAX_PRINTED_WARNINGS
-    listed = [f"Warning: {warning}" for warning in warnings[:MAX_PRINTED_WARNINGS]]
-    listed += [f"The report has {more} more warnings."] * (more > 0)
+def _as_printed(texts: list[str], kind: str) -> list[str]:
+    listed = [f"{kind}: {text}" for text in texts[:MAX_PRINTED_WARNINGS]]
+    if (more := len(texts) - MAX_PRINTED_WARNINGS) > 0:
+        listed.append(f"The report has {more} more {kind.lower()}s.")
     return [line for text in listed for line in ("", text)]
 
 

@@ -19,7 +19,7 @@ from probegeom.geometry.probes.scores import (
     percentile_interval,
     weighted_aurocs,
 )
-from probegeom.probing.fitting import fit_one
+from probegeom.probing.fitting import fit_ordinary
 from probegeom.probing.protocol import Labels, Protocol
 from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.similarities import similarities_to
@@ -148,7 +148,7 @@ class Erasing:
         labels, refitted = self.parts[target].labels, np.zeros(len(rows))
         for refit, scored in self.parts[target].turns(split):
             seen = rows[refit], labels.positive[refit], labels.groups[refit]
-            refitted[scored] = fit_one(*seen, self.probe, self.seed).score(rows[scored])
+            refitted[scored] = fit_ordinary(*seen, self.probe, self.seed).score(rows[scored])
         return np.stack([refitted, rows @ self.weights[split, target]])
 
     def _loss_intervals(self, parts: Parts, scores: Floats) -> Floats:

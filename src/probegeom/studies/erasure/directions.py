@@ -8,6 +8,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.erasure.nullspace import nullspace_directions
+from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes.fits import class_means
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import auroc, linear_scores
@@ -87,9 +88,12 @@ class StratifiedInlp:
         return nullspace_directions(rows, positive, fit, count, removed)
 
     def _rows(self, domain: int, split: int | None, *, held_out: bool = False) -> Sample:
-        labels = self.pooled.labels[domain]
-        part = np.s_[:] if split is None else labels.splits[split].fit != held_out
-        return self.pooled.activations(domain)[part], labels.positive[part], labels.groups[part]
+        labels, rows = self.pooled.labels[domain], self.pooled.activations(domain)
+        if split is None:
+            part = ordinary_rows(rows, labels.positive)
+        else:
+            part = labels.splits[split].evaluation if held_out else labels.splits[split].fit
+        return rows[part], labels.positive[part], labels.groups[part]
 
 
 def _fill_with_aurocs(rows: Floats, positive: Flags, out: Floats, directions: Floats) -> None:

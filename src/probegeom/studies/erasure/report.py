@@ -36,7 +36,7 @@ class ErasureFindings(Findings):
         return sections.finding(self.summary, self.outcome.layer)
 
     def warnings(self) -> list[str]:
-        return sections.warnings(self.outcome, self.summary, self.estimator)
+        return sections.warnings(self.summary)
 
     def describe(self, report: Report) -> None:
         sections.describe_damage(report, self.summary, self.estimator)

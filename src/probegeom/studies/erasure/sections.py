@@ -28,19 +28,13 @@ def finding(summary: pd.DataFrame, layer: int) -> str:
     )
 
 
-def warnings(outcome: Outcome, summary: pd.DataFrame, estimator: str) -> list[str]:
+def warnings(summary: pd.DataFrame) -> list[str]:
     found = []
     weak = summary.query("relation == 'own' and auroc < @LEAST_AUROC")["target"]
     if len(weak):
         found.append(
             f"Even with nothing erased, the refitted probe has an AUROC under {LEAST_AUROC} on "
             f"{', '.join(weak)}. A small loss there does not show that a concept is separate."
-        )
-    huge = [name for name, count in zip(outcome.names, outcome.n_huge, strict=True) if count]
-    if huge and estimator != "robust":
-        found.append(
-            f"Some rows of {', '.join(huge)} have huge activations, which distort the covariance "
-            "and the class means of an eraser. Compare with covariance=robust."
         )
     return found
 

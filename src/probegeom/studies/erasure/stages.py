@@ -1,7 +1,7 @@
 """The erasure study's stages, all at the headline layer, and their outputs as the report reads
 them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probegeom.files import Arrays, read_fields, read_json, write_fields, write_json
-from probegeom.geometry.outliers import huge_rows
 from probegeom.geometry.probes.linear import Probe
 from probegeom.pipeline.plan import Cost, Point
 from probegeom.pipeline.progress import progress_bar
@@ -38,7 +37,10 @@ class WithErasers(AcrossDomains):
 
     def erasing(self, at: ProbedLayer) -> Erasing:
         protocol = self.probed.protocol
-        parts = [Parts.of(domain.rows, protocol) for domain in self.probed.domains.values()]
+        parts = [
+            replace(Parts.of(domain.rows, protocol), labels=labels)
+            for domain, labels in zip(self.probed.domains.values(), at.labels, strict=True)
+        ]
         return Erasing(
             parts, at.activations, at.weights, self.probe, self.covariance, protocol.seed
         )
@@ -65,8 +67,7 @@ class Erase(WithErasers, name="erase", version=1):
         # An eraser removes a direction whichever way it points, so signs are dropped.
         losses, seed = damage.unerased_refit[:, None] - damage.refit, self.probed.protocol.seed
         fits = explain(np.abs(damage.similarities), losses, family_numbers(self.families), seed)
-        n_huge = [len(huge_rows(at.activations(one))[0]) for one in range(len(self.families))]
-        write_json(folder / FACTS_FILE, {"layer": at.layer, "predictors": fits, "n_huge": n_huge})
+        write_json(folder / FACTS_FILE, {"layer": at.layer, "predictors": fits})
 
 
 class MeasureLeak(WithErasers, name="leak", version=1):
@@ -133,14 +134,13 @@ class FindDirections(AcrossDomains, name="inlp", version=1):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`n_huge` counts each domain's huge rows, and `probe_files` are the saved directions."""
+    """`probe_files` are the saved directions."""
 
     names: list[str]
     families: list[str]
     layer: int
     damage: Damage
     predictors: pd.DataFrame
-    n_huge: list[int]
     leak: pd.DataFrame
     directions: DirectionScores
     probe_files: list[Path]
@@ -155,7 +155,6 @@ class Outcome:
             layer=facts["layer"],
             damage=Damage(**read_fields(erased.file(DAMAGE_FILE))),
             predictors=pd.DataFrame(facts["predictors"]),
-            n_huge=facts["n_huge"],
             leak=pd.read_parquet(point.output_of(MeasureLeak).file(LEAK_FILE)),
             directions=DirectionScores(**read_fields(found.file(SCORES_FILE))),
             probe_files=list(map(found.file, read_json(found.file(FACTS_FILE))["files"])),

@@ -60,11 +60,13 @@ def simulate(case: Case, *, n_rows: int, seed: int) -> dict[str, Floats]:
     seen, fresh = (_white_rows(case, positive, rng) @ mixing for _ in range(2))
 
     reference = seen[positive].mean(axis=0) - seen[~positive].mean(axis=0)
-    within = estimate_covariance(seen, "empirical", labels=positive)
+    within = estimate_covariance(seen, "empirical", labels=positive, keep_huge=True)
     if case.reference == "lda":
         reference = within.solve(reference)
     weights = np.vstack([reference, _fan_around(reference, rng)])
-    cov = within if case.scope == "within" else estimate_covariance(seen, "empirical")
+    cov = (
+        within if case.scope == "within" else estimate_covariance(seen, "empirical", keep_huge=True)
+    )
     return {
         "cosine": cosines_to(weights, 0)[1:],
         "mahalanobis": cosines_to(weights, 0, cov)[1:],

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.outliers import huge_rows
+from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes.fits import class_means
 from probegeom.probing.settings import CovarianceSettings
 from probegeom.probing.similarities import similarities_to
@@ -75,7 +75,5 @@ def find_directions(
 
 def _ordinary(rows: Floats, positive: Flags) -> tuple[Floats, Flags]:
     """Without huge rows. A few of them would turn δ, Σw and random draws into their direction."""
-    kept = np.setdiff1d(np.arange(len(rows)), huge_rows(rows)[0])
-    return (
-        (rows[kept], positive[kept]) if np.ptp(positive[kept].view(np.int8)) else (rows, positive)
-    )
+    kept = ordinary_rows(rows, positive)
+    return rows[kept], positive[kept]

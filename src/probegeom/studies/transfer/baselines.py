@@ -7,20 +7,18 @@ from functools import partial
 import numpy as np
 
 from probegeom.data.domain import Row
-from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import N_FOLDS
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
+from probegeom.probing.confounds import SURFACES, chance_limit, surface_aurocs
 from probegeom.probing.fitting import SplitProbes, fit_by_protocol
-from probegeom.probing.leaks import wording
 from probegeom.probing.protocol import MIN_DOMAINS, Labels, Protocol, Split
 from probegeom.probing.settings import ProbeSettings
 
-# Words, numbers and single signs, in any script.
-TOKENS = r"\w+|[^\w\s]"
 DIAGNOSES = ("separation", "skew", "kurtosis")
-CONTROL_AUROCS = ("shuffled_auroc", "bag_of_words_auroc", "length_auroc")
+CONTROL_AUROCS = ("shuffled_auroc", *SURFACES)
 TRUST_MEASURES = (*DIAGNOSES, "positive_share", *CONTROL_AUROCS)
 CONTROL_KINDS = ("Shuffled-label probes", "Random directions")
 # R² on shuffled labels varies most with few domains, which is where shuffling again costs least.
@@ -34,12 +32,14 @@ class Controls:
     `by_domain` (measure, split, domain) follows TRUST_MEASURES. `similarity` and `auroc` (kind,
     split, probe, target) are those of probes that know nothing, and follow CONTROL_KINDS.
     `shuffled_r2` has the R² of the whole protocol on each of a few shufflings of all labels.
+    `limits` are, by domain, the AUROCs from which a control counts as above chance.
     """
 
     by_domain: Floats
     similarity: Floats
     auroc: Floats
     shuffled_r2: Floats
+    limits: Floats
 
 
 def run_controls(
@@ -49,15 +49,12 @@ def run_controls(
     probes: Sequence[SplitProbes],
     settings: ProbeSettings,
     protocol: Protocol,
-    copies: Sequence[Integers],
 ) -> Controls:
-    """All arguments are by domain. Imported activations have no `texts`. Near-copies share a number
-    in `copies`, which counts rows through all domains."""
+    """All arguments are by domain. Imported activations have no `texts`."""
     rng = np.random.default_rng(protocol.seed)
-    draws = rng.random((count_shuffles(len(labels), protocol), sum(map(len, copies))))
     by_domain, shuffled = [], []
     for index, own in enumerate(labels):
-        keys = draws[:, copies[index]]
+        keys = rng.random((count_shuffles(len(labels), protocol), len(own.positive)))
         shuffled.append(_shuffled_probes(activations(index), own, keys, settings, protocol))
     # By shuffling, split and domain.
     weights = np.moveaxis(np.array([[one.weights for one in own] for own in shuffled]), 0, 2)
@@ -73,7 +70,7 @@ def run_controls(
                 real[:, kind, k, :, target] = score(others, probes[target].weights[k], own.positive)
             for at, one in enumerate(shuffled[target]):
                 chance[:, at, k, :, target] = score(weights[at, k], one.weights[k], one.positive[k])
-        no_text = np.full((2, len(own.splits)), np.nan)
+        no_text = np.full((len(SURFACES), len(own.splits)), np.nan)
         diagnoses = [getattr(probes[target], name) for name in DIAGNOSES]
         shares = [own.positive[split.fit].mean() for split in own.splits]
         surface = no_text if texts is None else surface_aurocs(texts[target], own)
@@ -82,34 +79,14 @@ def run_controls(
         )
     every_pair = np.full((len(labels), len(labels)), len(labels) >= MIN_DOMAINS)
     r2s = np.array([r2_among(x, y, every_pair) for x, y in zip(*chance, strict=True)])
-    return Controls(np.moveaxis(np.array(by_domain), 0, 2), real[0], real[1], r2s)
+    limits = np.array([chance_limit(own) for own in labels])
+    return Controls(np.moveaxis(np.array(by_domain), 0, 2), real[0], real[1], r2s, limits)
 
 
 def count_shuffles(n_domains: int, protocol: Protocol) -> int:
     n_fits = n_domains * (N_FOLDS if protocol.name == "in_sample" else protocol.n_splits)
     wanted = np.clip(SHUFFLED_FITS // n_fits, MIN_SHUFFLES, MAX_SHUFFLES)
     return int(wanted) if n_domains >= MIN_DOMAINS else 1
-
-
-def surface_aurocs(rows: Sequence[Row], labels: Labels) -> Floats:
-    """The AUROC (2, split) of a bag-of-words classifier, and of the text's length."""
-    from sklearn.feature_extraction.text import HashingVectorizer
-    from sklearn.linear_model import LogisticRegression
-
-    # From version 1.10, scikit-learn takes the penalty as alpha = 1/C.
-    penalty = {"alpha": 0.1} if "alpha" in LogisticRegression().get_params() else {"C": 10}
-    texts = list(map(wording, rows))
-    counts = HashingVectorizer(token_pattern=TOKENS, alternate_sign=False).transform(texts)
-    counts = counts[:, np.unique(counts.indices)]
-    lengths = np.array([len(row.text) for row in rows], dtype=np.float64)
-    found = []
-    for split in labels.splits:
-        seen, held = labels.positive[split.fit], labels.positive[split.evaluation]
-        classifier = LogisticRegression(**penalty, solver="lbfgs", max_iter=1000)
-        words = classifier.fit(counts[split.fit], seen).decision_function(counts[split.evaluation])
-        sign = 1 if auroc(lengths[split.fit], seen) >= 0.5 else -1
-        found.append([auroc(words, held), auroc(sign * lengths[split.evaluation], held)])
-    return np.transpose(found)
 
 
 @dataclass(frozen=True)
@@ -124,7 +101,7 @@ def _shuffled_probes(
     rows: Floats, labels: Labels, keys: Floats, settings: ProbeSettings, protocol: Protocol
 ) -> list[_Shuffled]:
     """One for each row of random `keys`. In each half, the rows with the lowest become positive, as
-    many as were. So both classes stay, and near-copies, which share a key, share a label."""
+    many as were. So both classes stay."""
     found = [_Shuffled([], []) for _ in keys]
     for split in labels.splits:
         design, groups = Design(rows[split.fit]), labels.groups[split.fit]

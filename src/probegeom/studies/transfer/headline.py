@@ -5,9 +5,10 @@ from scipy.special import ndtri, stdtrit
 
 from probegeom.geometry.probes.scores import TAIL
 from probegeom.pipeline.reporting.page import shown
+from probegeom.probing.confounds import SURFACES, confounds
 from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import transfer_by_target
-from probegeom.studies.transfer.flaws import of_dead_features, of_huge_rows, of_near_copies
+from probegeom.studies.transfer.flaws import of_near_copies
 from probegeom.studies.transfer.stages import Outcome
 
 NEAR_CHANCE = 0.05
@@ -124,9 +125,8 @@ def leading_warnings(outcome: Outcome) -> list[str]:
         ]
     else:
         first = of_near_copies(outcome.flaws)
-    return [
-        *first,
-        *doubts(outcome),
-        *of_dead_features(outcome.flaws),
-        *of_huge_rows(outcome.flaws, is_robust=outcome.leading.covariance == "robust"),
-    ]
+    controls = outcome.controls
+    surfaces = controls.by_domain[-len(SURFACES) :].mean(axis=1).T
+    by_name = dict(zip(outcome.comparison.domains, surfaces, strict=True))
+    own = outcome.auroc.mean(axis=0).diagonal()
+    return [*first, *confounds(by_name, own, controls.limits), *doubts(outcome)]

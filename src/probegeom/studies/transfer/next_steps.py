@@ -81,7 +81,7 @@ def describe_thresholds(report: Report, outcome: Outcome) -> None:
     report.heading("Thresholds")
     if np.isnan(fpr).all():
         report.paragraph(
-            f"No domain has the {controls_needed(SOURCE_FPR)} scored rows of label 0 that a "
+            f"No domain has the {controls_needed(SOURCE_FPR)} scored groups with label 0 that a "
             f"threshold at {SOURCE_FPR:.0%} false positives needs."
         )
         return
@@ -92,7 +92,7 @@ def describe_thresholds(report: Report, outcome: Outcome) -> None:
         "its own domain, and then carried to each column's domain. Cells are percentages, averaged "
         "over splits; on the diagonal, false positives are low by construction. "
         "A row is empty for your own probes, and for a domain with fewer than "
-        f"{controls_needed(SOURCE_FPR)} such rows.",
+        f"{controls_needed(SOURCE_FPR)} groups of such rows.",
     )
     good = (outcome.auroc >= GOOD_AUROC) & comparison.different & ~np.isnan(fpr)
     if good.any():

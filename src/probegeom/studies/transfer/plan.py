@@ -90,5 +90,5 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
 
 
 STUDY = Study(
-    TransferSettings, plan_point, f"{__package__}.report:TransferFindings", report_version=5
+    TransferSettings, plan_point, f"{__package__}.report:TransferFindings", report_version=6
 )

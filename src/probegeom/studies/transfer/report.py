@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,6 +18,7 @@ from probegeom.probing.tables import covariance_table, domain_table, pair_tables
 from probegeom.stages.probe import TrainProbes
 from probegeom.stages.probe_files import FURTHER_PROBES, PROBES_FILE, read_origin
 from probegeom.studies.transfer.baselines import TRUST_MEASURES
+from probegeom.studies.transfer.flaws import left_out
 from probegeom.studies.transfer.headline import doubts, finding, leading_warnings
 from probegeom.studies.transfer.next_steps import next_command
 from probegeom.studies.transfer.sections import describe_point, statistics_row
@@ -55,6 +56,9 @@ class TransferFindings(Findings):
     def warnings(self) -> list[str]:
         return leading_warnings(self.outcome)
 
+    def notes(self) -> list[str]:
+        return [*super().notes(), *left_out(self.outcome.flaws)]
+
     def describe(self, report: Report) -> None:
         describe_point(report, self.outcome, self.address)
 
@@ -70,8 +74,7 @@ class TransferFindings(Findings):
         domains.loc[domains["headline"], "pooled_probe_auroc"] = outcome.pooled_auroc.ravel()
         for name, values in zip(TRUST_MEASURES, outcome.controls.by_domain, strict=True):
             domains.loc[domains["headline"], name] = values.ravel()
-        leaked = zip(*(one.near_copies for one in outcome.flaws.values()), strict=True)
-        domains.loc[domains["headline"], "near_copies"] = [*chain(*leaked)]
+        domains.loc[domains["headline"], "near_copies"] = outcome.near_copies.ravel()
         yield "domains", domains
         yield "covariances", covariance_table(comparison)
 

@@ -3,8 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
+from probegeom.geometry.probes.thresholds import controls_needed
 from probegeom.pipeline.reporting.page import Report, shown, with_interval
+from probegeom.probing.confounds import briefly
+from probegeom.probing.evaluation import LOW_FPR
+from probegeom.probing.fitting import chosen_by_split
 from probegeom.probing.predictors import CLOSED_FORM
 from probegeom.probing.protocol import MIN_DOMAINS
 from probegeom.studies.transfer import domain_figures, fit_figures
@@ -19,10 +25,16 @@ def statistics_row(row: dict[Any, Any]) -> dict[str, Any]:
         "Spearman": with_interval(row["spearman"], row["spearman_low"], row["spearman_high"]),
         "Held-out error": row["mae_held_out"],
         "Under a rising curve": row["mae_monotone"],
-        "R² without weak targets": row["r2_without_weak"],
-        "R² without twins": row["r2_without_twins"],
+        "R² without weak targets": _among(row, "without_weak"),
+        "R² without twins": _among(row, "without_twins"),
         "Pairs": row["n_pairs"],
     }
+
+
+def _among(row: dict[Any, Any], subset: str) -> str:
+    """With its own count of pairs, where that is not the row's."""
+    r2, n_pairs = shown(row[f"r2_{subset}"]), row[f"n_pairs_{subset}"]
+    return r2 if n_pairs in (0, row["n_pairs"]) else f"{r2} ({n_pairs:,} pairs)"
 
 
 def describe_point(report: Report, outcome: Outcome, address: Path) -> None:
@@ -109,6 +121,21 @@ def _describe_domains(report: Report, outcome: Outcome, *, is_folded: bool) -> N
             f"Some texts stand in more than one domain: {counts}. All copies of a text fall on "
             "the same side of a split."
         )
+    comparison = outcome.comparison
+    recalls = comparison.tpr_at_1pct_fpr[comparison.headline, :, 0]
+    if few := np.array(comparison.domains)[np.isnan(recalls).any(axis=0)].tolist():
+        report.paragraph(
+            f"A false-positive rate of {LOW_FPR:.0%} needs {controls_needed(LOW_FPR)} scored "
+            "groups with label 0. So the column tpr_at_1pct_fpr is empty, in some splits or all, "
+            f"for {briefly(few)}."
+        )
+    chosen = [comparison.layers[at] for at in chosen_by_split(comparison.cv_auroc)]
+    if set(chosen) != {outcome.layer}:
+        report.paragraph(
+            "Choosing a layer would flatter its AUROC. So a probe's AUROC on its own domain is "
+            "taken at the layer that each split's fit rows choose alone: "
+            f"{briefly(map(str, chosen))}."
+        )
     if notes := [
         {"Domain": one["domain"], "Note": note} for one in domains for note in one["notes"]
     ]:
@@ -162,7 +189,10 @@ def _describe_eigendirections(report: Report, outcome: Outcome) -> None:
 def _warnings(outcome: Outcome) -> list[str]:
     warnings = []
     if weak := _weak_domains(outcome):
-        kept = " They stay in the headline; the table also gives R² without them."
+        kept = (
+            " They stay in the headline; the table also gives R² without them, if "
+            f"{MIN_DOMAINS} targets remain."
+        )
         warnings.append(
             f"Weak targets, whose own probe has a cross-validated AUROC under "
             f"{outcome.point.config['study']['weak_auroc']} in some split: "

@@ -27,7 +27,6 @@ from probegeom.probing.evaluation import (
     Target,
     evaluate,
 )
-from probegeom.probing.leaks import SKETCH_BYTES, find_near_copies
 from probegeom.probing.pooled import PooledDomains
 from probegeom.probing.predictors import (
     COSINE,
@@ -89,7 +88,7 @@ class OfPairs(AcrossDomains):
         return targets, Sources.of(probed.read_probes(), given)
 
 
-class Evaluate(OfPairs, name="evaluate", version=1):
+class Evaluate(OfPairs, name="evaluate", version=2):
     """All that is the same under every estimator."""
 
     trained_on: dict[str, list[str]]
@@ -112,7 +111,7 @@ class Evaluate(OfPairs, name="evaluate", version=1):
         write_fields(folder / ANATOMY_FILE, vars(anatomy))
 
 
-class Compare(OfPairs, name="compare", version=3):
+class Compare(OfPairs, name="compare", version=4):
     covariance: CovarianceSettings
     evaluation: Stored
 
@@ -169,7 +168,7 @@ def read_comparison(stored: Stored) -> Comparison:
     return Comparison(**found)
 
 
-class Regress(Stage, name="regress", version=2):
+class Regress(Stage, name="regress", version=3):
     families: list[str]
     weak_auroc: float
     seed: int
@@ -188,7 +187,7 @@ class Regress(Stage, name="regress", version=2):
                 write_json(folder / STATISTICS_FILE, rows)
 
 
-class PooledProbe(AcrossDomains, name="pooled_probe", version=2):
+class PooledProbe(AcrossDomains, name="pooled_probe", version=3):
     """At the headline layer only, which is where the report shows it and `predict` ranks it."""
 
     probe: ProbeSettings
@@ -218,7 +217,7 @@ class PooledProbe(AcrossDomains, name="pooled_probe", version=2):
         )
 
 
-class RunControls(AcrossDomains, name="controls", version=2):
+class RunControls(AcrossDomains, name="controls", version=3):
     """At the headline layer only, like the pooled probe."""
 
     probe: ProbeSettings
@@ -227,22 +226,17 @@ class RunControls(AcrossDomains, name="controls", version=2):
     def cost(self) -> Cost:
         size, n_shuffles = self.size, count_shuffles(len(self.size.rows), self.probed.protocol)
         held = size.megabytes(max(size.rows) + n_shuffles * len(size.rows) * size.n_sites)
-        sketches = sum(size.rows) * SKETCH_BYTES / 1e6
         n_fits = n_shuffles * self.probed.protocol.n_splits * count_fits(self.probe)
-        return Cost(held + sketches, sum(size.fitting(n // 2, n_fits).seconds for n in size.rows))
+        return Cost(held, sum(size.fitting(n // 2, n_fits).seconds for n in size.rows))
 
     def write(self, folder: Path) -> None:
         at, protocol = self.probed.at_headline(), self.probed.protocol
-        rows = {name: domain.rows for name, domain in self.probed.domains.items()}
-        copies = find_near_copies([*rows.values()], at.activations, has_text=self.has_text)
-        starts = np.cumsum([len(one) for one in rows.values()])[:-1]
-        clusters, texts = np.split(copies.clusters(), starts), [*rows.values()] * self.has_text
-        found = run_controls(
-            at.labels, at.activations, texts or None, at.probes, self.probe, protocol, clusters
-        )
+        rows = [domain.rows for domain in self.probed.domains.values()]
+        texts = rows if self.has_text else None
+        found = run_controls(at.labels, at.activations, texts, at.probes, self.probe, protocol)
         write_fields(folder / CONTROLS_FILE, vars(found))
-        flaws = find_flaws(rows, at.labels, at.activations, copies, has_text=self.has_text)
-        write_json(folder / FLAWS_FILE, dict(zip(rows, map(asdict, flaws), strict=True)))
+        flaws = map(asdict, find_flaws(rows, at.labels, at.activations, has_text=self.has_text))
+        write_json(folder / FLAWS_FILE, dict(zip(self.probed.domains, flaws, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -277,6 +271,13 @@ class Outcome:
     @property
     def in_sample(self) -> bool:
         return bool(self.point.config["protocol"] == "in_sample")
+
+    @property
+    def near_copies(self) -> Floats:
+        """By split and domain; NaN where none were searched for, or every row is fitted on."""
+        shares = np.transpose([one.near_copies for one in self.flaws.values()])
+        is_searched = self.point.config["data"]["find_groups"] is not False
+        return shares if is_searched and not self.in_sample else np.full(shares.shape, np.nan)
 
     @property
     def is_regressed(self) -> bool:

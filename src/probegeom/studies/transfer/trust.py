@@ -8,14 +8,14 @@ from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.theory import Condition, failed_conditions
 from probegeom.pipeline.reporting.page import Report, shown
 from probegeom.pipeline.reporting.style import AMBER, GREEN, GREY, new_figure
+from probegeom.probing.confounds import SURFACES
 from probegeom.studies.transfer.baselines import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
 from probegeom.studies.transfer.stages import Outcome
 
-# A control counts as above chance from this AUROC, or from 3 standard errors if that is more.
-MAX_CONTROL_AUROC = 0.6
 CONTROLS = {
     "bag_of_words_auroc": "A bag of words predicts the labels, so a probe may read the wording",
     "length_auroc": "The text's length predicts the labels, so a probe may read that",
+    "prompt_auroc": "The prompt predicts the labels, so a probe may read that",
     "shuffled_auroc": "A probe learns shuffled labels, so the scored rows are not new to it",
 }
 
@@ -23,8 +23,7 @@ CONTROLS = {
 def describe_trust(report: Report, outcome: Outcome) -> None:
     means = outcome.controls.by_domain.mean(axis=1).T
     table = pd.DataFrame(means, index=outcome.comparison.domains, columns=TRUST_MEASURES)
-    table["rows"] = [facts["rows"] for facts in outcome.point.facts["domains"]]
-    table["near_copies"] = [np.mean(one.near_copies) for one in outcome.flaws.values()]
+    table["limit"] = outcome.controls.limits
     warnings = [
         *_of_settings(outcome) * outcome.is_regressed,
         *_of_targets(table),
@@ -36,7 +35,8 @@ def describe_trust(report: Report, outcome: Outcome) -> None:
         report.paragraph("No target fails a condition of the theory, and no control beats chance.")
 
     has_text = table["length_auroc"].notna().any()
-    wording = {"Bag of words": "bag_of_words_auroc", "Length": "length_auroc"} if has_text else {}
+    titles = zip(("Bag of words", "Length", "Prompt"), SURFACES, strict=True)
+    wording = {title: column for title, column in titles if table[column].notna().any()}
     report.table(
         {
             "Target": name,
@@ -46,7 +46,6 @@ def describe_trust(report: Report, outcome: Outcome) -> None:
             "Excess kurtosis": shown(row["kurtosis"], 1),
             "Shuffled labels": shown(row["shuffled_auroc"], 2),
         }
-        | ({} if outcome.in_sample else {"Near-copies": f"{row['near_copies']:.1%}"})
         | {title: shown(row[column], 2) for title, column in wording.items()}
         for name, row in table.iterrows()
     )
@@ -76,13 +75,11 @@ def _describe_flaws(report: Report, outcome: Outcome) -> None:
     rows = []
     for name, flaws in outcome.flaws.items():
         found = [(f"Huge row, at {size:,.0f} times", row) for row, size in flaws.huge]
-        if flaws.copied_example and not outcome.in_sample:
-            found.append(("Near-copies, for example", flaws.copied_example))
         if flaws.dead_features:
             found.append(("Dead features", ", ".join(map(str, flaws.dead_features))))
         rows += [{"Domain": name, "Flaw": flaw, "Where": where} for flaw, where in found]
     if rows:
-        report.table(rows, folded=f"Suspect rows and features ({len(rows)})")
+        report.table(rows, folded=f"Rows and features that are not fitted on ({len(rows)})")
 
 
 def _of_settings(outcome: Outcome) -> list[str]:
@@ -109,13 +106,10 @@ def _of_targets(table: pd.DataFrame) -> list[str]:
 
 
 def _of_controls(table: pd.DataFrame) -> list[str]:
-    # The standard error of an AUROC at chance, on half of the rows.
-    balance = table["positive_share"] * (1 - table["positive_share"])
-    limit = np.maximum(MAX_CONTROL_AUROC, 0.5 + 3 / np.sqrt(6 * table["rows"] * balance))
     return [
         f"{meaning}: {', '.join(f'{name} ({value:.2f})' for name, value in above.items())}."
         for column, meaning in CONTROLS.items()
-        if len(above := table[column][table[column] > limit])
+        if len(above := table[column][table[column] > table["limit"]])
     ]
 
 
