@@ -19,6 +19,7 @@ from probegeom.activations.identity import adapter_config, base_of, is_folder, s
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 
+CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len")
 # Where a multimodal model's processor keeps the chat template.
 PROCESSOR_TEMPLATE = "chat_template.json"
 # The files that may hold a vocabulary, in order of preference.
@@ -98,6 +99,16 @@ def load_tokenizer(settings: ModelSettings) -> Any:
     if tokenizer.chat_template is None:
         tokenizer.chat_template = _processor_template(settings.name, folders)
     return tokenizer
+
+
+def stated_context(config: Any, tokenizer: Any) -> int | None:
+    """The most tokens that the model takes, if its config says."""
+    positions: int | None = next(filter(None, (getattr(config, k, 0) for k in CONTEXT_KEYS)), None)
+    # RoBERTa and its kin count two reserved positions. Of others, only the tokeniser tells.
+    is_kin = config.model_type.endswith(("roberta", "roberta-xl", "camembert", "mpnet"))
+    if positions and (is_kin or tokenizer.model_max_length == positions - 2):
+        return positions - 2
+    return positions
 
 
 def has_processor_template(tokenizer: Any) -> bool:

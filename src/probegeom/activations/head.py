@@ -31,11 +31,20 @@ class _HeadReached(Exception):
     """Ends the forward pass before the logits, which are large and not needed."""
 
 
-def no_head(name: str, reason: str) -> InputError:
-    return InputError(
-        f"{name} has no output matrix that predicts the next token: {reason}. "
-        "Choose a causal language model that was saved with its head."
-    )
+class NotFiniteError(InputError):
+    """The model gave NaN or an infinity."""
+
+
+class NoHeadError(InputError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name} has no output matrix that predicts the next token: {self.reason}. "
+            "Choose a causal language model that was saved with its head."
+        )
 
 
 def causal_loader(config: Any) -> Any:
@@ -95,7 +104,7 @@ def head_states(
 def as_states(tensor: torch.Tensor) -> States:
     states: States = tensor.detach().float().cpu().numpy()
     if not np.isfinite(states).all():
-        raise InputError(
+        raise NotFiniteError(
             "The model gave NaN or infinite values. Try model.dtype=float32; if they remain, the "
             "checkpoint is damaged."
         )

@@ -24,15 +24,24 @@ OTHER_FORMATS = ["*/*", "consolidated*"]
 
 def fetch_config(name: str, revision: str) -> Path:
     """The folder in the Hub's cache that holds the model's config.json, or an adapter's config."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download
 
     with _explaining(name, revision):
-        for file in (ADAPTER_CONFIG, "config.json") if _is_commit(revision) else ():
-            if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
-                return Path(cached).parent
+        if _is_commit(revision) and (folder := cached_folder(name, revision)):
+            return folder
         with suppress(errors.EntryNotFoundError):
             return Path(hf_hub_download(name, ADAPTER_CONFIG, revision=revision)).parent
         return Path(hf_hub_download(name, "config.json", revision=revision)).parent
+
+
+def cached_folder(name: str, commit: str) -> Path | None:
+    """As `fetch_config`, if that needs no request."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for file in (ADAPTER_CONFIG, "config.json"):
+        if isinstance(cached := try_to_load_from_cache(name, file, revision=commit), str):
+            return Path(cached).parent
+    return None
 
 
 def fetch_model(name: str, revision: str, *, weights: bool = True) -> Path:

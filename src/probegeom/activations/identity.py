@@ -1,11 +1,14 @@
 """What a model's name stands for, found without loading the model or torch."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from probegeom.activations.hub import (
     ADAPTER_CONFIG,
@@ -21,6 +24,8 @@ from probegeom.hashing import digest, file_digest
 LAYER_COUNT_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 WIDTH_KEYS = ("hidden_size", "n_embd", "d_model", "dim")
 EXPERT_COUNT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
+# A quantised matrix's scale in the text model's first block, which every use of a model loads.
+FIRST_SCALE = re.compile(r"((model|language_model|transformer)\.)*(layers|h)\.0\..*weight_scale")
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,29 @@ def supported_config(name: str, folder: Path) -> dict[str, Any]:
             "transformers cannot load. Use the original weights."
         )
     return config
+
+
+def ignored_weights(name: str, tensors: Sequence[str]) -> InputError:
+    return InputError(
+        f"{name} holds tensors that transformers would ignore, such as {tensors[0]}, so its states "
+        "would be wrong. Either it is quantised by a method that config.json does not name, such "
+        "as ModelOpt's, or that file describes another architecture. Use the original weights, or "
+        "correct config.json."
+    )
+
+
+def check_scales(name: str, folder: Path) -> None:
+    """What the files' headers already show of the loader's check. A plan that finds its outputs
+    stored loads no model, and earlier releases stored them without that check."""
+    config = {}
+    with suppress(InputError):  # An adapter has none.
+        config = _read_config(name, folder / "config.json")
+    if not config or quantisation(config) or config.get("auto_map"):
+        return
+    for path in sorted(folder.glob("model*.safetensors")):
+        with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+            if scales := list(filter(FIRST_SCALE.match, file.keys())):
+                raise ignored_weights(name, scales)
 
 
 def adapter_config(name: str, folder: Path) -> dict[str, Any] | None:

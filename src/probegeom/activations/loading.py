@@ -12,10 +12,11 @@ from transformers.utils.quantization_config import Mxfp4Config
 from probegeom.activations.adapters import Adapter
 from probegeom.activations.checkpoint import Checkpoint
 from probegeom.activations.devices import choose_device, choose_dtype
-from probegeom.activations.head import causal_loader, no_head, why_no_head, why_not_causal
-from probegeom.activations.identity import idle_layers, quantisation
+from probegeom.activations.head import NoHeadError, causal_loader, why_no_head, why_not_causal
+from probegeom.activations.identity import idle_layers, ignored_weights, quantisation
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
+from probegeom.activations.unused_weights import ignored_by_used_modules
 from probegeom.errors import InputError
 
 
@@ -49,7 +50,7 @@ def load_model(
     own_classes = getattr(config, "auto_map", {}) if settings.trust_remote_code else {}
     adapter = checkpoint.adapter and Adapter(settings.name, checkpoint.adapter)
     if head and (reason := why_not_causal(config)):
-        raise no_head(settings.name, reason)
+        raise NoHeadError(settings.name, reason)
     loader: Any = AutoModel
     options = _quantisation_options(settings.name, config)
     if adapter:
@@ -71,9 +72,16 @@ def load_model(
         use_kernels=False,
         **options,
     )
+    loaded = LoadedModel(model, n_blocks, device, quantisation(config.to_dict()))
+    if unexpected := report["unexpected_keys"]:
+        # A tensor that only the list of blocks could own is of a block that was not built.
+        deeper = [] if head or depth is None else loaded.blocks[max(depth, 1) :].modules()
+        unused = [loaded.blocks, *deeper]
+        if ignored := ignored_by_used_modules(model, unexpected, unused, head=head):
+            raise ignored_weights(settings.base or settings.name, ignored)
     if adapter:
         adapter.attach(model)
-    loaded = LoadedModel(model.eval(), n_blocks, device, quantisation(config.to_dict()))
+    model.eval()
     missing = sorted(name for name in report["missing_keys"] if "pooler" not in name)
     if head:
         if type(model.get_output_embeddings()).__module__.startswith("peft."):
@@ -82,7 +90,7 @@ def load_model(
                 "Merge it with peft's merge_and_unload(), and name the folder that you save."
             )
         if reason := why_no_head(model, missing):
-            raise no_head(settings.name, reason)
+            raise NoHeadError(settings.name, reason)
         return loaded
     if adapter and model.base_model is not model:  # Its head never runs.
         missing = [name for name in missing if name.startswith(f"{model.base_model_prefix}.")]

@@ -1,9 +1,10 @@
-"""`probegeom check`: what is pooled, and whether batching is exact on this model."""
+"""`probegeom check`: what is pooled, and whether this model works and is batched exactly."""
 
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 
 from probegeom.activations.extractor import Extractor
+from probegeom.activations.health import check_states, judge_loss
 from probegeom.activations.hidden import Site
 from probegeom.activations.layouts import error_against_singles, tolerance
 from probegeom.activations.prompts import Prompt
@@ -54,10 +55,17 @@ def _check_one(settings: UpstreamSettings) -> None:
         print(f"  {domains[index].name}: {_marked(extractor, tokens[index][0], settings.pooling)}")
 
     longest = max((row for rows in tokens for row in rows), key=lambda row: len(row.ids))
-    rows = [longest, *tokens[0][: N_RUN_ROWS - 1]]
     sites: list[Site] = [(layer, settings.pooling) for layer in layers]
+    _check_batching(extractor, [longest, *tokens[0][: N_RUN_ROWS - 1]], sites)
+    del extractor.loaded  # The whole model takes its place in memory.
+    print(judge_loss(model, extractor.tokenizer))
+
+
+def _check_batching(extractor: Extractor, rows: list[TokenRow], sites: list[Site]) -> None:
     step = -(-len(rows) // N_COMPARED_ROWS)
     found = {site: array[::step] for site, array in extractor.pool(rows, sites).items()}
+    for (layer, _), states in found.items():
+        check_states(states, layer)
     error = error_against_singles(extractor.loaded, found, rows[::step])
     account, network = extractor.account, extractor.loaded.model
     dtype = str(network.dtype).removeprefix("torch.")

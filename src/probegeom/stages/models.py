@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from probegeom.activations.hub import fetch_model
+from probegeom.activations.hub import cached_folder, fetch_model
 from probegeom.activations.identity import (
     ModelIdentity,
+    check_scales,
     exact_model,
     identify_folder,
     identify_on_hub,
@@ -89,10 +90,17 @@ def plan_fetch(plan: Plan, settings: ModelSettings) -> dict[str, Stored]:
 
 
 def _identify(plan: Plan, name: str, revision: str) -> ModelIdentity:
-    if is_folder(name):
-        digest_file = partial(remembered, plan.root, file_digest)
-        return plan.once(name, lambda: identify_folder(name, digest_file))
-    return plan.once((name, revision), lambda: _pin(plan.root, name, revision))
+    def identify() -> ModelIdentity:
+        if is_folder(name):
+            identity = identify_folder(name, partial(remembered, plan.root, file_digest))
+            check_scales(name, Path(name).expanduser())
+            return identity
+        identity = _pin(plan.root, name, revision)
+        if folder := cached_folder(name, identity.commit):
+            check_scales(name, folder)
+        return identity
+
+    return plan.once((name, revision), identify)
 
 
 def _pin(root: Path, name: str, revision: str) -> ModelIdentity:
