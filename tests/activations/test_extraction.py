@@ -48,10 +48,11 @@ def test_batched_states_equal_hooks_on_single_rows(architecture, tmp_path):
     model = tiny_model(architecture)
     folder = save_tiny(tmp_path, model, tiny_tokenizer(padding_side="left"))
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    alone = [hooked_states(model, architecture, tokenizer(text).input_ids) for text in TEXTS]
+    shown = ["<s>A" if text == "A" else text for text in TEXTS]
+    alone = [hooked_states(model, architecture, tokenizer(text).input_ids) for text in shown]
     expected = {
         "last": [states[:, -1] for states in alone],
-        "mean": [states[:, min(1, states.shape[1] - 1) :].mean(axis=1) for states in alone],
+        "mean": [states[:, 1:].mean(axis=1) for states in alone],
     }
     for pooling, vectors in expected.items():
         for layers in (ALL_LAYERS, [0], [2]):
@@ -122,7 +123,7 @@ def test_a_models_own_code_runs_only_when_asked_for(tmp_path):
     ("template", "text", "last", "mean"),
     [
         ("$A", "A robin is", [2], [1, 2]),
-        ("$A", "A", [0], [0]),
+        ("$A", "A", [1], [1]),
         ("<s> $A", "A robin is", [3], [1, 2, 3]),
         ("<s> $A </s>", "A robin is", [3], [1, 2, 3]),
         ("$A", "A robin</s> is</s>", [4], [1, 3]),

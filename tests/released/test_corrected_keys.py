@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from tiny_models import save_tiny, tiny_tokenizer
 
+from probegeom.activations import extractor
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.domains import read_domain
 from probegeom.hashing import digest
@@ -28,7 +29,7 @@ LONGROPE = {
 }
 
 
-def released_key(commit, rows):
+def released_key(commit, rows, **added):
     """The recipe of the first release, which saw each turn's role and content alone."""
     contents = [
         [row, [], None]
@@ -43,7 +44,7 @@ def released_key(commit, rows):
         "trust_remote_code": False,
     }
     settings = {"commit": commit, "pooling": "last", "texts": digest(contents), "layer": 2}
-    return digest(["activations", 1, numerics | settings, {}])
+    return digest(["activations", 1, numerics | settings | added, {}])
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,51 @@ def test_a_key_is_kept_exactly_where_the_numbers_were_right(
         planned = add_domain(plan, read_domain(tmp_path / "rows.json"))
         key = plan_layers(plan, settings, [2], "last", planned, 0).layers[2].key
         assert released_key(pinned_model(plan, settings)[0].commit, rows).startswith(key) == is_kept
+
+
+def planned_key(tmp_path, records, adds="$A"):
+    """The key of a domain's activations, and the model's commit."""
+    if not (folder := tmp_path / "model").exists():
+        save_tiny(folder, None, tiny_tokenizer(adds))
+    (tmp_path / "rows.json").write_text(json.dumps(records))
+    plan, settings = Plan(tmp_path / "results"), ModelSettings(name=str(folder))
+    planned = add_domain(plan, read_domain(tmp_path / "rows.json"))
+    key = plan_layers(plan, settings, [2], "last", planned, 0).layers[2].key
+    return key, pinned_model(plan, settings)[0].commit
+
+
+@pytest.mark.parametrize(
+    ("adds", "word", "is_kept"), [("$A", "A", False), ("$A", "zebra", True), ("<s> $A", "A", True)]
+)
+def test_only_a_row_pooled_at_position_0_costs_a_key(tmp_path, adds, word, is_kept):
+    rows = ["A robin", word]
+    key, commit = planned_key(tmp_path, [{"text": row} for row in rows], adds)
+    assert released_key(commit, rows).startswith(key) == is_kept
+
+
+@pytest.mark.parametrize(("span", "is_started"), [("A", True), ("A robin", False), ("is", False)])
+def test_a_span_over_the_first_token_alone_is_noticed(tmp_path, span, is_started):
+    planned_key(tmp_path, [{"text": "A robin is", "span": span}])
+    pins = [json.loads(path.read_text()) for path in tmp_path.glob("results/pins/tokens-*")]
+    assert [pin["started"] for pin in pins] == ([True] if is_started else [])
+
+
+@pytest.mark.parametrize("was_corrected", [False, True])
+def test_an_answer_pinned_before_the_start_token_does_not_keep_a_wrong_key(tmp_path, was_corrected):
+    rows = ["A robin." * 9 if was_corrected else "<b>A bird", "A"]
+    save_tiny(tmp_path / "model")
+    if was_corrected:
+        config = tmp_path / "model/config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | LONGROPE))
+    first = planned_key(tmp_path, [{"text": row} for row in rows])
+    (pin,) = tmp_path.glob("results/pins/tokens-*")
+    pin.write_text(json.dumps({"format": 1, "corrected": was_corrected}))
+    key, commit = planned_key(tmp_path, [{"text": row} for row in rows])
+    earlier = {"corrected": True} if was_corrected else {}
+    assert (key, commit) == first
+    assert released_key(commit, rows, **earlier, started=True).startswith(key)
+
+
+def test_ordinary_sentences_are_planned_without_the_tokeniser(tmp_path, monkeypatch):
+    monkeypatch.delattr(extractor, "Extractor")
+    planned_key(tmp_path, [{"text": "A robin"}, {"text": "A robin is a bird."}])

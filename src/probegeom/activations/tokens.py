@@ -17,11 +17,13 @@ ANCHOR = "a"
 @dataclass(frozen=True)
 class TokenRow:
     """A row's token ids, and for each pooling the positions that it averages. `is_reworked` says
-    that the tokeniser or template, left to itself, would have doubled BOS or lost a part."""
+    that the tokeniser or template, left to itself, would have doubled BOS or lost a part, and
+    `is_started` that it was given a start token because it would have been pooled at position 0."""
 
     ids: list[int]
     pooled: dict[Pooling, list[int]]
     is_reworked: bool = False
+    is_started: bool = False
 
 
 def tokenize(tokenizer: Any, prompts: Sequence[Prompt], *, max_tokens: int) -> list[TokenRow]:
@@ -46,10 +48,13 @@ def tokenize(tokenizer: Any, prompts: Sequence[Prompt], *, max_tokens: int) -> l
                 f"has {len(ids)} tokens and the limit is {max_tokens}. Shorten it, or raise "
                 "model.max_tokens if the model allows",
             )
-        # Position 0 is the attention sink, whose norm would swamp the mean, BOS or not.
+        # Position 0 is the attention sink, whose norm is huge, BOS or not. A mean leaves it out,
+        # and a row that has nothing else to pool moves away from it.
+        if is_started := own == [0]:
+            ids, own = [_start_token(tokenizer), *ids][: max(max_tokens, 2)], [1]
         content = [position for position in own if position and ids[position] not in special]
         pooled: dict[Pooling, list[int]] = {"last": own[-1:], "mean": content or own[-1:]}
-        rows.append(TokenRow(ids, pooled, is_doubled or rendered.is_reworked))
+        rows.append(TokenRow(ids, pooled, is_doubled or rendered.is_reworked, is_started))
     if n_without_reasoning:
         logging.getLogger(__name__).warning(
             "In %d chats, the model's template leaves out the reasoning of earlier replies, as it "
@@ -57,6 +62,13 @@ def tokenize(tokenizer: Any, prompts: Sequence[Prompt], *, max_tokens: int) -> l
             n_without_reasoning,
         )
     return rows
+
+
+def _start_token(tokenizer: Any) -> int:
+    """Any token takes up the sink's role, so a tokeniser without BOS and EOS gets a plain one."""
+    plain = tokenizer("\n.", add_special_tokens=False)["input_ids"]
+    choices = (tokenizer.bos_token_id, tokenizer.eos_token_id, *plain, 0)
+    return int(next(token for token in choices if token is not None))
 
 
 def _encode(tokenizer: Any, prompts: Sequence[Prompt]) -> Iterator[tuple[dict[str, Any], Rendered]]:

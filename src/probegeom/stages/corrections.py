@@ -6,10 +6,12 @@ the model and the rows alone, so a key never depends on what a store happens to 
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
+from probegeom.data.domain import Row
 from probegeom.errors import naming_domain
 from probegeom.files import read_json, write_json
 from probegeom.hashing import digest
@@ -22,18 +24,27 @@ from probegeom.stages.models import PINS
 BOS_OPENINGS = ("<", "[")
 
 
-def needs_correction(
+class Corrections(NamedTuple):
+    """One for each release that mended rows, since a domain may have been wrong under both.
+    `started` is for a row that was pooled at position 0, and `corrected` for the earlier faults."""
+
+    corrected: bool = False
+    started: bool = False
+
+
+def corrections_of(
     plan: Plan, identity: ModelIdentity, model: ModelSettings, planned: PlannedDomain
-) -> bool:
+) -> Corrections:
     """The tokeniser is slow to load, so it is asked only where it could matter, and only once."""
     rows = planned.domain.rows
     may_be_long = (identity.short_context or model.max_tokens) < model.max_tokens
-    if not may_be_long and not any(r.messages or r.text.startswith(BOS_OPENINGS) for r in rows):
-        return False
+    if not may_be_long and not any(map(_may_be_affected, rows)):
+        return Corrections()
     key = digest([identity.commit, model.trust_remote_code, planned.texts_digest])[:KEY_LENGTH]
     path = Path(plan.root, PINS, f"tokens-{key}.json")
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return bool(read_json(path)["corrected"])
+        pinned = read_json(path)  # One that lacks an answer is from before that correction.
+        return Corrections(*(bool(pinned[name]) for name in Corrections._fields))
 
     from probegeom.activations.checkpoint import has_processor_template
     from probegeom.activations.extractor import Extractor
@@ -46,5 +57,14 @@ def needs_correction(
         or (has_processor_template(extractor.tokenizer) and any(row.messages for row in rows))
         or len(set(map(extractor.is_long, tokens))) > 1
     )
-    write_json(path, {"format": 1, "corrected": corrected})
-    return corrected
+    found = Corrections(corrected, started=any(row.is_started for row in tokens))
+    write_json(path, {"format": 1} | found._asdict())
+    return found
+
+
+def _may_be_affected(row: Row) -> bool:
+    if row.messages or row.pooled_part or row.text.startswith(BOS_OPENINGS):
+        return True
+    # Tokenisers part words at spaces, so pooling that reaches a second word is past position 0.
+    up_to_pooled = row.text[: row.span[1]] if row.span else row.text
+    return len(up_to_pooled.split(maxsplit=1)) < 2

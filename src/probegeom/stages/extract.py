@@ -18,7 +18,7 @@ from probegeom.files import write_arrays
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
-from probegeom.stages.corrections import needs_correction
+from probegeom.stages.corrections import corrections_of
 from probegeom.stages.costs import model_cost
 from probegeom.stages.domains import ACTIVATIONS_FILE, PlannedDomain, StoredDomain, read_rows
 from probegeom.stages.models import pinned_model, plan_fetch
@@ -34,7 +34,7 @@ COPIES_OF_ARRAY = 3
 
 class Extract(Stage, name="extract", version=1, folder="activations"):
     """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected.
-    `corrected` parts an output from a wrong one that an earlier release would have stored."""
+    `corrected` and `started` part an output from a wrong one that an earlier release stored."""
 
     commit: str
     pooling: Pooling
@@ -42,6 +42,7 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
     layer: int
     quantisation: str | None
     corrected: bool | None
+    started: bool | None
     model: Unkeyed[ModelSettings]
     domain: Unkeyed[str]
     waits_for: Unkeyed[dict[str, Stored]]
@@ -97,7 +98,7 @@ def plan_layers(
     # The layers share one pass.
     cost = model_cost(identity, model, n_tokens / len(layers), depth=max(layers))
     array_mb = len(planned.domain.rows) * identity.width * 4 * COPIES_OF_ARRAY / 1e6
-    corrected, outputs = needs_correction(plan, identity, model, planned), {}
+    corrections, outputs = corrections_of(plan, identity, model, planned), {}
     for layer in layers:
         stage = Extract(
             commit=identity.commit,
@@ -105,7 +106,8 @@ def plan_layers(
             texts=planned.texts_digest,
             layer=layer,
             quantisation=identity.quantisation,
-            corrected=corrected or layer in identity.idle_layers or None,
+            corrected=corrections.corrected or layer in identity.idle_layers or None,
+            started=corrections.started or None,
             model=model,
             domain=name,
             waits_for={"rows": planned.rows} | plan_fetch(plan, model),
