@@ -113,20 +113,16 @@ def test_a_file_is_read_as_the_studys_was_and_no_row_goes_missing(folder, detect
     rows = pg.extract(folder / "model", [CHATS[i] for i in good], layers=[2], dtype="float32")[2]
     assert found["score"][good].to_numpy() == pytest.approx(detector.score(rows), abs=1e-4)
     assert (
-        list(found["problem"].dropna().index)
-        == list(found.index[found["score"].isna()])
-        == [1, 3, 5]
+        list(found["problem"].dropna().index) == list(found.index[found["score"].isna()]) == [1, 5]
     )
-    assert "the limit is 256" in found["problem"][3]
-    assert "neither flagged nor cleared: 3" in printed
+    assert "neither flagged nor cleared: 2" in printed
     assert "The labels are not used" in printed
     assert sorted(path.name for path in Path().iterdir()) == [
         "d.safetensors",
         "new.csv",
         "scores.csv",
     ]
-    with pytest.raises(pg.InputError, match=r"Row 3 \('x x .* the limit is 256"):
-        detector.score([*CHATS[:2], chat("x " * 300)])
+    assert found["score"][3] == pytest.approx(detector.score([chat("x " * 300)])[0], abs=1e-4)
 
 
 def test_blank_and_broken_records_keep_their_places(detector, command):

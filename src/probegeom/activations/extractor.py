@@ -1,6 +1,7 @@
 """Running one model over rows of tokens, as quickly as is exact."""
 
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import torch
 
 from probegeom.activations import layouts
 from probegeom.activations.batching import Batch, sorted_batches
-from probegeom.activations.checkpoint import load_config, load_tokenizer
+from probegeom.activations.checkpoint import load_config, load_tokenizer, stated_context
 from probegeom.activations.devices import input_device
 from probegeom.activations.hidden import Activations, Site, pool_batch
 from probegeom.activations.identity import short_context
@@ -37,6 +38,10 @@ from probegeom.geometry.arrays import Floats
 Pooled = tuple[list[int], dict[Site, Activations]]
 
 
+class OutOfMemoryError(InputError):
+    """Of one row alone, which smaller batches cannot help."""
+
+
 @dataclass
 class Account:
     """How a set of rows was computed. `fallback` is why it was not by the prefix tree."""
@@ -54,6 +59,7 @@ class Extractor:
         self.depth = depth
         self.config = load_config(settings)
         self.tokenizer = load_tokenizer(settings)
+        self.context = stated_context(self.config, self.tokenizer)
         self.account = Account()
         self._batch_tokens = settings.batch_tokens
         self._tree_fault = None if settings.prefix_tree else "model.prefix_tree is off"
@@ -64,12 +70,10 @@ class Extractor:
     def loaded(self) -> LoadedModel:
         return load_model(self.settings, depth=self.depth)
 
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[TokenRow]:
-        positions = getattr(self.config, "max_position_embeddings", None) or np.inf
-        # RoBERTa counts two reserved positions, which only its tokeniser knows.
-        if self.tokenizer.model_max_length == positions - 2:
-            positions -= 2
-        limit = int(min(self.settings.max_tokens, positions))
+    def tokenize(self, prompts: Sequence[Prompt], *, any_length: bool = False) -> list[TokenRow]:
+        """`any_length` is for a caller that cuts long rows into pieces."""
+        limit = min(self.settings.max_tokens, self.context or sys.maxsize)
+        limit = sys.maxsize if any_length else limit
         return list(map(self._shortened, tokenize(self.tokenizer, prompts, max_tokens=limit)))
 
     def _shortened(self, row: TokenRow) -> TokenRow:
@@ -130,8 +134,8 @@ class Extractor:
             except (RuntimeError, MemoryError) as error:
                 if not _is_out_of_memory(error):
                     raise
-                if self._batch_tokens == 1:
-                    raise InputError(
+                if self._batch_tokens == 1 or len(numbers) == 1:
+                    raise OutOfMemoryError(
                         "Out of memory with one row at a time. Use a smaller model.dtype, shorter "
                         "rows or earlier layers, or a larger device."
                     ) from None

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ PACK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
 # Attending to `width / ATTENTION_COST` keys takes as long as the rest of a token's block. This was
 # measured on a CPU, and the best pack size is not sensitive to it.
 ATTENTION_COST = 1.2
+# A pack's mask grows with the square of its length.
+LONGEST_PACKED_ROW = 8192
 MIN_SAVING = 0.1
 N_TRIED_ROWS = 3
 
@@ -76,10 +79,27 @@ def _obstacle(model: Any, config: Any, longest: int) -> str | None:
         return "the model has layers other than attention"
     if "position_ids" not in inspect.signature(model.forward).parameters:
         return "the model takes no position ids"
+    if longest > LONGEST_PACKED_ROW:
+        return f"a row is longer than {LONGEST_PACKED_ROW} tokens"
     for window in _settings(config, WINDOW_KEYS):
         if longest > window:
             return f"a row is longer than the model's attention window of {window} tokens"
     return None
+
+
+def attention_fits(loaded: LoadedModel, length: int) -> bool:
+    """Whether the CPU has room for what grows with the square of a row's length. A GPU raises an
+    error when it has not, but here the system may kill the process instead."""
+    config = loaded.model.config.get_text_config()
+    if config._attn_implementation != "sdpa":
+        n_matrices = 2 * getattr(config, "num_attention_heads", 0)  # Products and their softmax.
+    elif any(length >= window for window in _settings(config, WINDOW_KEYS)):
+        n_matrices = 2  # A window needs a mask, which is copied.
+    else:
+        n_matrices = 0
+    needed = n_matrices * length**2 * torch.float32.itemsize
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return loaded.device.type != "cpu" or needed <= memory / 2
 
 
 def _settings(config: Any, keys: Sequence[str]) -> list[int]:

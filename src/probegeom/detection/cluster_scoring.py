@@ -52,8 +52,10 @@ def score_on_cluster(
     cost = model_cost(
         identity, model, n_characters / CHARACTERS_PER_TOKEN, depth=scorer.file.about.layer
     )
+    # Only a limit that the user gave cuts rows into pieces.
+    exact = model.model_dump(exclude={"max_tokens"} - scorer.model.keys())
     stage = Score(
-        scorer=replace(scorer, model=model.model_dump()),
+        scorer=replace(scorer, model=exact),
         rows=inputs,
         combining=combining,
         n_shown=n_shown,

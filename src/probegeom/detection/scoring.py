@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from probegeom.activations.settings import ModelSettings
@@ -22,7 +23,7 @@ from probegeom.pipeline.progress import progress_bar
 from probegeom.stages.imports import UNKNOWN
 
 if TYPE_CHECKING:  # It brings in torch, which activations do not need.
-    from probegeom.detection.text_scores import TextScorer
+    from probegeom.detection.text_scores import Block, TextScorer
 
 # Rows that should be flagged may well lie far from harmless ones. So rows have drifted if half of
 # the unflagged ones are far, or nearly all rows are, and chance cannot explain it.
@@ -35,7 +36,8 @@ DRIFT_CHANCE = 0.001
 class Scored:
     """A row without a score has NaN, and its reason in `problems`. `sample` has the activations of
     some rows, by number, and `far` marks the rows that lie far from the controls.
-    `threshold` is the detector's, if it belongs to these scores."""
+    `threshold` is the detector's, if it belongs to these scores. `lengths` counts the tokens that
+    a mean of each row takes, and is 0 for activations and for a row without a score."""
 
     scores: Floats
     fingerprints: Fingerprints
@@ -46,6 +48,7 @@ class Scored:
     commit: str
     threshold: float | None
     warnings: list[str]
+    lengths: NDArray[np.int64]
 
     @property
     def flagged(self) -> Flags:
@@ -66,7 +69,11 @@ class Scorer:
         from probegeom.detection.text_scores import TextScorer
 
         return TextScorer(
-            self.file.probe, self.file.about, settings, allow_other_model=self.allow_other_model
+            self.file.probe,
+            self.file.about,
+            settings,
+            allow_other_model=self.allow_other_model,
+            piece_tokens=settings.max_tokens if "max_tokens" in self.model else None,
         )
 
     @property
@@ -117,15 +124,16 @@ class Scorer:
         for index, problem in problems.items() if strict else ():
             raise RowError(index, f"{problem} Remove it.")
         scores, far = np.full(n_rows, np.nan), np.zeros(n_rows, dtype=bool)
+        lengths = np.zeros(n_rows, dtype=np.int64)
         sample: dict[int, Floats] = {}
         marks = of_rows(inputs.rows) if inputs.rows else np.empty(n_rows, dtype=np.int64)
         wanted = set(np.random.default_rng(0).permutation(n_rows)[:n_sampled].tolist())
         commit = self.text.commit if inputs.rows else self.file.about.commit
         with progress_bar("Scoring", n_rows - len(problems), "row") as progress:
-            for numbers, activations, found in self._blocks(
+            for numbers, activations, found, n_tokens in self._blocks(
                 inputs, combining, None if strict else problems
             ):
-                scores[numbers] = found
+                scores[numbers], lengths[numbers] = found, n_tokens
                 if not inputs.rows:
                     marks[numbers] = of_activations(activations)
                 far[numbers] = near.is_far(activations) if near else False
@@ -144,7 +152,9 @@ class Scorer:
             "This is not the model that trained the detector. Check its AUROC on labelled rows."
         ] * (commit != about.commit)
         threshold = set_at.value if set_at and set_at.combining == combining else None
-        return Scored(scores, marks, problems, sample, far, combining, commit, threshold, warnings)
+        return Scored(
+            scores, marks, problems, sample, far, combining, commit, threshold, warnings, lengths
+        )
 
     def warnings_of(self, inputs: Inputs, scored: Scored) -> list[str]:
         """All that should go with these scores."""
@@ -167,7 +177,7 @@ class Scorer:
 
     def _blocks(
         self, inputs: Inputs, combining: Combining, problems: dict[int, str] | None
-    ) -> Iterator[tuple[list[int], Floats, Floats]]:
+    ) -> "Iterator[Block]":
         if inputs.blocks is None:
             rows = {i: row for i, row in enumerate(inputs.rows) if i not in inputs.problems}
             yield from self.text.blocks(rows, combining, problems)
@@ -189,7 +199,8 @@ class Scorer:
                     f"The activations have {block.shape[1]} features, and the detector "
                     f"{len(probe.weights)}. Give those of its model, at layer {about.layer}."
                 )
-            yield list(range(first, first + len(block))), block, probe.score(block)
+            numbers = list(range(first, first + len(block)))
+            yield numbers, block, probe.score(block), np.zeros(len(block), dtype=np.int64)
             first += len(block)
 
 

@@ -1,13 +1,15 @@
 """A probe's scores of text, batch by batch as its model reads it, and of each token."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from probegeom.activations.extractor import Extractor
-from probegeom.activations.hidden import PROJECTIONS, Site
+from probegeom.activations.hidden import PROJECTIONS, Activations, Site
 from probegeom.activations.identity import exact_model
+from probegeom.activations.pieces import PieceReader
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.tokens import TokenRow, token_texts
@@ -21,6 +23,9 @@ from probegeom.geometry.probes.linear import Probe
 CHUNK_ROWS = 2000
 CHUNK_CHARACTERS = 2_000_000
 
+# Rows' numbers, their activations, their scores, and how many tokens a mean of each takes.
+Block = tuple[list[int], Floats, Floats, NDArray[np.int64]]
+
 
 @dataclass(frozen=True)
 class ScoredTokens:
@@ -32,10 +37,17 @@ class ScoredTokens:
 
 
 class TextScorer:
-    """The model loads with the first row, and stays."""
+    """The model loads with the first row, and stays. It reads a row whole, up to `piece_tokens`
+    and its own context, and a longer one in pieces."""
 
     def __init__(
-        self, probe: Probe, about: Description, model: ModelSettings, *, allow_other_model: bool
+        self,
+        probe: Probe,
+        about: Description,
+        model: ModelSettings,
+        *,
+        allow_other_model: bool,
+        piece_tokens: int | None = None,
     ) -> None:
         identity, exact = exact_model(model)
         if identity.commit != about.commit and not allow_other_model:
@@ -53,49 +65,54 @@ class TextScorer:
         self.commit, self._probe, self._layer = identity.commit, probe, about.layer
         self._site: Site = (about.layer, "mean" if about.pooling == "mean" else "last")
         self._extractor = Extractor(exact, depth=about.layer)
+        context = self._extractor.context or model.max_tokens
+        self._piece_tokens = min(piece_tokens or context, context)
 
     def blocks(
         self, rows: dict[int, Row], combining: Combining, problems: dict[int, str] | None
-    ) -> Iterator[tuple[list[int], Floats, Floats]]:
-        """Rows' numbers, activations and scores, in any order. A row that the model cannot take is
-        entered in `problems`, or else is an error."""
+    ) -> Iterator[Block]:
+        """In any order. A row that the model cannot take is entered in `problems`, or else is an
+        error."""
         aggregate = combining.aggregate
         pooled: Site = (self._layer, "mean" if aggregate == "mean" else "last")
         direction = self._probe.weights if aggregate in ("max", "window") else None
+        for tokens, arrays in self._read(rows, {pooled, self._site}, direction, problems):
+            if direction is None:
+                scores = self._probe.score(arrays[pooled])
+            else:
+                each = map(self._unpadded, arrays[PROJECTIONS], tokens.values())
+                scores = np.array([highest_mean(one, combining.window or 1) for one in each])
+            lengths = np.array([len(row.pooled["mean"]) for row in tokens.values()], np.int64)
+            yield list(tokens), arrays[self._site], scores, lengths
+
+    def tokens(self, rows: Sequence[Row]) -> list[ScoredTokens]:
+        found, numbered = {}, dict(enumerate(rows))
+        for tokens, arrays in self._read(numbered, [self._site], self._probe.weights, None):
+            for (number, row), products in zip(tokens.items(), arrays[PROJECTIONS], strict=True):
+                texts = token_texts(self._extractor.tokenizer, row.ids)
+                found[number] = ScoredTokens(
+                    texts, row.pooled["mean"], self._unpadded(products, row)
+                )
+        return [found[number] for number in numbered]
+
+    def _read(
+        self,
+        rows: dict[int, Row],
+        sites: Collection[Site],
+        direction: Floats | None,
+        problems: dict[int, str] | None,
+    ) -> Iterator[tuple[dict[int, TokenRow], dict[Site, Activations]]]:
+        """Each batch's rows by number, and their arrays."""
+        reader = PieceReader(self._extractor, self._piece_tokens, sites, direction)
         for chunk in _chunks(rows):
             tokens = self._tokenize({number: rows[number] for number in chunk}, problems)
             numbers, own = list(tokens), list(tokens.values())
             try:
-                for done, arrays in self._extractor.stream(own, {pooled, self._site}, direction):
-                    if not done:  # A pass may hold the trial's row alone.
-                        continue
-                    if direction is None:
-                        scores = self._probe.score(arrays[pooled])
-                    else:
-                        each = (
-                            self._unpadded(*pair)
-                            for pair in zip(
-                                arrays[PROJECTIONS], (own[i] for i in done), strict=True
-                            )
-                        )
-                        scores = np.array(
-                            [highest_mean(one, combining.window or 1) for one in each]
-                        )
-                    yield [numbers[index] for index in done], arrays[self._site], scores
+                for done, arrays in reader.stream(own):
+                    if done:  # A pass may hold the trial's row alone.
+                        yield {numbers[index]: own[index] for index in done}, arrays
             except RowError as error:
                 raise RowError(numbers[error.index], error.problem) from None
-
-    def tokens(self, rows: Sequence[Row]) -> list[ScoredTokens]:
-        found = {}
-        for chunk in _chunks(dict(enumerate(rows))):
-            own = list(self._tokenize({number: rows[number] for number in chunk}, None).values())
-            for done, arrays in self._extractor.stream(own, [self._site], self._probe.weights):
-                for index, products in zip(done, arrays[PROJECTIONS], strict=True):
-                    row, texts = own[index], token_texts(self._extractor.tokenizer, own[index].ids)
-                    found[chunk[index]] = ScoredTokens(
-                        texts, row.pooled["mean"], self._unpadded(products, row)
-                    )
-        return [found[number] for number in range(len(rows))]
 
     def _unpadded(self, products: Floats, row: TokenRow) -> Floats:
         return products[: len(row.pooled["mean"])].astype(np.float64) + self._probe.bias
@@ -103,8 +120,9 @@ class TextScorer:
     def _tokenize(
         self, rows: dict[int, Row], problems: dict[int, str] | None
     ) -> dict[int, TokenRow]:
+        prompts = [Prompt(*row.content) for row in rows.values()]
         try:
-            tokens = self._extractor.tokenize([Prompt(*row.content) for row in rows.values()])
+            tokens = self._extractor.tokenize(prompts, any_length=True)
         except RowError as error:
             numbers = list(rows)
             if problems is None:

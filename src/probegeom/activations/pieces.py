@@ -1,0 +1,132 @@
+"""Reading rows of any length: whole where they fit, and otherwise in overlapping pieces."""
+
+import logging
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probegeom.activations.extractor import Extractor, OutOfMemoryError, Pooled
+from probegeom.activations.hidden import PROJECTIONS, Activations, Site
+from probegeom.activations.layouts import PACK_SIZES, attention_fits
+from probegeom.activations.tokens import TokenRow
+from probegeom.errors import RowError
+from probegeom.geometry.arrays import Floats
+
+# If a piece of this length does not fit in memory, the row's length is not the cause.
+SHORTEST_FALLBACK = 32
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`n_averaged` of the whole row's "mean" tokens are read here."""
+
+    row: TokenRow
+    n_averaged: int
+
+
+def cut(row: TokenRow, length: int, tokenizer: Any) -> list[Piece]:
+    """Each pooled token is read once, after half a piece of context or more, and the last one
+    after as much as fits. Every piece has the special tokens that frame the row."""
+    averaged, (last,) = row.pooled["mean"], row.pooled["last"]
+    if len(row.ids) <= length:
+        return [Piece(row, len(averaged))]
+    opening, closing = _frame(row, tokenizer)
+    first, size = len(opening), max(length - len(opening) - len(closing), 2)
+    body = row.ids[: len(row.ids) - len(closing)]
+    waiting, pieces = sorted({*averaged, last}), []
+    while waiting:
+        start = first if waiting[0] < first + size else waiting[0] - size // 2
+        start = max(min(start, last + 1 - size), first)
+        n_read = bisect_left(waiting, start + size)
+        read, waiting = (
+            [position - start + first for position in waiting[:n_read]],
+            waiting[n_read:],
+        )
+        # A mean leaves out a last token that is special.
+        n_averaged = n_read - 1 if not waiting and last != averaged[-1] else n_read
+        ids = opening + body[start : start + size] + closing
+        piece = TokenRow(ids, {"last": read[-1:], "mean": read[:n_averaged] or read})
+        pieces.append(Piece(piece, n_averaged))
+    return pieces
+
+
+def _frame(row: TokenRow, tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Such as BOS, or an encoder's [CLS] and [SEP]."""
+    opening = row.ids[:1] if row.ids[0] in tokenizer.all_special_ids else []
+    plain = tokenizer("a", return_special_tokens_mask=True)
+    is_closed = plain["special_tokens_mask"][-1] and row.ids[-1] == plain["input_ids"][-1]
+    is_pooled = row.pooled["last"] == [len(row.ids) - 1]
+    return opening, row.ids[-1:] if is_closed and not is_pooled else []
+
+
+@dataclass(frozen=True)
+class PieceReader:
+    """As `Extractor.stream`, but the model sees at most `length` tokens at a time."""
+
+    extractor: Extractor
+    length: int
+    sites: Collection[Site]
+    direction: Floats | None
+
+    def stream(self, rows: Sequence[TokenRow]) -> Iterator[Pooled]:
+        # Rows that no pack could hold go alone, so that the others keep the prefix tree.
+        limit = min(self.length, PACK_SIZES[-1])
+        short = [index for index, row in enumerate(rows) if len(row.ids) <= limit]
+        waiting = set(range(len(rows)))
+        with suppress(OutOfMemoryError):
+            for done, arrays in self._stream([rows[index] for index in short], short):
+                waiting -= {short[one] for one in done}
+                yield [short[one] for one in done], arrays
+        for index in sorted(waiting):
+            yield [index], self._read_alone(rows[index], index)
+
+    def _stream(self, rows: list[TokenRow], indices: list[int]) -> Iterator[Pooled]:
+        """An error names its row by `indices`."""
+        try:
+            yield from self.extractor.stream(rows, self.sites, self.direction)
+        except RowError as error:
+            raise RowError(indices[error.index], error.problem) from None
+
+    def _read_alone(self, row: TokenRow, index: int) -> dict[Site, Activations]:
+        length = min(self.length, len(row.ids))
+        while length > SHORTEST_FALLBACK:
+            with suppress(OutOfMemoryError):
+                if attention_fits(self.extractor.loaded, length):
+                    return self._read(row, index, length)
+            length = -(-length // 2)
+            logging.getLogger(__name__).warning(
+                "Memory is short for a row of %d tokens, so it is read in pieces of %d.",
+                len(row.ids),
+                length,
+            )
+        return self._read(row, index, length)
+
+    def _read(self, row: TokenRow, index: int, length: int) -> dict[Site, Activations]:
+        pieces = cut(row, length, self.extractor.tokenizer)
+        if self.direction is None and all(pooling == "last" for _, pooling in self.sites):
+            pieces = pieces[-1:]
+        found: dict[int, dict[Site, Activations]] = {}
+        step = max(self.extractor.settings.batch_tokens // length, 1)
+        for first in range(0, len(pieces), step):
+            some = [piece.row for piece in pieces[first : first + step]]
+            for done, arrays in self._stream(some, [index] * len(some)):
+                for line, one in enumerate(done):
+                    found[first + one] = {site: array[line] for site, array in arrays.items()}
+        counts = [piece.n_averaged for piece in pieces]
+        return {
+            site: _joined(site, [found[one][site] for one in range(len(pieces))], counts)[None]
+            for site in found[0]
+        }
+
+
+def _joined(site: Site, parts: list[Activations], counts: list[int]) -> Activations:
+    if site == PROJECTIONS:
+        return np.concatenate([part[:count] for part, count in zip(parts, counts, strict=True)])
+    if site[1] == "last":
+        return parts[-1]
+    mean: Activations = np.average(parts, axis=0, weights=counts).astype(np.float32)
+    return mean
