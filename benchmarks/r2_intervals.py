@@ -1,6 +1,6 @@
 """How often the 95% intervals of R² and Spearman hold, on simulated domains with and without twins.
 
-Studies are samples of families from a large population, whose own R² is the truth.
+Studies are samples of families from a large population, whose own figures are the truth.
 """
 
 import numpy as np
@@ -10,6 +10,8 @@ from tabulate import tabulate
 from probegeom.geometry.probes.regression import regress
 
 WIDTH, POPULATION, EVALUATION_ROWS = 16, 300, 300
+# Each seed draws a population, and this many studies from it.
+SEEDS, N_STUDIES = range(100, 105), 200
 STUDIES = [(6, 2), (10, 2), (12, 2), (18, 2), (22, 2), (6, 1), (8, 1), (11, 1), (18, 1)]
 
 
@@ -34,10 +36,10 @@ def population(rng: np.random.Generator, twin_sign: int) -> tuple[np.ndarray, np
 
 
 def coverage(
-    n_domains: int, family_size: int, twin_sign: int, n_studies: int
+    n_domains: int, family_size: int, twin_sign: int, n_studies: int, seed: int = 0
 ) -> list[float | None]:
     """Of R² and of Spearman, and the mean width for R². None if intervals are withheld."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     values, aurocs = population(rng, twin_sign)
     truth = regress(values[None], aurocs[None], np.zeros(len(values), dtype=int), seed=0)
     found = []
@@ -55,11 +57,12 @@ def coverage(
 
 
 def main() -> None:
-    rows = [
-        [n_domains, twins, *coverage(n_domains, size, sign, n_studies=300)]
-        for n_domains, size in STUDIES
-        for sign, twins in ({1: "alike", -1: "flipped"} if size == 2 else {1: "none"}).items()
-    ]
+    rows = []
+    for n_domains, size in STUDIES:
+        for sign, twins in ({1: "alike", -1: "flipped"} if size == 2 else {1: "none"}).items():
+            found = [coverage(n_domains, size, sign, N_STUDIES, seed) for seed in SEEDS]
+            means = found[0] if None in found[0] else np.mean(np.array(found), axis=0)
+            rows.append([n_domains, twins, *means])
     headers = ["Domains", "Twins", "Coverage of R²", "Of Spearman", "Width for R²"]
     print(tabulate(rows, headers, "github", ["", "", ".0%", ".0%", ".2f"], missingval="withheld"))
 

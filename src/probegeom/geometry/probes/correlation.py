@@ -14,9 +14,9 @@ MIN_PAIRS = 3
 MIN_SPREAD = 1e-12
 
 
-def weighted_correlations(xs: Floats, y: Floats, blocks: Iterable[Floats]) -> Floats:
-    """R² and Spearman's ρ (predictor, 2, draw), for whole-number weights that come in `blocks` of
-    draws. Each array is sorted once, whatever the number of draws."""
+def weighted_spearman(xs: Floats, y: Floats, blocks: Iterable[Floats]) -> Floats:
+    """By predictor and draw, for whole-number weights that come in `blocks` of draws. Each array
+    is sorted once, whatever the number of draws."""
     of_y, *of_xs = map(_Ties, [y, *xs])
     found = []
     for weights in blocks:
@@ -28,9 +28,8 @@ def weighted_correlations(xs: Floats, y: Floats, blocks: Iterable[Floats]) -> Fl
             product = np.einsum("ij,ij->j", ranks, ties.totals(weighted))
             rhos.append(product / np.sqrt(squares * y_squares))
         enough = np.count_nonzero(weights, axis=0) >= MIN_PAIRS
-        spearman = np.where(enough, np.clip(rhos, -1, 1), np.nan)
-        found.append(np.stack([weighted_r2(xs, y, weights), spearman], axis=1))
-    return np.concatenate(found, axis=2)
+        found.append(np.where(enough, np.clip(rhos, -1, 1), np.nan))
+    return np.hstack(found)
 
 
 def weighted_r2(xs: Floats, y: Floats, weights: Floats) -> Floats:

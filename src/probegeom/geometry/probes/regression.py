@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers
 from probegeom.geometry.probes.correlation import (
     MIN_PAIRS,
     MIN_SPREAD,
-    weighted_correlations,
     weighted_r2,
+    weighted_spearman,
 )
 from probegeom.geometry.probes.scores import TAIL, percentile_interval, resampling_counts
 
@@ -30,7 +30,7 @@ BLOCK_SIZE, MIN_BLOCK_DRAWS = 100_000, 8
 
 @dataclass(frozen=True)
 class Regression:
-    """Means over splits, with 95% intervals from resampling families; NaN where undefined.
+    """Means over splits, with 95% intervals over families; NaN where undefined.
     The errors are those of a line, a constant and a rising curve, fitted without the target."""
 
     r2: float
@@ -58,11 +58,15 @@ def regress_each(
     """For the values of several predictors, along a first axis, under the same resamplings."""
     family = np.unique(families, return_inverse=True)[1]
     n_families = len(set(family[: aurocs.shape[2]]))
-    n_draws = N_DRAWS if n_families >= MIN_FAMILIES_FOR_INTERVAL else 0
-    # Column 0 is the sample itself, and the others are its resamplings.
-    resampled = resampling_counts(family.max() + 1, n_draws, seed)
-    counts = np.column_stack([np.ones(len(resampled)), resampled])
-    correlations = np.empty((len(predictors), len(aurocs), 2, counts.shape[1]))
+    # How often each family counts. Column 0 is the sample itself.
+    drawn = left_out = np.ones((family.max() + 1, 1))
+    if n_families >= MIN_FAMILIES_FOR_INTERVAL:
+        drawn = np.hstack([drawn, resampling_counts(len(drawn), N_DRAWS, seed)])
+        left_out = np.hstack([left_out, 1 - np.eye(len(left_out))])
+    # Twins' pairs dwindle as families are added, so R²'s interval must also hold without them.
+    drawn_twins = drawn * (np.arange(drawn.shape[1]) % 2 == 0)
+    r2s = np.empty((len(predictors), len(aurocs), drawn.shape[1]))
+    rhos = np.empty((len(predictors), len(aurocs), left_out.shape[1]))
     fitted = np.empty((len(predictors), len(aurocs), 5))
     usable = _usable(predictors)
     for split, split_aurocs in enumerate(aurocs):
@@ -73,17 +77,20 @@ def regress_each(
             sources, targets = np.nonzero(usable[indices[0], split])
             xs, y = predictors[indices, split][:, sources, targets], split_aurocs[sources, targets]
             first, second = family[sources], family[targets]
-            weights = _pair_weights(counts, first, second)
-            correlations[indices, split] = weighted_correlations(xs, y, weights)
+            blocks = _pair_weights(drawn, drawn_twins, first, second)
+            r2s[indices, split] = np.hstack([weighted_r2(xs, y, weights) for weights in blocks])
+            blocks = _pair_weights(left_out, left_out, first, second)
+            rhos[indices, split] = weighted_spearman(xs, y, blocks)
             for index, x in zip(indices, xs, strict=True):
                 fitted[index, split] = *fit_line(x, y), *_held_out_errors(x, y, first, second)
     tail, found = _expanded_tail(n_families), []
-    for own, (r2, spearman), means in zip(
-        usable, correlations.mean(axis=1), fitted.mean(axis=1).tolist(), strict=True
+    for own, r2, rho, means in zip(
+        usable, r2s.mean(axis=1), rhos.mean(axis=1), fitted.mean(axis=1).tolist(), strict=True
     ):
-        intervals = [(float(one[0]), *percentile_interval(one[1:], tail)) for one in (r2, spearman)]
-        figures: list[Any] = [*intervals[0], *intervals[1], *means[:3]]
-        figures += [int(own.sum(axis=(1, 2)).min()), *means[3:]]
+        n_pairs = int(own.sum(axis=(1, 2)).min())
+        figures: list[Any] = [float(r2[0]), *percentile_interval(r2[1:], tail)]
+        figures += [float(rho[0]), *_jackknife_interval(rho[0], rho[1:], n_families, n_pairs)]
+        figures += [*means[:3], n_pairs, *means[3:]]
         found.append(Regression(*figures))
     return found
 
@@ -109,17 +116,18 @@ def _usable(values: Floats) -> Flags:
     return usable
 
 
-def _pair_weights(counts: Floats, first: Integers, second: Integers) -> Iterator[Floats]:
-    """By pair and draw, a few draws at a time, from how often each of its families was drawn."""
+def _pair_weights(
+    counts: Floats, of_twins: Floats, first: Integers, second: Integers
+) -> Iterator[Floats]:
+    """By pair and draw, a few draws at a time, from how often each of its families was drawn.
+    A pair within one family counts as `of_twins` says."""
     twins = first == second
-    # Twins' pairs dwindle as families are added, so the interval must also hold without them.
-    has_twins = np.arange(counts.shape[1]) % 2 == 0
     step = max(BLOCK_SIZE // max(len(first), 1), MIN_BLOCK_DRAWS)
     for start in range(0, counts.shape[1], step):
         block = np.ascontiguousarray(counts[:, start : start + step])
         weights = block[first] * block[second]
         # Drawn twice, a family doubles each of its pairs but makes none with its own copy.
-        weights[twins] = block[first[twins]] * has_twins[start : start + step]
+        weights[twins] = of_twins[first[twins], start : start + step]
         yield weights
 
 
@@ -128,6 +136,25 @@ def _expanded_tail(n_families: int) -> float:
     interval (Hesterberg, 2015), which makes up for that as Student's t does."""
     degrees = max(n_families - 1, 1)
     return float(ndtr(np.sqrt(n_families / degrees) * stdtrit(degrees, TAIL)))
+
+
+def _jackknife_interval(
+    rho: float, left_out: Floats, n_families: int, n_pairs: int
+) -> tuple[float, float]:
+    """Student's interval about Fisher's z = artanh ρ, with the jackknife's standard error (Tukey,
+    1958; Miller, 1974) from the ρ that is left without each family.
+
+    Spearman's ρ is too low on few families, and a resampling has fewer still. So the bootstrap's
+    percentiles would have that bias twice."""
+    if not len(left_out) or n_pairs < MIN_PAIRS:
+        return np.nan, np.nan
+    # A perfect order has no finite z. It counts as halfway to an order with one swap.
+    limit = 1 - max(6 / (n_pairs**3 - n_pairs), EPSILON)
+    z = np.arctanh(np.clip(left_out, -limit, limit))
+    error = np.sqrt((len(z) - 1) * z.var())
+    margins = np.tanh(stdtrit(n_families - 1, [TAIL, 1 - TAIL]) * error)
+    low, high = (rho + margins) / (1 + rho * margins)  # tanh of a sum, which allows ρ = ±1.
+    return float(low), float(high)
 
 
 def _held_out_errors(x: Floats, y: Floats, sources: Integers, targets: Integers) -> Floats:
