@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from synthetic import two_classes
 
+from probegeom.errors import InputError
 from probegeom.geometry.probes import fits, logistic
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fold_average, grouped_folds, out_of_fold_scores
@@ -55,7 +56,13 @@ def test_logistic_weights_are_the_penalised_optimum_in_raw_space(shape, C, kind)
     penalty = np.diag([1.0] * shape[1] + [0])
     hessian = penalty + C * columns.T @ (columns * (chances * (1 - chances))[:, None])
     step = np.linalg.solve(hessian, gradient)
-    assert np.linalg.norm(step[:-1]) <= 1e-5 * np.linalg.norm(weights) + 1e-12
+    # A sum of n terms is exact to nε of their sizes, in any order (Higham, Accuracy and Stability
+    # of Numerical Algorithms, ch. 3). The penalty's curvature is 1, so the step errs no more than
+    # the gradient. This matters where copies cancel, and the optimum is zero.
+    sizes = C * np.abs(columns.T) @ np.abs(chances - positive)
+    rounding = len(rows) * np.finfo(float).eps * np.linalg.norm(sizes)
+    stopping = 1e-9 * np.sqrt(hessian[-1, -1])  # What the solver's rule allows at zero weights.
+    assert np.linalg.norm(step[:-1]) <= 1e-5 * np.linalg.norm(weights) + rounding + stopping
     assert abs(step[-1]) < 1e-5
 
 
@@ -82,6 +89,24 @@ def test_a_solver_that_stops_short_says_so(monkeypatch):
     rows, positive = two_classes(40, 90)
     with pytest.warns(UserWarning, match="did not converge"):
         LOGISTIC(Design(rows), positive)
+
+
+def test_near_copies_warn_once_their_difference_matters():
+    rows, positive = awkward((40, 90), "copies")
+    logistic.fit_logistic(Design(rows), positive, C=1e8)  # Equal rows have no difference to miss.
+    rows[40:] += 1e-8 * rows.std(axis=0) * np.random.default_rng(0).normal(size=(4, 90))
+    logistic.fit_logistic(Design(rows), positive, C=10)
+    with pytest.warns(UserWarning, match="nearly copies"):
+        logistic.fit_logistic(Design(rows), positive, C=1e8)
+
+
+def test_a_hessian_that_rounding_makes_indefinite_is_blamed_on_c(monkeypatch):
+    """Which inputs have one depends on the BLAS kernel, so this one is negated."""
+    factor = logistic.cho_factor
+    monkeypatch.setattr(logistic, "cho_factor", lambda matrix, **rest: factor(-matrix, **rest))
+    rows, positive = two_classes(40, 90)
+    with pytest.raises(InputError, match="Lower C"):
+        logistic.fit_logistic(Design(rows), positive, C=1e20)
 
 
 def test_lda_equals_scikit_learn_with_unequal_classes():

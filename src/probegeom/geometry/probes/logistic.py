@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, get_blas_funcs
+from scipy.linalg import LinAlgError, cho_factor, get_blas_funcs
 from scipy.special import expit
 
-from probegeom.geometry.arrays import Flags, Floats
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import EPSILON, Flags, Floats
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.linear import Probe
 
@@ -27,6 +28,8 @@ MAX_DRIFT, MAX_REUSES = 2, 12
 MAX_SINGLE_CONDITION = 1e6
 # A factor leaves out rows that add less than this to its trace, where the penalty adds 1 a feature.
 NEGLIGIBLE_TRACE = 0.5
+# A fit warns if the directions that it ignores could hold this share of the weights' length.
+MAX_IGNORED = 1e-3
 
 # A point holds a space's coefficients, and then the bias.
 Solve = Callable[[Floats], Floats]
@@ -47,8 +50,27 @@ def fit_logistic(design: Design, positive: Flags, *, C: float) -> Probe:
     else:  # Many mixes of these rows give the same weights, and rounding would choose among them.
         rows, mixes = design.in_span
         space = _InFeatures(rows, rows)
-    point = _minimise(space, positive, C)
-    return design.probe(point[:-1] if mixes is None else mixes @ point[:-1], point[-1])
+    try:
+        point = _minimise(space, positive, C)
+    except LinAlgError as error:
+        raise InputError(f"Rounding swamps a logistic probe at C={C:g}. Lower C.") from error
+    if mixes is None:
+        return design.probe(point[:-1], point[-1])
+    slopes, curvatures = _derivatives(space.scores(point), np.where(positive, 1.0, -1.0), C)
+    allowed = MAX_IGNORED * np.linalg.norm(point[:-1]) + TOLERANCE * np.sqrt(curvatures.sum())
+    if _ignored_length(design, slopes) > allowed:
+        message = f"A logistic probe stopped short at C={C:g}, on rows that are nearly copies."
+        warnings.warn(f"{message} Lower C.", stacklevel=1)
+    return design.probe(mixes @ point[:-1], point[-1])
+
+
+def _ignored_length(design: Design, slopes: Floats) -> float:
+    """The gradient outside `design.in_span`, less its rounding. The penalty's curvature is 1, so
+    the weights are at most that far from the optimum."""
+    rows, mixes = design.in_span
+    gradient = (slopes - rows @ (slopes @ mixes)) @ design.standardised
+    rounding = len(rows) * EPSILON * np.linalg.norm(slopes) * np.sqrt(design.gram.trace())
+    return float(np.linalg.norm(gradient) - rounding)
 
 
 def _minimise(space: "_InFeatures | _InRows", positive: Flags, C: float) -> Floats:
