@@ -59,6 +59,26 @@ def test_inlp_recovers_the_shared_direction_and_each_private_one(study):
     assert specific["other"] == pytest.approx(0.5, abs=0.05)
 
 
+def standard_error(auroc):
+    """On a split's evaluation rows (Hanley and McNeil, 1982). The splits share rows, so their mean
+    is taken to be no surer."""
+    n = N_ROWS / 4
+    covariances = auroc / (2 - auroc) + 2 * auroc**2 / (1 + auroc) - 2 * auroc**2
+    return np.sqrt(auroc * (1 - auroc) + (n - 1) * covariances) / n
+
+
+def refitted_auroc(separation):
+    """Of a linear discriminant whose means and covariance come from a quarter of the rows (Raudys,
+    1972). A logistic probe does a little worse."""
+    n = N_ROWS / 4
+    return ndtr(separation / np.sqrt(2 * (1 + 4 * WIDTH / n / separation**2) * n / (n - WIDTH)))
+
+
+def within_error_of(auroc):
+    """Four standard errors, which one split in 15,000 exceeds."""
+    return pytest.approx(auroc, abs=4 * standard_error(auroc))
+
+
 def test_erasure_takes_a_domain_to_chance_and_the_others_where_theory_says(study):
     summary = pd.read_csv(study / "summary.csv")
     assert summary[["erased", "target"]].agg("".join, axis=1).tolist() == [
@@ -66,15 +86,18 @@ def test_erasure_takes_a_domain_to_chance_and_the_others_where_theory_says(study
     ]
     own, other = summary.query("erased == target"), summary.query("erased != target")
     separation = np.hypot(SHARED, PRIVATE)
-    assert own["auroc"].to_numpy() == pytest.approx(ndtr(separation / np.sqrt(2)), abs=0.02)
+    assert own["auroc"].to_numpy() == within_error_of(refitted_auroc(separation))
     assert own["shuffled_auroc"].mean() == pytest.approx(own["auroc"].mean(), abs=0.05)
-    assert own["frozen_auroc"].to_numpy() == pytest.approx(0.5, abs=0.06)
-    assert own["refit_auroc"].between(0.47, 0.62).all()  # Finite rows leak a little.
+    assert own["frozen_auroc"].to_numpy() == within_error_of(0.5)
+    # The eraser leaves the error of its class means, from half of the rows, for a probe to find.
+    leak = np.sqrt(4 * WIDTH / (N_ROWS / 2))
+    assert own["refit_auroc"].to_numpy() == within_error_of(refitted_auroc(leak))
     # A refitted probe loses the share cos² of its squared separation, under the target's Σ⁻¹.
     share = SHARED**4 / separation**2 / (SHARED**2 + PRIVATE**2 / 9)
-    expected = ndtr(separation * np.sqrt((1 - share) / 2))
-    # That is for unlimited rows. On 400, the refitted probe falls a little short.
-    assert expected - 0.03 < other["refit_auroc"].mean() < expected < own["auroc"].mean() - 0.02
+    left = refitted_auroc(separation * np.sqrt(1 - share))
+    # A loss is a difference on the same rows, and so is surer than the AUROC that is left.
+    error = standard_error(left) / np.sqrt(len(NAMES))
+    assert other["loss"].mean() == pytest.approx(refitted_auroc(separation) - left, abs=4 * error)
     assert (summary["loss_low"] < summary["loss"]).all()
     assert (summary["loss"] < summary["loss_high"]).all()
 
