@@ -12,6 +12,7 @@ import yaml
 
 from probegeom.data.reading import limits
 from probegeom.data.reading.header import fill_table
+from probegeom.data.reading.json_limits import check_json_size
 from probegeom.data.reading.options import CHAT_NAMES, ReadOptions, count_known, simplified
 from probegeom.data.reading.table import CellError, Table, listed, quoted
 from probegeom.errors import InputError
@@ -22,6 +23,7 @@ _TOO_DEEP = f"the data is nested over the limit of {limits.MAX_NESTING} levels. 
 
 
 def read_json(text: str, table: Table, options: ReadOptions) -> Table:
+    check_json_size(table.source, text)
     return _tabulate(list(_values(text, table)), "JSON", table, options)
 
 

@@ -9,6 +9,8 @@ MAX_BYTES = 256_000_000
 MAX_ROWS = 1_000_000
 MAX_ROW_CHARACTERS = 1_000_000
 MAX_CELLS = 20_000_000
+# A cell may hold a list, whose numbers take less memory than cells do.
+ITEMS_PER_CELL = 3
 MAX_NESTING = 50
 
 
