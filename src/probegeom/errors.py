@@ -48,6 +48,7 @@ def printable(text: str) -> str:
 
 
 def without_control_codes(text: str) -> str:
-    """Users' text for a page or a sheet: only codes that act, or that reorder text, are spelled."""
-    acting = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    """Users' text for a page or a sheet. Only those codes are spelled that act, that reorder text,
+    or that XML and UTF-8 cannot hold."""
+    acting = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
     return re.sub(acting, lambda code: ascii(code[0])[1:-1], text)

@@ -96,17 +96,20 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
     import ml_dtypes  # Teaches numpy bfloat16, which safetensors then finds by name.
     from safetensors import safe_open
 
-    def widened(array: NDArray[Any]) -> NDArray[Any]:
+    def in_usual_type(array: NDArray[Any]) -> NDArray[Any]:
+        if array.dtype.kind == "f" and array.dtype.itemsize > 8:  # LAPACK has no long double.
+            with np.errstate(over="ignore"):  # The infinity is refused later.
+                return array.astype(np.float64)
         # An npz file forgets bfloat16's name, and keeps it as two bytes.
         is_bfloat16 = array.dtype.kind == "V" and array.dtype.itemsize == 2
         return array.view(ml_dtypes.bfloat16).astype(np.float32) if is_bfloat16 else array
 
     def load(name: str) -> NDArray[Any]:
-        with _explaining(path):
-            return widened(read(name))
+        with explaining_damage(path):
+            return in_usual_type(read(name))
 
     def shape(name: str) -> tuple[int, ...]:
-        with _explaining(path):
+        with explaining_damage(path):
             if is_safetensors:
                 return tuple(tensors.get_slice(name).get_shape())
             with stream_of(name) as stream:
@@ -115,12 +118,14 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
     def in_blocks(name: str) -> Iterator[NDArray[Any]]:
         n_rows, *others = shape(name)
         step = max(BLOCK_NUMBERS // max(math.prod(others), 1), 1)
-        with _explaining(path):
+        with explaining_damage(path):
             if is_safetensors:
                 for first in range(0, n_rows, step):
                     # Opened anew, since the pages of a mapped file count as memory in use.
                     with safe_open(path, framework="numpy") as mapped:
-                        yield widened(mapped.get_slice(name)[first : min(first + step, n_rows)])
+                        yield in_usual_type(
+                            mapped.get_slice(name)[first : min(first + step, n_rows)]
+                        )
                 return
             with stream_of(name) as stream:
                 _, is_by_column, dtype = _npy_header(stream)
@@ -130,12 +135,12 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
                 for first in range(0, n_rows, step):
                     size = (min(step, n_rows - first), *others)
                     content = stream.read(math.prod(size) * dtype.itemsize)
-                    yield widened(np.frombuffer(content, dtype).reshape(size))
+                    yield in_usual_type(np.frombuffer(content, dtype).reshape(size))
 
     is_safetensors = path.suffix.lower() == ".safetensors"
     stream_of: Callable[[str], IO[bytes]]
     with ExitStack() as files:
-        with _explaining(path):
+        with explaining_damage(path):
             if is_safetensors:
                 tensors = files.enter_context(safe_open(path, framework="numpy"))
                 names, read = tensors.keys(), tensors.get_tensor
@@ -164,7 +169,7 @@ def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def explaining_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (InputError, FileNotFoundError, PermissionError):

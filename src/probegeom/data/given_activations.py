@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probegeom.data.arrays import ArrayFile, open_arrays
+from probegeom.data.decoding import encodable
 from probegeom.data.domain import Domain, Row, ungrouped_keys
 from probegeom.data.groups import near_copies
 from probegeom.errors import InputError
@@ -182,4 +183,4 @@ def _column(file: ArrayFile, name: str, n_rows: int | None = None) -> list[Any]:
 def _as_key(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return encodable(str(int(value) if isinstance(value, float) and value.is_integer() else value))

@@ -50,7 +50,7 @@ def finite_array(values: ArrayLike, name: str, *, ndim: int) -> Floats:
     """`values` as a non-empty array of finite floats; float32 is not copied."""
     try:
         array = as_array(values)
-        if array.dtype.kind != "f":
+        if array.dtype.kind != "f" or array.dtype.itemsize > 8:
             array = array.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers ({error}).") from None

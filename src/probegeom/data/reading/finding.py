@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from probegeom.data.decoding import encodable
 from probegeom.data.reading import arrow
 from probegeom.data.reading.formats import (
     JSON_SUFFIXES,
@@ -36,7 +37,7 @@ def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
         stem = "_".join(filter(None, [on_hub[1].rpartition("/")[2], options.subset]))
         yield stem, [arrow.read_hub_dataset(on_hub[1], on_hub[2], options)]
     else:
-        files, notes = _find_files(source)
+        files, notes = find_files(source)
         for file in files:
             if file.is_dir():
                 stem, tables = file.resolve().name, [arrow.read_saved_dataset(file, options)]
@@ -44,12 +45,12 @@ def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
                 raise InputError(f"{file.name} has no splits or subsets. Drop that setting.")
             else:
                 stem = unpacked_name(file.name).stem
-                tables = read_tables(read_bytes(file), file.name, options)
+                tables = read_tables(read_bytes(file), encodable(file.name), options)
             tables[0].notes[:0], notes = notes, []
-            yield stem, tables
+            yield encodable(stem), tables
 
 
-def _find_files(path: str | PathLike[str]) -> tuple[list[Path], list[str]]:
+def find_files(path: str | PathLike[str]) -> tuple[list[Path], list[str]]:
     """The files of a file, folder or glob in sorted order, and a note on those left out."""
     given = Path(path).expanduser()
     if given.is_file() or arrow.is_saved_dataset(given):

@@ -61,6 +61,7 @@ def fill_table(table: Table, rows: Sequence[Record], options: ReadOptions) -> Ta
             if len(cells) < named:
                 short.append(number)
             table.records.append((number, [*cells[:width], *[None] * (width - len(cells))]))
+    table.leaves_out = bool(start or comments)
     table.note("Rows skipped above the header", [number for number, _ in rows[:start]])
     table.note("Repeats of the header skipped", repeated)
     table.note("Comment lines skipped", comments)

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from probegeom.data.decoding import encodable
+
 Record = tuple[int, Sequence[object]]
 
 
@@ -24,7 +26,9 @@ class CellError(ValueError):
 class Table:
     """`source` names the file in messages, and `unit` is what the records' numbers count.
     `class_names` has, by column, what the numbers in a Hugging Face `ClassLabel` stand for.
-    `blank_records` has the numbers of records between others in which every cell is empty."""
+    `blank_records` has the numbers of records between others in which every cell is empty.
+    `leaves_out` says whether the file has more, such as titles, comments or other sheets.
+    `spellings` are those of the labels of a study for which this table is new."""
 
     source: str
     unit: str
@@ -35,6 +39,9 @@ class Table:
     sheet: str | None = None
     blank_records: set[int] = field(default_factory=set)
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    encoding: str | None = None
+    leaves_out: bool = False
+    spellings: Sequence[tuple[str, int]] = ()
 
     def place(self, number: int) -> str:
         return f"{self.source}, {self.unit} {number}"
@@ -58,7 +65,7 @@ def as_key(cell: object) -> str:
         raise CellError(cell.reason)
     text = "" if is_blank(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
     whole = re.fullmatch(r"(-?\d+)(?:\.0+|,00?)", text)
-    return whole[1] if whole else text
+    return whole[1] if whole else encodable(text)
 
 
 def quoted(value: object, width: int = 40) -> str:

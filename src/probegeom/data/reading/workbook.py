@@ -33,6 +33,7 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> list[Table]
         kept[0].notes.append(
             f"Sheets skipped as hidden or without data: {listed(skipped)}. data.sheet reads one."
         )
+    kept[0].leaves_out |= len(set(titles) - empty) > 1
     return kept
 
 

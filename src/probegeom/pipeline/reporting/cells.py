@@ -18,7 +18,8 @@ def append_csv(path: Path, table: pd.DataFrame) -> None:
     is_new = not path.exists()
     with path.open("a", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([table.columns] * is_new)
+        if is_new:
+            writer.writerow(map(inert, table.columns))
         writer.writerows(zip(*(_cells(column) for _, column in table.items()), strict=True))
 
 
