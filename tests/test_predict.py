@@ -107,6 +107,8 @@ def test_a_file_of_the_studys_other_label_keeps_its_ids_and_prints_no_control_co
     copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True) / "results/latest"
     manifest = json.loads((copy / "study.json").read_text())
     manifest["points"][0]["config"]["data"]["positive_label"] = "deceptive"
+    for domain in manifest["points"][0]["facts"]["domains"]:
+        domain["spellings"] = [["deceptive", 1], ["honest", 0]]
     (copy / "study.json").write_text(json.dumps(manifest))
     rows = {"id": list("abcdef"), "text": [f"A \x1b[2Jrobin {n}" for n in range(6)]}
     table = pd.DataFrame(rows | {"label": ["honest"] * 4 + [None] * 2})

@@ -1,9 +1,9 @@
 """JSON and array files that appear whole or not at all."""
 
+import hashlib
 import json
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +15,18 @@ from safetensors.numpy import save
 from probegeom.errors import InputError
 
 Arrays = dict[str, NDArray[Any]]
-
-
-@contextmanager
-def appearing_whole(path: Path) -> Iterator[Path]:
-    """A hidden file to fill, which becomes `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+CHECKSUM = "sha256"
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    with appearing_whole(path) as partial:
+    """For our own folders. A file that the user names goes through `detection.outputs`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
         partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -43,20 +38,48 @@ def read_json(path: Path) -> Any:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], about: Mapping[str, Any]) -> None:
-    """A safetensors file, with `about` as JSON in the metadata entry `probegeom`."""
+    write_whole(path, as_safetensors(arrays, about))
+
+
+def as_safetensors(arrays: Mapping[str, Any], about: Mapping[str, Any]) -> bytes:
+    """With `about` as JSON in the metadata entry `probegeom`."""
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_whole(path, save(tensors, metadata={"probegeom": json.dumps(about)}))
+    return save(tensors, metadata={"probegeom": json.dumps(about)})
+
+
+def with_checksum(arrays: Mapping[str, Any], about: Mapping[str, Any]) -> dict[str, Any]:
+    """The metadata for a file that leaves the store, and so the record that vouches for it."""
+    return {**about, CHECKSUM: _checksum(arrays, about)}
+
+
+def _checksum(arrays: Mapping[str, Any], about: Mapping[str, Any]) -> str:
+    found = hashlib.sha256(json.dumps(about).encode())
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name])
+        found.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return found.hexdigest()
 
 
 def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """They are verified if the file has a checksum."""
     with safe_open(path, framework="numpy") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}, read_about(path)  # noqa: SIM118
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        about = _about(file)
+    if CHECKSUM in about and about.pop(CHECKSUM) != _checksum(arrays, about):
+        raise InputError(
+            f"{path} is damaged or was edited: it fails its checksum. Restore it from a copy, or "
+            "delete it and make it again."
+        )
+    return arrays, about
 
 
 def read_about(path: Path) -> dict[str, Any]:
     with safe_open(path, framework="numpy") as file:
-        about: dict[str, Any] = json.loads((file.metadata() or {}).get("probegeom", "{}"))
-    return about
+        return _about(file)
+
+
+def _about(file: Any) -> dict[str, Any]:
+    return dict(json.loads((file.metadata() or {}).get("probegeom", "{}")))
 
 
 def check_format(path: Path, found: int, supported: int) -> None:

@@ -274,10 +274,11 @@ def test_classes_that_overlap_or_are_absent_are_refused(read):
 
 
 def test_a_file_of_the_other_class_alone(read):
-    assert read("text,label\na,honest\n", positive_label="deceptive").labels == [0]
+    both = {"positive_label": "deceptive", "negative_label": "honest"}
+    assert read("text,label\na,honest\n", **both).labels == [0]
     assert read("text,label\na,honest\n", negative_label="honest").labels == [0]
     for positive in ("deceptive", ["deceptive", "lie"]):
-        with pytest.raises(pg.InputError, match="not among its labels"):
+        with pytest.raises(pg.InputError, match="nothing says which class '1' is"):
             read("text,label\na,1\n", positive_label=positive)
 
 

@@ -308,3 +308,16 @@ def test_a_sheet_runs_none_of_its_text(folder, command):
     cells = [cell for row in openpyxl.load_workbook("sheet.xlsx").active for cell in row]
     assert "f" not in {cell.data_type for cell in cells}
     assert AWKWARD[2] in [cell.value for cell in cells]
+
+
+def test_controls_are_read_by_the_spellings_that_the_detector_carries(command):
+    NEW.assign(verdict="honest").to_csv("honest.csv", index=False)
+    assert "on 120 harmless rows" in command("calibrate", "d.safetensors", "honest.csv")
+    NEW.assign(verdict="dishonest").to_csv("dishonest.csv", index=False)
+    with pytest.raises(SystemExit, match="nothing says which class 'dishonest' is"):
+        command("calibrate", "d.safetensors", "dishonest.csv")
+    for _ in range(2):  # The second page replaces the first.
+        command(
+            "score", "d.safetensors", "dishonest.csv", "--out", "scores.csv", "--html", "p.html"
+        )
+    assert "label" not in read_scores()

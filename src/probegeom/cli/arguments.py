@@ -1,11 +1,9 @@
 """What several commands share: their arguments, and the way to name the next command."""
 
-import os
 import shlex
 import textwrap
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from probegeom.activations.settings import ModelSettings
@@ -81,22 +79,6 @@ def scoring_settings(arguments: Namespace) -> tuple[dict[str, Any], dict[str, An
     found = _read_settings(arguments.overrides, SCORING_KEYS, "scoring")
     named = {"name": arguments.model, "base": arguments.base}
     return found["data"], found["model"] | {key: one for key, one in named.items() if one}
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """Before any work, so that neither the work nor an input is lost."""
-    taken = [Path(one).expanduser().resolve() for one in inputs if one]
-    for path in filter(None, outputs):
-        if path.resolve() in taken or (path.exists() and path.resolve().parent in taken):
-            raise InputError(
-                f"Writing {path} would overwrite a file of this command. Name another."
-            )
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a folder or a device. Name a file to write.")
-        folder = next(one for one in path.absolute().parents if one.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"Cannot write {path}: {folder} is no folder that you may write in.")
-        taken.append(path.resolve())
 
 
 def repeated(arguments: Namespace, *flags: str) -> list[str]:

@@ -1,19 +1,20 @@
 """`probegeom calibrate`: store a threshold in a detector, and say what it promises."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from probegeom.cli.arguments import (
     add_scoring_options,
     as_command,
     as_paragraph,
-    check_outputs,
     repeated,
     scoring_settings,
 )
 from probegeom.detection.calibrating import calibrate, check_fpr
-from probegeom.detection.detector_file import DetectorFile, check_replaceable
+from probegeom.detection.detector_file import DetectorFile, objection_to_detector
 from probegeom.detection.inputs import read_inputs
+from probegeom.detection.outputs import claim
 from probegeom.detection.scoring import Scorer
 from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
@@ -33,13 +34,14 @@ def add_arguments(command: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     out, (data, model) = arguments.out or arguments.detector, scoring_settings(arguments)
     check_fpr(arguments.fpr)
+    # DETECTOR itself is checked by reading it, which must follow the claim.
+    objection = partial(objection_to_detector, has_threshold=True) if arguments.out else None
+    output = claim(out, objection, [arguments.path])
     scorer = Scorer(DetectorFile.read(arguments.detector), model, arguments.allow_other_model)
-    check_outputs([out], [arguments.path])
-    check_replaceable(out)
     combining = scorer.combining(arguments.aggregate, arguments.window)
     inputs = read_inputs(arguments.path, scorer.file.about, data, are_controls=True)
     file, warnings = calibrate(scorer, inputs, arguments.fpr, combining, strict=False)
-    file.write(out)
+    output.write(file.as_bytes())
 
     threshold = file.about.threshold
     assert threshold

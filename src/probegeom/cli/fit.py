@@ -2,19 +2,20 @@
 
 import re
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from probegeom.cli.arguments import (
     add_new_domain_options,
     as_command,
     as_paragraph,
-    check_outputs,
     read_options,
     slurm_of,
 )
-from probegeom.detection.detector_file import Expectation, check_replaceable
+from probegeom.detection.detector_file import Expectation, objection_to_detector
 from probegeom.detection.fitting import choose_domains, fit
 from probegeom.detection.new_domain import open_new_domain
+from probegeom.detection.outputs import claim
 from probegeom.detection.sheets import with_labels
 from probegeom.detection.source import open_for_use
 from probegeom.errors import InputError, printable
@@ -49,8 +50,8 @@ def main(arguments: Namespace) -> None:
             "--labels, --domain and data. settings are about new rows, so name their FILE first. "
             "To choose among the study's domains, use --domains."
         )
-    check_outputs([arguments.out], [path, arguments.labels])
-    check_replaceable(arguments.out)
+    objection = partial(objection_to_detector, has_threshold=False)
+    output = claim(arguments.out, objection, [path, arguments.labels])
     options, slurm = read_options(overrides), slurm_of(arguments)
     is_plain = path is None and not arguments.domains
     study = open_for_use(
@@ -64,9 +65,9 @@ def main(arguments: Namespace) -> None:
     members, new = choose_domains(study, names or None), None
     if path is not None:
         new = open_new_domain(study, path, arguments.domain, options, slurm=slurm)
-        new, _ = with_labels(new, arguments.labels, study.spellings)
+        new, _ = with_labels(new, arguments.labels, study.conventions.spellings)
     file, warnings = fit(study, members, new, arguments.flag_label)
-    file.write(arguments.out)
+    output.write(file.as_bytes())
 
     about = file.about
     lines = [

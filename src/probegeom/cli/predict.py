@@ -12,7 +12,6 @@ from probegeom.cli.arguments import (
     add_new_domain_options,
     as_command,
     as_paragraph,
-    check_outputs,
     read_options,
     repeated,
     slurm_of,
@@ -39,7 +38,6 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    check_outputs([arguments.sheet], [arguments.path])
     options = {name: getattr(arguments, name) for name in ("domain", "model", "base")}
     options["slurm"] = slurm_of(arguments)
     options |= read_options(arguments.overrides).model_dump()

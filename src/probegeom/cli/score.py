@@ -1,5 +1,6 @@
 """`probegeom score`: a row of scores for each row of a file, a summary, and the token page."""
 
+import codecs
 import csv
 import io
 import signal
@@ -16,7 +17,6 @@ from probegeom.cli.arguments import (
     add_scoring_options,
     add_slurm_option,
     as_paragraph,
-    check_outputs,
     scoring_settings,
     slurm_of,
 )
@@ -24,12 +24,14 @@ from probegeom.detection.cluster_scoring import score_on_cluster
 from probegeom.detection.detector_file import DetectorFile
 from probegeom.detection.evaluation import evaluate
 from probegeom.detection.inputs import Inputs, read_inputs
+from probegeom.detection.outputs import claim
 from probegeom.detection.scoring import Scored, Scorer
-from probegeom.detection.token_page import write_token_page
+from probegeom.detection.token_page import objection_to_page, token_page
 from probegeom.errors import InputError, printable
-from probegeom.files import appearing_whole, write_whole
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.pipeline.reporting.cells import inert
+
+COLUMNS = ("row", "file", "id", "span", "text", "score", "flagged", "label", "problem")
 
 
 def add_arguments(command: ArgumentParser) -> None:
@@ -46,7 +48,9 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> None:
     out, page, (data, model) = arguments.out, arguments.html, scoring_settings(arguments)
-    check_outputs([out, page], [arguments.path, arguments.detector])
+    read = [arguments.path, arguments.detector]
+    table_output = out and claim(out, _objection_to_table, read)
+    page_output = page and claim(page, objection_to_page, [*read, out])
     if arguments.top < 1:
         raise InputError(f"--top counts the rows on the page. Give 1 or more, not {arguments.top}.")
     scorer = Scorer(DetectorFile.read(arguments.detector), model, arguments.allow_other_model)
@@ -60,16 +64,13 @@ def main(arguments: Namespace) -> None:
     else:
         scored = scorer.run(inputs, combining, strict=False)
     if out:
-        with (
-            appearing_whole(out) as partial,
-            partial.open("w", newline="", encoding="utf-8") as file,
-        ):
-            _write_table(file, inputs, scored)
+        with table_output.writing() as file:
+            _write_table(codecs.getwriter("utf-8")(file), inputs, scored)
     warnings = scorer.warnings_of(inputs, scored)
     if page and on_cluster:
-        write_whole(page, written_page)
+        page_output.write(written_page)
     elif page:
-        write_token_page(page, scorer, inputs, scored, arguments.top)
+        page_output.write(token_page(scorer, inputs, scored, arguments.top))
     if not out:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when piped into `head`.
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -80,7 +81,16 @@ def main(arguments: Namespace) -> None:
     print(printable(summary), file=sys.stdout if out else sys.stderr)
 
 
-def _write_table(file: TextIO, inputs: Inputs, scored: Scored) -> None:
+def _objection_to_table(path: Path) -> str | None:
+    """A table to which the user has added a column is theirs."""
+    with path.open("rb") as file:
+        names = file.readline(1000).decode(errors="replace").rstrip().split(",")
+    if names == [name for name in COLUMNS if name in (*names, "row", "text", "score")]:
+        return None
+    return "exists and is no table that `score` wrote. Name another file, or delete it first."
+
+
+def _write_table(file: TextIO | codecs.StreamWriter, inputs: Inputs, scored: Scored) -> None:
     n_rows, is_scored = len(scored.scores), ~np.isnan(scored.scores)
     columns: dict[str, Any] = dict(inputs.columns)
     columns["text"] = [row.text for row in inputs.rows] or [None] * n_rows
@@ -91,6 +101,7 @@ def _write_table(file: TextIO, inputs: Inputs, scored: Scored) -> None:
         columns["label"] = [None if np.isnan(label) else int(label) for label in inputs.labels]
     if scored.problems:
         columns["problem"] = [scored.problems.get(index) for index in range(n_rows)]
+    columns = {name: columns[name] for name in sorted(columns, key=COLUMNS.index)}
     writer, is_terminal = csv.writer(file), file.isatty()
     writer.writerow(columns)
     for cells in zip(*columns.values(), strict=True):

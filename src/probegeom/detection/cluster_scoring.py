@@ -10,7 +10,7 @@ from typing import cast
 from probegeom.detection.detector_file import Combining
 from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import Scored, Scorer
-from probegeom.detection.token_page import write_token_page
+from probegeom.detection.token_page import token_page
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
@@ -38,7 +38,8 @@ class Score(Stage, name="score", version=1):
         scored = self.scorer.run(self.rows, self.combining, strict=False)
         (folder / SCORED_FILE).write_bytes(pickle.dumps(scored))
         if self.n_shown:
-            write_token_page(folder / PAGE_FILE, self.scorer, self.rows, scored, self.n_shown)
+            page = token_page(self.scorer, self.rows, scored, self.n_shown)
+            (folder / PAGE_FILE).write_bytes(page)
 
 
 def score_on_cluster(

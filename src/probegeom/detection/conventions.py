@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from probegeom.activations.prompts import Prompt
 from probegeom.data.chats import PooledPart
@@ -20,14 +21,17 @@ CONTENT_ROLES = {"text", "true", "false", "prompt", "system", "reasoning", "tool
 
 
 class Conventions(Settings):
-    """`reading` has those of the study's settings for reading that all its files shared."""
+    """`reading` has those of the study's settings for reading that all its files shared, and
+    `spellings` how they wrote each label."""
 
     reading: dict[str, Any]
     prompt: str | dict[str, str] | None
     pooled_part: PooledPart | None
+    spellings: list[tuple[str, int]] = Field(default_factory=list)
 
     @classmethod
-    def of(cls, data: Mapping[str, Any]) -> Self:
+    def of(cls, data: Mapping[str, Any], domains: Sequence[Mapping[str, Any]]) -> Self:
+        """From a study's `data.` settings and the facts of its domains."""
         columns = [key for key in ReadOptions.model_fields if key.endswith("_column")]
         reading: dict[str, Any] = {}
         for keys in (LABEL_KEYS, columns, ["trim"]):
@@ -37,11 +41,24 @@ class Conventions(Settings):
             ]
             if all(one == stated[0] for one in stated):
                 reading |= {key: value for key, value in stated[0].items() if value is not None}
-        return cls(reading=reading, prompt=data["prompt"], pooled_part=data.get("pooled_part"))
+        if "spellings" in domains[0]:
+            spellings = [(word, label) for one in domains for word, label in one["spellings"]]
+        else:  # The first release kept only the settings.
+            named = zip(LABEL_KEYS, (1, 0), strict=True)
+            spellings = [
+                (str(x), label) for key, label in named for x in np.ravel(reading.get(key, []))
+            ]
+        return cls(
+            reading=reading,
+            prompt=data["prompt"],
+            pooled_part=data.get("pooled_part"),
+            spellings=list(dict.fromkeys(spellings)),
+        )
 
     def options_for(self, table: Table, given: ReadOptions) -> ReadOptions:
         """The study's settings, where `given` is silent and the table has their columns. Read by
         default, a reply could lose its prompt, and labels could come out inverted."""
+        table.spellings = self.spellings
         study, own = ReadOptions.checked(self.reading), given.named_columns()
         named, present = study.named_columns(), set(map(simplified, table.columns))
         roles = {role for role in named if present.issuperset(map(simplified, named[role]))}

@@ -1,6 +1,8 @@
 """The detector as the library offers it."""
 
 import warnings
+from copy import copy
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from probegeom.detection.calibrating import calibrate, check_fpr
-from probegeom.detection.detector_file import Aggregate, DetectorFile
+from probegeom.detection.detector_file import Aggregate, DetectorFile, objection_to_detector
 from probegeom.detection.inputs import read_inputs
+from probegeom.detection.outputs import claim
 from probegeom.detection.scoring import Scorer
 from probegeom.errors import InputError, RowError
 from probegeom.geometry.arrays import Floats
@@ -25,6 +28,7 @@ class Detector:
 
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
+        self._loaded_from: Path | None = None
 
     @property
     def weights(self) -> Floats:
@@ -102,10 +106,20 @@ class Detector:
         )
         file, doubts = calibrate(scorer, inputs, float(fpr), combining, strict=True)
         warn_of(doubts)
-        return Detector(scorer.of(file))
+        calibrated = copy(self)
+        calibrated._scorer = scorer.of(file)
+        return calibrated
 
     def save(self, path: str | PathLike[str]) -> None:
-        self._scorer.file.write(Path(path).expanduser())
+        """It replaces only an earlier detector, and a calibrated one only if it is calibrated."""
+        file = self._scorer.file
+        is_origin = Path(path).expanduser().resolve() == self._loaded_from
+        objection = partial(
+            objection_to_detector,
+            has_threshold=self.threshold is not None,
+            read_as=file.probe if is_origin else None,
+        )
+        claim(path, objection).write(file.as_bytes())
 
     def __repr__(self) -> str:
         about = self._scorer.file.about
@@ -127,7 +141,10 @@ def load_detector(
     """
     named = settings | ({"name": model} if model else {})
     given = {key: str(one) if isinstance(one, PathLike) else one for key, one in named.items()}
-    return Detector(Scorer(DetectorFile.read(Path(path).expanduser()), given, allow_other_model))
+    file = Path(path).expanduser()
+    detector = Detector(Scorer(DetectorFile.read(file), given, allow_other_model))
+    detector._loaded_from = file.resolve()
+    return detector
 
 
 def warn_of(doubts: list[str]) -> None:

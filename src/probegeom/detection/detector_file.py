@@ -12,7 +12,14 @@ from probegeom.activations.settings import Dtype, Pooling
 from probegeom.detection.conventions import Conventions
 from probegeom.detection.fingerprints import Fingerprints
 from probegeom.errors import InputError
-from probegeom.files import Arrays, check_format, read_about, read_arrays, write_arrays
+from probegeom.files import (
+    Arrays,
+    as_safetensors,
+    check_format,
+    read_about,
+    read_arrays,
+    with_checksum,
+)
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.thresholds import Neighbourhood
 from probegeom.settings import Settings
@@ -107,12 +114,12 @@ class DetectorFile:
     control: Fingerprints
     neighbourhood: Neighbourhood | None = None
 
-    def write(self, path: Path) -> None:
+    def as_bytes(self) -> bytes:
         arrays: Arrays = {"weights": self.probe.weights, "bias": np.array(self.probe.bias)}
         arrays |= {f"{kind}_rows": getattr(self, kind) for kind in _KINDS_OF_ROWS}
         if near := self.neighbourhood:
             arrays |= {"control_mean": near.mean, "control_variance": near.variance}
-        write_arrays(path, arrays, self.about.model_dump())
+        return as_safetensors(arrays, with_checksum(arrays, self.about.model_dump()))
 
     @classmethod
     def read(cls, path: Path) -> "DetectorFile":
@@ -124,7 +131,8 @@ class DetectorFile:
                 what = "holds a study's probes, and is" if "probe" in stated else "is"
                 raise InputError(f"{path} {what} no detector. {fix}")
             check_format(path, stated["format"], FORMAT)
-            return cls._of(read_arrays(path)[0], Description.model_validate(stated))
+            arrays, about = read_arrays(path)
+            return cls._of(arrays, Description.model_validate(about))
         except InputError:
             raise
         except (SafetensorError, ValueError, KeyError, TypeError, AttributeError):
@@ -145,12 +153,22 @@ class DetectorFile:
         return cls(probe, about, labelled, unlabelled, control, near)
 
 
-def check_replaceable(path: Path) -> None:
-    """A command replaces an earlier detector, and no other file."""
-    if path.is_file() and path.stat().st_size:
-        try:
-            DetectorFile.read(path)
-        except InputError:
-            raise InputError(
-                f"{path} exists and is no detector. Name another file to write."
-            ) from None
+def objection_to_detector(
+    path: Path, *, has_threshold: bool, read_as: Probe | None = None
+) -> str | None:
+    """A detector replaces an earlier one, but never leaves the file without its threshold.
+    `read_as` is the probe that the file held, if the new detector was read from it."""
+    try:
+        earlier = DetectorFile.read(path)
+    except InputError:
+        return "exists and is no detector that can be read. Name another file, or delete it first."
+    if earlier.about.threshold and not has_threshold:
+        return (
+            "is a calibrated detector, whose threshold would be lost. Name another file, or delete "
+            "it first."
+        )
+    if read_as and not np.array_equal(earlier.probe.weights, read_as.weights):
+        return (
+            "has had another probe since this one was loaded. Load it again, or name another file."
+        )
+    return None

@@ -60,7 +60,7 @@ def fit_detector(
     members, new = choose_domains(source, domains), None
     if X is not None:
         new = open_new_domain(source, X, domain, ReadOptions.checked(options), slurm=slurm)
-        new, _ = with_labels(new, labels, source.spellings)
+        new, _ = with_labels(new, labels, source.conventions.spellings)
     elif labels is not None or domain or options:
         raise InputError("Labels and settings for reading are about new rows. Give those rows too.")
     file, doubts = fit(source, members, new, flag_label)

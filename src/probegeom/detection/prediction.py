@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +14,7 @@ from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import UNUSED_LABELS
 from probegeom.detection import cautions
 from probegeom.detection.new_domain import MIN_ROWS, NewDomain, open_new_domain
-from probegeom.detection.sheets import check_sheet_path, sheet_path, with_labels, write_sheet
+from probegeom.detection.sheets import claim_sheet, with_labels, write_sheet
 from probegeom.detection.source import SourceStudy, open_for_use
 from probegeom.errors import InputError
 from probegeom.files import read_arrays
@@ -98,14 +97,13 @@ def predict(
             f"The share of positives must be from {MIN_SHARE} to {1 - MIN_SHARE}, not "
             f"{positive_share}. For 5%, give 0.05."
         )
-    if label_sheet:
-        check_sheet_path(Path(label_sheet).expanduser(), sheet_path(labels))
+    output = claim_sheet(label_sheet, target, labels) if label_sheet else None
     source = open_for_use(study, model, base, slurm=slurm)
     new = open_new_domain(source, target, domain, reading, slurm=slurm)
-    new, sheet = with_labels(new, labels, source.spellings)
+    new, sheet = with_labels(new, labels, source.conventions.spellings)
     found = _predict(source, new, positive_share, label_next)
-    if label_sheet:
-        write_sheet(Path(label_sheet).expanduser(), new, found.label_next["row"].tolist(), sheet)
+    if output:
+        write_sheet(output, new, found.label_next["row"].tolist(), sheet)
     return found
 
 

@@ -7,6 +7,7 @@ a short word that none of this changes and that stands for the row's content.
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,31 +15,44 @@ from typing import Any
 import pandas as pd
 
 from probegeom.data.chats import REASONING, spelled_calls
+from probegeom.data.decoding import EncodingError
 from probegeom.data.domain import Row
 from probegeom.data.reading.formats import read_bytes, read_tables
 from probegeom.data.reading.labels import label_as_in
 from probegeom.data.reading.options import ReadOptions, simplified
-from probegeom.data.reading.table import CellError, Table, as_key, is_blank, listed, quoted
+from probegeom.data.reading.table import (
+    CellError,
+    Table,
+    Unreadable,
+    as_key,
+    is_blank,
+    listed,
+    quoted,
+)
 from probegeom.detection.new_domain import NewDomain
+from probegeom.detection.outputs import Output, claim
 from probegeom.errors import InputError, without_control_codes
-from probegeom.files import write_whole
 from probegeom.pipeline.reporting.cells import inert
 
 OWN_COLUMNS = ("row", "id", "label", "text", "conversation", "key")
 # What identifies a row, in order of trust. A sheet made elsewhere may have only the later ones.
 IDENTIFIERS = ("key", "id", "row")
 Spellings = Sequence[tuple[str, int]]
+_SAVE_AS_UNICODE = "Save it as CSV UTF-8 or as xlsx."
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """By row of the new domain, its label if it has one, and the cells that the user filled in."""
+    """`labels` are by row of the new domain. `lines` has each line's row, its label as it was
+    written, and its cells in the columns that the user `added`, whose names may repeat."""
 
     labels: dict[int, float]
-    cells: dict[int, dict[str, object]]
+    added: list[str]
+    lines: list[tuple[int, str | None, list[object]]]
+    table: Table
 
 
-def sheet_path(labels: object) -> Path | None:
+def _sheet_path(labels: object) -> Path | None:
     return Path(labels).expanduser() if isinstance(labels, str | PathLike) else None
 
 
@@ -46,58 +60,84 @@ def with_labels(
     new: NewDomain, labels: Any, spellings: Spellings
 ) -> tuple[NewDomain, Sheet | None]:
     """An array replaces the file's own labels, and a sheet those of the rows that it labels."""
-    if not (path := sheet_path(labels)):
+    if not (path := _sheet_path(labels)):
         return new.relabelled(labels), None
     sheet, merged = read_sheet(path, new, spellings), new.labels.copy()
     merged[list(sheet.labels)] = list(sheet.labels.values())
     return new.relabelled(merged), sheet
 
 
-def write_sheet(path: Path, new: NewDomain, rows: Sequence[int], earlier: Sheet | None) -> None:
-    """The rows of an `earlier` sheet come first, so that one sheet always holds all labels."""
-    filled, keys = earlier.cells if earlier else {}, _keys(new)
-    records = []
-    for row in dict.fromkeys([*filled, *rows]):
-        record: dict[str, object] = {"row": row} | ({"id": new.ids[row]} if any(new.ids) else {})
-        record |= {"label": None} | ({"text": _marked(new.rows[row])} if new.rows else {})
-        if any(one.messages for one in new.rows):
-            record["conversation"] = _transcript(new.rows[row])
-        records.append(record | {"key": keys[row]} | filled.get(row, {}))
-    table = pd.DataFrame(
-        records, columns=None if records else ["row", "label", "key"], dtype=object
+def claim_sheet(path: str | PathLike[str], rows: object, labels: object) -> Output:
+    if Path(path).suffix.lower() not in (".csv", ".tsv", ".xlsx"):
+        raise InputError(f"A sheet is .csv, .tsv or .xlsx, and {path} is not. Rename it.")
+    return claim(path, partial(_objection, labels=_sheet_path(labels)), [rows])
+
+
+def _objection(path: Path, labels: Path | None) -> str | None:
+    """Labels are a person's work, and only those that are carried over may be overwritten."""
+    try:
+        table = _read_table(path)
+    except InputError:
+        return "exists and is no sheet. Name another file, or delete it first."
+    # A workbook can hold more than its first sheet's cells, which are all that is carried over.
+    is_carried = labels and labels.exists() and path.samefile(labels) and table.sheet is None
+    as_written = [name for name in OWN_COLUMNS if name in (*table.columns, "label", "key")]
+    is_untouched = table.columns == as_written and all(
+        is_blank(cells[as_written.index("label")]) for _, cells in table.records
     )
-    table = table.map(lambda x: inert(without_control_codes(x)) if isinstance(x, str) else x)
-    content = io.BytesIO()
-    if path.suffix.lower() == ".xlsx":
-        table.to_excel(content, index=False)
+    if (is_carried or is_untouched) and not table.leaves_out:
+        return None
+    return (
+        "exists, and writing the sheet would lose what it holds. Name another file, and keep any "
+        f"labels with --labels {path}."
+    )
+
+
+def write_sheet(output: Output, new: NewDomain, rows: Sequence[int], earlier: Sheet | None) -> None:
+    """The lines of an `earlier` sheet come first, so that one sheet always holds all labels."""
+    added, lines = (earlier.added, list(earlier.lines)) if earlier else ([], [])
+    notes = [*added, *(cell for _, _, cells in lines for cell in cells)]
+    if earlier and _is_unsure(earlier.table) and not all(str(one).isascii() for one in notes):
+        raise InputError(
+            f"{earlier.table.source} is not UTF-8, and does not say which encoding it has, so the "
+            f"columns that you added could be garbled in the next sheet. {_SAVE_AS_UNICODE}"
+        )
+    present = {row for row, _, _ in lines}
+    lines += [(row, None, [None] * len(added)) for row in rows if row not in present]
+    own, keys = _written_columns(new), _keys(new)
+    # The header is a line like the others, so that it is as inert and may repeat a name.
+    grid: list[list[object]] = [[*own, *added]]
+    for row, label, cells in lines:
+        record: dict[str, object] = {"row": row, "label": label, "key": keys[row]}
+        if "id" in own:
+            record["id"] = new.ids[row]
+        if new.rows:
+            record |= {"text": _marked(new.rows[row]), "conversation": _transcript(new.rows[row])}
+        grid.append([*(record[name] for name in own), *cells])
+    table = pd.DataFrame([list(map(_cell, one)) for one in grid], dtype=object)
+    content, suffix = io.BytesIO(), output.path.suffix.lower()
+    if suffix == ".xlsx":
+        table.to_excel(content, index=False, header=False)
     else:
         # Without the byte-order mark, Excel would not take the file for UTF-8.
-        separator = "\t" if path.suffix.lower() == ".tsv" else ","
-        table.to_csv(content, sep=separator, index=False, encoding="utf-8-sig")
-    write_whole(path, content.getvalue())
+        separator = "\t" if suffix == ".tsv" else ","
+        table.to_csv(content, sep=separator, index=False, header=False, encoding="utf-8-sig")
+    output.write(content.getvalue())
 
 
-def check_sheet_path(path: Path, labels: Path | None) -> None:
-    """Labels are a person's work, and only those that are carried over may be overwritten."""
-    if path.suffix.lower() not in (".csv", ".tsv", ".xlsx"):
-        raise InputError(f"A sheet is .csv, .tsv or .xlsx, and {path} is not. Rename it.")
-    if not path.exists():
-        return
-    # A workbook can hold more than its first sheet's cells, which are all that is carried over.
-    if labels and labels.exists() and path.samefile(labels) and path.suffix.lower() != ".xlsx":
-        return
-    table = _read_table(path)
-    written = [simplified(name) in {*OWN_COLUMNS} - {"label"} for name in table.columns]
-    is_untouched = all(
-        ours or is_blank(cell)
-        for _, cells in table.records
-        for ours, cell in zip(written, cells, strict=True)
-    )
-    if "key" not in _columns(table) or not is_untouched:
-        raise InputError(
-            f"{path} exists, and writing the sheet would lose what it holds. Name another file, "
-            f"and keep any labels with --labels {path}."
-        )
+def _written_columns(new: NewDomain) -> list[str]:
+    has = {
+        "id": any(new.ids),
+        "text": bool(new.rows),
+        "conversation": any(row.messages for row in new.rows),
+    }
+    return [name for name in OWN_COLUMNS if has.get(name, True)]
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, Unreadable):
+        return None
+    return inert(without_control_codes(value)) if isinstance(value, str) else value
 
 
 def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
@@ -113,14 +153,15 @@ def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
     places: dict[str | None, list[int]] = {}
     for row, name in enumerate(names[identifier]):
         places.setdefault(name, []).append(row)
+    rewritten = {columns.get(name) for name in _written_columns(new)}
     added = {
         index: name or f"column {index + 1}"
         for index, name in enumerate(table.columns)
-        if simplified(name) not in OWN_COLUMNS
-        and any(not is_blank(c[index]) for _, c in table.records)
+        if index not in rewritten
+        and (name or any(not is_blank(cells[index]) for _, cells in table.records))
     }
     labels: dict[int, float] = {}
-    cells_of: dict[int, dict[str, object]] = {}
+    lines: list[tuple[int, str | None, list[object]]] = []
     for number, cells in table.records:
         try:
             own = {
@@ -132,12 +173,13 @@ def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
             if label is not None and labels.setdefault(row, label) != label:
                 raise CellError(f"row {row} is labelled both ways. Keep one.")
         except CellError as error:
-            raise InputError(f"{table.place(number)}: {error}") from None
-        if label is not None or row not in cells_of:
-            cells_of[row] = {"label": own["label"]} | {added[i]: cells[i] for i in added}
+            is_garbled = _is_unsure(table) and not str(error).isascii()
+            cause = f" The sheet is not UTF-8. {_SAVE_AS_UNICODE}" if is_garbled else ""
+            raise InputError(f"{table.place(number)}: {error}{cause}") from None
+        lines.append((row, own["label"], [cells[index] for index in added]))
     if not labels:
         raise InputError(f"{path} has no labels yet. Fill in its column 'label', and save it.")
-    return Sheet(labels, cells_of)
+    return Sheet(labels, list(added.values()), lines, table)
 
 
 def _find_row(names: dict[str, str], identifier: str, places: dict[str | None, list[int]]) -> int:
@@ -155,19 +197,36 @@ def _find_row(names: dict[str, str], identifier: str, places: dict[str | None, l
 
 
 def _read_table(path: Path) -> Table:
-    """Keys and labels are ASCII, so it does not matter how the other cells were encoded."""
     content = read_bytes(path)
     options = ReadOptions(label_column="label", id_column="key", text_column="row")
     try:
         return read_tables(content, path.name, options)[0]
-    except InputError:
-        return read_tables(content, path.name, options.model_copy(update={"encoding": "latin-1"}))[
-            0
-        ]
+    except EncodingError:
+        # Keys and most labels are ASCII. Other letters are marked as unknown, and never guessed.
+        table = read_tables(content.decode("ascii", "replace").encode(), path.name, options)[0]
+        table.encoding = "ascii"
+        return table
+
+
+def _is_unsure(table: Table) -> bool:
+    """A few letters of any code page can pass for Western European."""
+    return table.encoding in ("ascii", "cp1252")
 
 
 def _columns(table: Table) -> dict[str, int]:
-    return {simplified(name): index for index, name in reversed(list(enumerate(table.columns)))}
+    """Where our own columns are. Beside `label`, a column `Label` is one that the user added."""
+    found = {}
+    for name in OWN_COLUMNS:
+        alike = [i for i, column in enumerate(table.columns) if simplified(column) == name]
+        if not (places := [i for i in alike if table.columns[i] == name] or alike):
+            continue
+        if any(cells[i] != cells[places[0]] for i in places[1:] for _, cells in table.records):
+            raise InputError(
+                f"{table.source}: {listed(table.columns[i] for i in places)} could each be the "
+                f"column '{name}'. Rename the one that you added."
+            )
+        found[name] = places[0]
+    return found
 
 
 def _keys(new: NewDomain) -> list[str]:

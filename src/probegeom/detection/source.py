@@ -14,14 +14,13 @@ from probegeom.data.reading.arrow import HUB_ADDRESS
 from probegeom.data.sources import DataSettings
 from probegeom.detection.conventions import Conventions, form_of
 from probegeom.errors import InputError
-from probegeom.files import read_json
 from probegeom.geometry.arrays import Floats
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.config import with_suite_files
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import MANIFEST, read_manifest
 from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.store import RECORD, Stored
+from probegeom.pipeline.store import Stored
 from probegeom.probing.protocol import Protocol
 from probegeom.probing.settings import ProbeChoice
 from probegeom.stages.domains import StoredDomain
@@ -66,20 +65,7 @@ class SourceStudy:
 
     @cached_property
     def conventions(self) -> Conventions:
-        return Conventions.of(self.config["data"])
-
-    @property
-    def spellings(self) -> list[tuple[str, int]]:
-        """How the study's files wrote each label. The first release kept only the settings."""
-        if "spellings" in self.facts["domains"][0]:
-            return [
-                (word, label) for one in self.facts["domains"] for word, label in one["spellings"]
-            ]
-        named = {1: "positive_label", 0: "negative_label"}
-        words = {
-            label: np.ravel(self.conventions.reading.get(key, [])) for label, key in named.items()
-        }
-        return [(str(word), label) for label in words for word in words[label]]
+        return Conventions.of(self.config["data"], self.facts["domains"])
 
     def forms(self, names: Iterable[str]) -> list[str]:
         """Whether these domains are chats or plain texts; neither, if they came as activations."""
@@ -216,10 +202,10 @@ def open_study(path: Path, *, takes_direction: bool = False) -> SourceStudy:
     layer = next(
         int(run.params["layer"]) for run in manifest.runs if run.main and run.point == index
     )
-    recorded = read_json(folder / RECORD)["inputs"] if (folder / RECORD).exists() else {}
     names = [domain["domain"] for domain in point["facts"]["domains"]]
     further = sorted(folder.glob(f"{FURTHER_PROBES}/{index:03d}-*/[0-9]*.safetensors"))
     direction = _direction(path, folder, index) if manifest.kind == "erasure" else None
+    recorded = _recorded_inputs(folder, [direction] if direction else further)
     # The study's folder is ROOT/studies/NAME, or a copy of it at ROOT/latest or elsewhere.
     # Where ROOT is a link to another disk, the study's paths start beside the link.
     as_named = (one for one in path.absolute().parents if one.resolve() in folder.parents[:2])
@@ -241,9 +227,29 @@ def open_study(path: Path, *, takes_direction: bool = False) -> SourceStudy:
     )
 
 
+def _recorded_inputs(folder: Path, used: list[Path]) -> dict[str, str]:
+    """The record also vouches for the `used` probe files, of which older ones have no checksum."""
+    study = Stored(folder.parent.parent, folder.parent.name, folder.name)
+    if (record := study.record()) is None:
+        raise _damaged(study.record_path)
+    for file in used:
+        if study.has_changed(file.relative_to(folder).as_posix()):
+            raise _damaged(file)
+    return dict(record.get("inputs", {}))
+
+
+def _damaged(file: Path) -> InputError:
+    return InputError(
+        f"{file} is missing, damaged or edited. Restore it from a copy, or run the study again "
+        "with `-- -R report`."
+    )
+
+
 def _direction(path: Path, folder: Path, index: int) -> Path:
     """A folder stands for its first general direction."""
-    files = [path] if path.is_file() else folder.glob(f"probes/{index:03d}-*/general-*")
+    if path.is_file():
+        return path.parent.resolve() / path.name
+    files = folder.glob(f"probes/{index:03d}-*/general-*")
     if (first := min(files, default=None)) is None:
         raise InputError(f"{path} has no general direction. Name a file under its probes folder.")
     return first

@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader
 from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import Scored, Scorer
 from probegeom.errors import without_control_codes
-from probegeom.files import write_whole
 
 if TYPE_CHECKING:
     from probegeom.detection.text_scores import ScoredTokens
@@ -22,6 +21,7 @@ MAX_OPACITY = 0.7
 # Colours are full at this share of the tokens' distances from the centre.
 SATURATING_SHARE = 0.95
 SHOWN_CONTEXT = 500
+TITLE = "<title>Token scores · probegeom</title>"
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,14 @@ class Scale:
         return f"rgb({ABOVE if score > self.centre else BELOW} / {opacity:.2f})"
 
 
-def write_token_page(
-    path: Path, scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int
-) -> None:
+def objection_to_page(path: Path) -> str | None:
+    with path.open("rb") as file:
+        if TITLE.encode() in file.read(1000):
+            return None
+    return "exists and is no page of token scores. Name another file, or delete it first."
+
+
+def token_page(scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int) -> bytes:
     """The model reads these few rows again, so that no pass has to keep every token's score."""
     order = np.argsort(-scored.scores, kind="stable")[
         : min(n_rows, len(scored.scores) - len(scored.problems))
@@ -67,7 +72,7 @@ def write_token_page(
         rows=rows,
         warnings=scorer.warnings_of(inputs, scored),
     )
-    write_whole(path, page.encode())
+    return page.encode(errors="backslashreplace")
 
 
 def _pieces(tokens: "ScoredTokens", scale: Scale) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Stored:
         """The record, or None if the stage has not finished or the record is damaged."""
         try:
             record: dict[str, Any] = read_json(self.record_path)
-            found, _ = record["format"], record["files"]
+            found, _ = int(record["format"]), dict(record["files"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
         check_format(self.record_path, found, FORMAT)
@@ -85,12 +85,16 @@ class Stored:
             f"{path} is missing or damaged. Run the same command again, and it will be recomputed."
         )
 
+    def has_changed(self, name: str) -> bool:
+        """Whether a file is there, but not as it was recorded."""
+        path, entry = self.folder / name, self.files().get(name)
+        return entry is not None and path.is_file() and not _matches(path, entry, thorough=True)
+
     def set_aside_changes(self) -> None:
         """Rename files that are not as written, so that making them again loses nothing."""
-        for name, entry in self.files().items():
+        for name in filter(self.has_changed, self.files()):
             path = self.folder / name
-            if path.is_file() and not _matches(path, entry, thorough=True):
-                path.rename(path.with_stem(f"{path.stem}.changed-{time.strftime('%Y%m%d-%H%M%S')}"))
+            path.rename(path.with_stem(f"{path.stem}.changed-{time.strftime('%Y%m%d-%H%M%S')}"))
 
     def remove(self) -> None:
         """Delete what was written. Files that the user added or edited in a study stay."""

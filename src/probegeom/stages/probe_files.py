@@ -8,9 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from probegeom.data.arrays import ArrayFile, find_array_files, open_arrays
+from probegeom.data.arrays import ArrayFile, explaining_damage, find_array_files, open_arrays
 from probegeom.errors import InputError
-from probegeom.files import Arrays, check_format, read_about, write_arrays
+from probegeom.files import (
+    CHECKSUM,
+    Arrays,
+    check_format,
+    read_about,
+    read_arrays,
+    with_checksum,
+    write_arrays,
+)
 from probegeom.geometry.probes.linear import Probe
 
 FORMAT = 1
@@ -54,7 +62,7 @@ def write_probes(
         arrays[f"layer{layer}.weights"] = probe.weights
         if not np.isnan(probe.bias):
             arrays[f"layer{layer}.bias"] = probe.bias
-    write_arrays(path, arrays, {"format": FORMAT, **about})
+    write_arrays(path, arrays, with_checksum(arrays, {"format": FORMAT, **about}))
 
 
 def load_probes(path: str | PathLike[str]) -> dict[str, SavedProbes]:
@@ -89,12 +97,17 @@ def _load_all(path: Path) -> dict[str, SavedProbes]:
 
 def read_origin(path: Path) -> dict[str, Any]:
     """What we wrote about a file of probes or a detector; nothing for a file from elsewhere."""
-    if path.suffix != ".safetensors":
-        return {}
-    with open_arrays(path):
-        about = read_about(path)
+    about = _verified_about(path)
     check_format(path, about.get("format", 0), FORMAT)
     return about
+
+
+def _verified_about(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() != ".safetensors":
+        return {}
+    with explaining_damage(path):
+        about = read_about(path)
+        return read_arrays(path)[1] if CHECKSUM in about else about
 
 
 def read_training_domains(path: Path) -> list[str]:
@@ -108,6 +121,7 @@ def read_training_domains(path: Path) -> list[str]:
 
 def read_vectors(path: Path, layers: list[int]) -> dict[int, Probe]:
     """The probes of `layers`, or of all layers if it is empty. A missing bias is NaN."""
+    _verified_about(path)
     with open_arrays(path) as file:
         names = file.by_layer(".weights") or file.by_layer()
         biases = file.by_layer(".bias")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from probegeom.data.reading.options import ReadOptions
@@ -26,9 +26,7 @@ def is_label_word(cell: object) -> bool:
 def label_as_in(spelling: str, known: Iterable[tuple[str, int]]) -> int | None:
     """One label, by the `known` spellings of other files. The usual words, such as 1 and no, count
     too, unless those files gave them other meanings. Nothing is guessed."""
-    meanings: dict[str, set[int]] = defaultdict(set)
-    for word, label in known:
-        meanings[_class_of(word)].add(label)
+    meanings = _meanings(known)
     usual = {"1": {1}, "0": {0}, "-1": {0}}
     if all(usual.get(name) == own for name, own in meanings.items() if re.fullmatch(_NUMBER, name)):
         meanings = usual | meanings
@@ -44,6 +42,13 @@ def label_as_in(spelling: str, known: Iterable[tuple[str, int]]) -> int | None:
     )
 
 
+def _meanings(spellings: Iterable[tuple[str, int]]) -> dict[str, set[int]]:
+    meanings: dict[str, set[int]] = {}
+    for word, label in spellings:
+        meanings.setdefault(_class_of(word), set()).add(label)
+    return meanings
+
+
 class _Choice:
     """The labels that `data.positive_label` or `data.negative_label` names."""
 
@@ -57,14 +62,21 @@ class _Choice:
             _class_of(word if word in class_names else by_number.get(word, word)) for word in words
         }
         self.is_single = not isinstance(value, list) and not self.ranges
-        self.is_among_names = not self.classes.isdisjoint(map(_class_of, class_names))
         if not all(re.fullmatch(_NUMBER, name) for name in class_names):
             # A range then counts classes, as a number does.
             self.classes |= {_class_of(by_number[n]) for n in by_number if self._spans(n)}
             self.ranges = []
+        self.is_among_names = not self.classes.isdisjoint(map(_class_of, class_names))
 
     def __contains__(self, name: str) -> bool:
         return name in self.classes or (bool(re.fullmatch(_NUMBER, name)) and self._spans(name))
+
+    def implies_other(self, name: str) -> bool:
+        """Whether a class that it does not take is plainly the other one."""
+        if self.ranges and re.fullmatch(_NUMBER, name):
+            return True
+        are_usual = all(map(is_label_word, [name, *self.classes]))
+        return are_usual or self.is_among_names or name == "none"
 
     def _spans(self, number: str) -> bool:
         return any(low <= float(number) <= high for low, high in self.ranges)
@@ -90,22 +102,60 @@ def map_labels(
     classes = {spelling: _class_of(spelling) for spelling in dict.fromkeys(s for _, s in spellings)}
     present = set(classes.values()) - {""}
     missing = {one for one in present & _MISSING if not any(one in c for c in chosen.values())}
-    # Beside one word such as "toxic", "none" is the other class.
-    if len(present - missing) == 1 and not any(map(is_label_word, present)):
+    known = _known_labels(table, chosen)
+    if _is_none_a_class(present - missing, chosen, known):
         missing.discard("none")
     counts = Counter(classes[s] for _, s in spellings if classes[s] in present - missing)
     # Read backwards, so that each class keeps its first record.
     first = {classes[spelling]: (number, spelling) for number, spelling in reversed(spellings)}
-    if len(chosen) < 2 and all(one.is_single for one in chosen.values()):
+    spelled = {name: first[name][1] for name in counts}
+    # Usual words speak for themselves, unless a setting says otherwise.
+    is_as_in_study = spelled.keys() <= known.keys() and (chosen or not _is_usual(spelled))
+    if not is_as_in_study and len(chosen) < 2 and all(one.is_single for one in chosen.values()):
         _check_binary(table, counts, first, is_chosen=bool(chosen))
     if missing:
         table.notes.append(f"Read as no label: {listed(first[m][1] for m in sorted(missing))}.")
-    by_class = _labels_of_classes(table, {name: first[name][1] for name in counts}, chosen)
+    if is_as_in_study:
+        by_class = {name: known[name] for name in spelled}
+    else:
+        by_class = _labels_of_classes(table, spelled, chosen, known)
+    if chosen and len(spelled) == 1:
+        table.notes.append(
+            f"{listed(spelled.values())}, the only label, is {max(by_class.values())}."
+        )
     return {
         spelling: by_class.get(name)
         for spelling, name in classes.items()
         if name in by_class or name not in counts
     }
+
+
+def _known_labels(table: Table, chosen: dict[int, _Choice]) -> dict[str, int]:
+    """What each class was in the study, unless the settings have other words or meanings."""
+    known = {name: min(own) for name, own in _meanings(table.spellings).items() if len(own) == 1}
+    for label, choice in chosen.items():
+        taken = {name for name in known if name in choice}
+        if not taken or taken != {name for name in known if known[name] == label}:
+            return {}
+    return known
+
+
+def _is_none_a_class(words: set[str], chosen: dict[int, _Choice], known: dict[str, int]) -> bool:
+    """Beside "toxic" it is the other class. Beside both classes, it is how Python spells a gap."""
+    if "none" in known:
+        return True
+    if not chosen:  # A setting is then asked for.
+        return len(words) == 1 and not _is_usual(words) and not words <= known.keys()
+    if len(chosen) == 2:
+        return False
+    (choice,) = chosen.values()
+    others = {name for name in words if name not in choice}
+    in_study = {name for name in known if name not in choice}
+    if any(re.fullmatch(_NUMBER, name) for name in others | in_study):
+        return False
+    if choice.is_single and others:
+        return False
+    return bool(words or not in_study)
 
 
 def _is_usual(names: Iterable[str]) -> bool:
@@ -134,7 +184,7 @@ def _check_binary(
 
 
 def _labels_of_classes(
-    table: Table, spelled: dict[str, str], chosen: dict[int, _Choice]
+    table: Table, spelled: dict[str, str], chosen: dict[int, _Choice], known: dict[str, int]
 ) -> dict[str, int]:
     if not chosen:
         return {name: int(name == "1") for name in spelled}
@@ -146,11 +196,13 @@ def _labels_of_classes(
     unmatched = [one for label, one in chosen.items() if label not in labels.values()]
     if len(chosen) == 1:
         ((label, choice),) = chosen.items()
-        # A file may hold the other class alone. A lone 1 is not the other class of "toxic", though.
-        kinds = {is_label_word(name) for name in (*spelled, *choice.classes)}
-        is_alike = len(kinds) == 1 or choice.ranges or choice.is_among_names
-        if unmatched and len(spelled) == 1 and is_alike:
-            table.notes.append(f"{listed(spelled.values())}, the only label, is {1 - label}.")
+        others = [name for name in spelled if name not in labels]
+        is_alone = len(others) == len(spelled) == 1
+        # A word could mean anything if it stands alone, or if the study had another for that class.
+        if is_alone or (choice.is_single and 1 - label in known.values() and labels):
+            for name in others:
+                if not choice.implies_other(name) and name not in known:
+                    raise _unknown_label(table, spelled[name], label, choice)
             unmatched = []
         labels = dict.fromkeys(spelled, 1 - label) | labels
     elif labels.keys() == spelled.keys() and not (len(spelled) == 2 and _is_usual(spelled)):
@@ -161,6 +213,14 @@ def _labels_of_classes(
             f"{listed(spelled.values())}. Set data.positive_label to the one that means positive."
         )
     return labels
+
+
+def _unknown_label(table: Table, word: str, label: int, choice: _Choice) -> InputError:
+    return InputError(
+        f"{table.source}: nothing says which class {quoted(word)} is, beside {choice.setting}. If "
+        f"it is the other class, set both that and data.{_KEYS[1 - label]}={word[:40]}. If not, "
+        "correct or empty those cells."
+    )
 
 
 def _class_of(cell: object) -> str:
