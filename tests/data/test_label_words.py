@@ -35,13 +35,19 @@ def as_new(words, settings, spellings, **given):
         ("1 2 none", "1..3", [1, 1, 0]),
         ("1 0 None", 0, [0, 1, None]),
         ("5 2 None", "4..5", [1, 0, None]),
-        ("toxic fine None", "toxic", [1, 0, None]),
         ("0", 1, [0]),
         ("2", "4..5", [0]),
     ],
 )
 def test_the_other_class_beside_a_positive_label(words, positive, labels):
     assert pg.read_domain(table(words), positive_label=positive).labels == labels
+
+
+def test_none_beside_two_words_could_be_a_class_or_a_gap():
+    with pytest.raises(pg.InputError, match=r"a third label.*data\.negative_label"):
+        pg.read_domain(table("rude polite none"), **RUDE)
+    both = RUDE | {"negative_label": "polite"}
+    assert pg.read_domain(table("rude polite none"), **both).labels == [1, 0, None]
 
 
 @pytest.mark.parametrize("positive", ["rude", ["rude", "curt"], "4..5", 1])
@@ -56,6 +62,7 @@ def test_a_lone_unknown_word_is_refused(word, positive):
     [
         ("Polite", RUDE, POLITE, [0]),
         ("none", RUDE, POLITE, [None]),
+        ("rude polite None", RUDE, POLITE, [1, 0, None]),
         ("none", RUDE, [("rude", 1), ("none", 0)], [0]),
         ("1 None", {"positive_label": 1}, [("1", 1), ("0", 0)], [1, None]),
         ("polite kind", {"positive_label": ["rude"]}, [*POLITE, ("kind", 0)], [0, 0]),

@@ -141,7 +141,7 @@ def _known_labels(table: Table, chosen: dict[int, _Choice]) -> dict[str, int]:
 
 
 def _is_none_a_class(words: set[str], chosen: dict[int, _Choice], known: dict[str, int]) -> bool:
-    """Beside "toxic" it is the other class. Beside both classes, it is how Python spells a gap."""
+    """Beside "toxic" it is the other class. Beside two known classes, it is Python's gap."""
     if "none" in known:
         return True
     if not chosen:  # A setting is then asked for.
@@ -153,7 +153,8 @@ def _is_none_a_class(words: set[str], chosen: dict[int, _Choice], known: dict[st
     in_study = {name for name in known if name not in choice}
     if any(re.fullmatch(_NUMBER, name) for name in others | in_study):
         return False
-    if choice.is_single and others:
+    # Beside a second word that the study did not see, it is refused as a third label.
+    if others and others <= in_study and choice.is_single:
         return False
     return bool(words or not in_study)
 
