@@ -12,14 +12,14 @@ class InputError(ValueError):
 
 
 class RowError(InputError):
-    """Of the row at `index` among those that were given, which the message counts from 1."""
+    """Of the row at `index`. Rows are counted from 0 everywhere, as in the table of `score`."""
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(index, problem)
         self.index, self.problem = index, problem
 
     def __str__(self) -> str:
-        return f"Row {self.index + 1} {self.problem}"
+        return f"Row {self.index} {self.problem}"
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`probegeom calibrate`: store a threshold in a detector, and say what it promises."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from probegeom.detection.outputs import claim
 from probegeom.detection.scoring import Scorer
 from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
+from probegeom.geometry.probes.lengths import FAR_LONGER, ByLength
 from probegeom.geometry.probes.thresholds import realised_fpr_range
 
 
@@ -40,20 +42,25 @@ def main(arguments: Namespace) -> None:
     scorer = Scorer(DetectorFile.read(arguments.detector), model, arguments.allow_other_model)
     combining = scorer.combining(arguments.aggregate, arguments.window)
     inputs = read_inputs(arguments.path, scorer.file.about, data, are_controls=True)
-    file, warnings = calibrate(scorer, inputs, arguments.fpr, combining, strict=False)
+    file, warnings, notes = calibrate(scorer, inputs, arguments.fpr, combining, strict=False)
     output.write(file.as_bytes())
 
     threshold = file.about.threshold
     assert threshold
-    low, high = map(_percent, realised_fpr_range(threshold.controls, threshold.fpr, LEVEL))
+    bins = threshold.lengths.bins if threshold.lengths else []
+    n_groups = threshold.groups or threshold.controls
+    fewest = min((one.groups for one in bins), default=n_groups)
+    low, high = map(_percent, realised_fpr_range(fewest, threshold.fpr, LEVEL))
+    in_groups = f" in {n_groups:,} groups" if n_groups < threshold.controls else ""
     scores = f"scores by {combining}" if combining.aggregate else "scores"
     lines = [
         f"Wrote {out}. It flags {scores} above {threshold.value:.4g}, a threshold set on "
-        f"{threshold.controls:,} harmless rows.",
+        f"{threshold.controls:,} harmless rows{in_groups}.",
         f"On other rows like those, expect at most {_percent(threshold.fpr)} false positives on "
         f"average. The rate of this threshold has a {LEVEL:.0%} range of {low} to {high}, which "
         "more rows would narrow. On rows of another kind it may be anything.",
-        *(f"Note: {note}" for note in inputs.notes),
+        *_of_lengths(threshold.lengths),
+        *(f"Note: {note}" for note in notes),
         *(f"Warning: {warning}" for warning in warnings),
         "Next, score new rows:",
     ]
@@ -66,6 +73,21 @@ def main(arguments: Namespace) -> None:
     page = ["--html", "tokens.html"] if inputs.rows else []
     command = as_command("score", *words, "--out", "scores.csv", *page)
     print(printable("\n\n".join(map(as_paragraph, lines)) + f"\n{command}"))
+
+
+def _of_lengths(by_length: ByLength | None) -> Iterator[str]:
+    if by_length and len(by_length.bins) > 1:
+        spans = ", ".join(f"{one.shortest:,} to {one.longest:,}" for one in by_length.bins)
+        yield (
+            f"The rate holds apart for rows of {spans} tokens, since an allowance for its length "
+            "is taken off each row's score."
+        )
+    if by_length and by_length.is_maximum:
+        limit = FAR_LONGER * by_length.bins[-1].longest
+        yield (
+            f"A row of over {limit:,} tokens will be neither flagged nor cleared, since no control "
+            "is nearly as long."
+        )
 
 
 def _percent(share: float) -> str:

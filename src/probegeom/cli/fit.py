@@ -66,7 +66,7 @@ def main(arguments: Namespace) -> None:
     if path is not None:
         new = open_new_domain(study, path, arguments.domain, options, slurm=slurm)
         new, _ = with_labels(new, arguments.labels, study.conventions.spellings)
-    file, warnings = fit(study, members, new, arguments.flag_label)
+    file, warnings, notes = fit(study, members, new, arguments.flag_label)
     output.write(file.as_bytes())
 
     about = file.about
@@ -74,7 +74,7 @@ def main(arguments: Namespace) -> None:
         f"Wrote {arguments.out}. {about.training} It reads layer {about.layer}, and gives the "
         f"higher score to label {about.flag_label}. Label 1 is {about.label_1}.",
         *map(_in_words, about.expected),
-        *(f"Note: {note}" for note in (new.notes if new else ())),
+        *(f"Note: {note}" for note in notes),
         *(f"Warning: {warning}" for warning in warnings),
         "Next, set its threshold on harmless rows that are new to it:",
     ]

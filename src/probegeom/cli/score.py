@@ -22,7 +22,7 @@ from probegeom.cli.arguments import (
 )
 from probegeom.detection.cluster_scoring import score_on_cluster
 from probegeom.detection.detector_file import DetectorFile
-from probegeom.detection.evaluation import evaluate
+from probegeom.detection.evaluation import Figure, evaluate
 from probegeom.detection.inputs import Inputs, read_inputs
 from probegeom.detection.outputs import claim
 from probegeom.detection.scoring import Scored, Scorer
@@ -31,7 +31,7 @@ from probegeom.errors import InputError, printable
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.pipeline.reporting.cells import inert
 
-COLUMNS = ("row", "file", "id", "span", "text", "score", "flagged", "label", "problem")
+COLUMNS = ("row", "file", "id", "span", "text", "score", "allowance", "flagged", "label", "problem")
 
 
 def add_arguments(command: ArgumentParser) -> None:
@@ -62,7 +62,7 @@ def main(arguments: Namespace) -> None:
         n_shown, slurm = arguments.top * bool(page), slurm_of(arguments)
         scored, written_page = score_on_cluster(scorer, inputs, combining, n_shown, slurm)
     else:
-        scored = scorer.run(inputs, combining, strict=False)
+        scored = scorer.run(inputs, combining, strict=False, sketch=inputs.has_labels)
     if out:
         with table_output.writing() as file:
             _write_table(codecs.getwriter("utf-8")(file), inputs, scored)
@@ -77,7 +77,7 @@ def main(arguments: Namespace) -> None:
             sys.stdout.reconfigure(encoding="utf-8")
         _write_table(sys.stdout, inputs, scored)
     written = [f"Wrote {' and '.join(map(str, filter(None, [out, page])))}."] * bool(out or page)
-    summary = "\n\n".join([*_summary(scorer.file, inputs, scored, warnings), *written])
+    summary = "\n\n".join([*_summary(scorer, inputs, scored, warnings), *written])
     print(printable(summary), file=sys.stdout if out else sys.stderr)
 
 
@@ -95,12 +95,14 @@ def _write_table(file: TextIO | codecs.StreamWriter, inputs: Inputs, scored: Sco
     columns: dict[str, Any] = dict(inputs.columns)
     columns["text"] = [row.text for row in inputs.rows] or [None] * n_rows
     columns["score"] = np.ma.array(scored.scores, mask=~is_scored).tolist()
+    if scored.allowances.any():
+        columns["allowance"] = np.ma.array(scored.allowances, mask=~is_scored).tolist()
     if scored.threshold is not None:
-        columns["flagged"] = np.ma.array(scored.flagged, mask=~is_scored).tolist()
-    if not np.isnan(inputs.labels).all():
+        columns["flagged"] = np.ma.array(scored.flagged, mask=~scored.is_decided).tolist()
+    if inputs.has_labels:
         columns["label"] = [None if np.isnan(label) else int(label) for label in inputs.labels]
-    if scored.problems:
-        columns["problem"] = [scored.problems.get(index) for index in range(n_rows)]
+    if scored.undecided:
+        columns["problem"] = [scored.undecided.get(index) for index in range(n_rows)]
     columns = {name: columns[name] for name in sorted(columns, key=COLUMNS.index)}
     writer, is_terminal = csv.writer(file), file.isatty()
     writer.writerow(columns)
@@ -110,10 +112,8 @@ def _write_table(file: TextIO | codecs.StreamWriter, inputs: Inputs, scored: Sco
         )
 
 
-def _summary(
-    file: DetectorFile, inputs: Inputs, scored: Scored, warnings: list[str]
-) -> Iterator[str]:
-    about, n_scored = file.about, len(scored.scores) - len(scored.problems)
+def _summary(scorer: Scorer, inputs: Inputs, scored: Scored, warnings: list[str]) -> Iterator[str]:
+    about, n_scored = scorer.file.about, len(scored.scores) - len(scored.problems)
     if scored.threshold is None:
         outcome = "`probegeom calibrate` sets a threshold, by which rows are flagged"
     else:
@@ -122,7 +122,13 @@ def _summary(
         f"Rows scored: {n_scored:,}. {outcome}. A high score means label {about.flag_label}, where "
         f"label 1 is {about.label_1}."
     )
-    figures, doubts = evaluate(file, inputs, scored)
+    figures: list[Figure] = []
+    doubts: list[str] = []
+    notes = [note for note in inputs.notes if note not in warnings]
+    if inputs.has_labels:
+        grouping = scorer.grouping(inputs, scored)
+        figures, doubts = evaluate(scorer.file, inputs, scored, grouping)
+        notes += filter(None, [grouping.domain.grouping])
     if figures:
         rows = [
             [one.name, f"{one.value:.3f}", f"{one.low:.3f} to {one.high:.3f}", f"{one.n_rows:,}"]
@@ -131,4 +137,4 @@ def _summary(
         headers = ["On the labelled rows", "Value", f"{LEVEL:.0%} interval", "Rows"]
         yield tabulate(rows, headers, disable_numparse=True)
     yield from (as_paragraph(f"Warning: {warning}") for warning in [*warnings, *doubts])
-    yield from (as_paragraph(f"Note: {note}") for note in inputs.notes)
+    yield from (as_paragraph(f"Note: {note}") for note in notes)

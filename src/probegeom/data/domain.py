@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any
 
@@ -29,7 +29,8 @@ class Row:
     whole in `details`, as JSON, and `pooled_part` chooses between reasoning and answer.
 
     Where groups were merged, `own_group` is the one that the row came with. Near-copies that
-    could not be joined share a number in `copies`.
+    could not be joined share a number in `copies`. `number` is the row's place in its file,
+    counted from 0 with the rows that were skipped.
     """
 
     text: str
@@ -42,6 +43,7 @@ class Row:
     pooled_part: PooledPart | None = None
     own_group: str | None = None
     copies: int | None = None
+    number: int | None = field(default=None, compare=False)
 
     @property
     def content(self) -> tuple[Any, ...]:

@@ -32,7 +32,8 @@ class Contents:
 
     def as_domain(self, path: Path) -> Domain:
         groups = self.groups or ungrouped_keys(path.stem, len(self.digests))
-        rows = tuple(map(Row, self.digests, self.labels, groups))
+        cells = enumerate(zip(self.digests, self.labels, groups, strict=True))
+        rows = tuple(Row(*own, number=number) for number, own in cells)
         copies = len(rows) - len(set(self.digests))
         notes = (f"{copies} rows repeat an earlier row's activations.",) * (copies > 0)
         source = f"Activations from {path.name}."

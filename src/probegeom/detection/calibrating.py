@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
-from probegeom.detection.fingerprints import Fingerprints, of_rows
+from probegeom.detection.fingerprints import of_rows
 from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import Scorer
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Flags
+from probegeom.geometry.arrays import Flags, Integers
+from probegeom.geometry.outliers import ordinary_rows
+from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.thresholds import Neighbourhood, conformal_threshold, controls_needed
 
 MAX_NEIGHBOURHOOD_ROWS = 2000
-# With fewer groups than this share of the controls, those are too far from independent.
-INDEPENDENT_SHARE = 0.75
+TRAINED = "are of groups that trained the probe"
+ADAPTED = "are among those that the probe was adapted to"
 
 
 def check_fpr(fpr: float) -> None:
@@ -24,61 +26,71 @@ def check_fpr(fpr: float) -> None:
 
 def calibrate(
     scorer: Scorer, inputs: Inputs, fpr: float, combining: Combining, *, strict: bool
-) -> tuple[DetectorFile, list[str]]:
-    """The detector with its new threshold, and warnings."""
+) -> tuple[DetectorFile, list[str], list[str]]:
+    """The detector with its new threshold, warnings and notes."""
     file = scorer.file
     flagged = file.about.flag_label
     unfit = {f"have label {flagged}, which the detector is to flag": inputs.labels == flagged}
     if inputs.rows:  # Too few rows are refused before the model loads.
-        _usable(unfit | _trained(file, of_rows(inputs.rows)), fpr)
-    scored = scorer.run(inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS)
-    unfit |= _trained(file, scored.fingerprints) | {"could not be scored": np.isnan(scored.scores)}
-    kept, left_out = _usable(unfit, fpr)
+        marks = of_rows(inputs.rows)
+        _usable(unfit | {TRAINED: np.isin(marks, file.groups.digests)}, marks, fpr)
+    scored = scorer.run(
+        inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS, sketch=True
+    )
+    grouping, scores = scorer.grouping(inputs, scored), scored.raw_scores
+    groups = grouping.groups
+    unfit |= {TRAINED: grouping.trained, "could not be scored": np.isnan(scores)}
+    unfit[ADAPTED] = np.isin(groups, groups[np.isin(scored.fingerprints, file.unlabelled)])
+    kept, left_out = _usable(unfit, groups, fpr)
 
-    warnings = [*scored.warnings, *(f"{one}, and are left out." for one in left_out)]
-    if n_seen := np.isin(scored.fingerprints[kept], file.unlabelled).sum():
-        warnings.append(
-            f"The probe was adapted to {n_seen:,} of these rows, though not to their labels, so it "
-            "may flag more of other rows than was asked for. Fresh rows would avoid that."
+    by_length, value = None, conformal_threshold(scores[kept], fpr, groups[kept])
+    if inputs.rows:
+        value, by_length = ByLength.of(
+            scores[kept],
+            scored.lengths[kept],
+            groups[kept],
+            fpr,
+            is_maximum=combining.is_maximum,
+            is_mean_until=None if combining.aggregate == "mean" else combining.window or 0,
         )
-    keys = inputs.groups or scored.fingerprints.tolist()
-    n_groups = len({key for key, is_kept in zip(keys, kept, strict=True) if is_kept})
-    if n_groups < INDEPENDENT_SHARE * kept.sum():
-        warnings.append(
-            f"These {kept.sum():,} rows are copies or groups of only {n_groups:,}. On other groups "
-            "the rate may be higher than was asked for, and lie well outside its range."
-        )
-    sample = [row for number, row in scored.sample.items() if kept[number]]
-    near = Neighbourhood.of(np.array(sample or list(scored.sample.values())))
+    sample = np.array(
+        [row for n, row in scored.sample.items() if kept[n]] or [*scored.sample.values()]
+    )
+    near = Neighbourhood.of(sample[ordinary_rows(sample)])
     threshold = Threshold(
         **combining.model_dump(),
-        value=conformal_threshold(scored.scores[kept], fpr),
+        value=value,
         fpr=fpr,
         controls=int(kept.sum()),
         commit=scored.commit,
         radius=near.radius if np.isfinite(near.radius) else None,
+        groups=len(np.unique(groups[kept])),
+        lengths=by_length,
     )
     about = file.about.model_copy(update={"threshold": threshold})
-    return replace(
-        file, about=about, control=scored.fingerprints[kept], neighbourhood=near
-    ), warnings
+    calibrated = replace(file, about=about, control=scored.fingerprints[kept], neighbourhood=near)
+    warnings = [
+        *scored.warnings,
+        *inputs.doubts,
+        *(f"{one}, and are left out." for one in left_out),
+    ]
+    notes = [*inputs.notes, grouping.domain.grouping]
+    return calibrated, warnings, [note for note in notes if note and note not in warnings]
 
 
-def _trained(file: DetectorFile, fingerprints: Fingerprints) -> dict[str, Flags]:
-    return {"trained the probe": np.isin(fingerprints, file.labelled)}
-
-
-def _usable(unfit: dict[str, Flags], fpr: float) -> tuple[Flags, list[str]]:
+def _usable(unfit: dict[str, Flags], groups: Integers, fpr: float) -> tuple[Flags, list[str]]:
     """The rows that no reason rules out, and the count for each reason."""
-    kept, counts = np.ones(len(next(iter(unfit.values()))), dtype=bool), []
+    kept, counts = np.ones(len(groups), dtype=bool), []
     for reason, rows in unfit.items():
         if count := (kept & rows).sum():
             counts.append(f"{count:,} of the {len(kept):,} rows {reason}")
         kept &= ~rows
-    if (n_kept := kept.sum()) < (needed := controls_needed(fpr)):
+    if (n_groups := len(np.unique(groups[kept]))) < (needed := controls_needed(fpr)):
+        if n_groups < kept.sum():
+            counts.append(f"{kept.sum():,} rows count as these, being copies or of one group")
         raise InputError(
             f"A false-positive rate of {fpr:g} needs {needed:,} harmless rows or more, and there "
-            f"are {n_kept:,}{''.join(f'; {one}' for one in counts)}. Give more harmless rows that "
-            "the probe has not seen, or a higher rate."
+            f"are {n_groups:,}{''.join(f'; {one}' for one in counts)}. Give more harmless rows "
+            "that are unrelated to each other and new to the probe, or a higher rate."
         )
     return kept, counts

@@ -8,13 +8,12 @@ from scipy.stats import binomtest
 
 from probegeom.data.domain import Row
 from probegeom.detection.conventions import form_of
-from probegeom.detection.fingerprints import of_activations, of_rows
 from probegeom.detection.new_domain import NewDomain
 from probegeom.detection.source import SourceStudy
 from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
 from probegeom.geometry.few_labels.posterior import left_out_scores
-from probegeom.geometry.outliers import HUGE, huge_rows
+from probegeom.geometry.outliers import HUGE
 from probegeom.geometry.probes import theory
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
 
@@ -60,19 +59,6 @@ def of_probes(table: pd.DataFrame, names: list[str], pool: Pool) -> list[str]:
             f"These give every row one score, so an AUROC of 0.5: {', '.join(constant)}."
         )
     return warnings
-
-
-def of_overlap(study: SourceStudy, new: NewDomain) -> list[str]:
-    seen = []
-    for name, domain in study.probed.domains.items():
-        trained = (
-            of_rows(domain.rows) if new.rows else of_activations(domain.activations(study.layer))
-        )
-        count = np.isin(new.fingerprints, trained).sum()
-        seen += [f"{name} ({count:,})"] * bool(count)
-    return [
-        f"Some of these rows trained a probe, whose AUROC is then optimistic: {', '.join(seen)}."
-    ] * bool(seen)
 
 
 def of_labels(pool: Pool, picked: Integers, positive: Flags, *, is_measured: bool) -> list[str]:
@@ -124,14 +110,11 @@ def of_stated_share(share: float, positive: Flags) -> list[str]:
 
 
 def of_huge_rows(new: NewDomain) -> list[str]:
-    pooled = new.pooled_rows()
-    rows, sizes = huge_rows(new.activations[pooled])
-    if not len(rows):
+    if not len(huge := np.flatnonzero(~new.is_ordinary)):
         return []
     return [
-        f"{len(rows):,} of {len(pooled):,} rows lie over {HUGE} times the median distance from the "
-        f"centre, and row {pooled[rows[0]]} at {sizes[0]:,.0f} times. They can sway the ranking; "
-        "try again without them."
+        f"Huge rows, over {HUGE} times the median distance from the centre, are not fitted on: "
+        f"{len(huge):,}, the first of which is row {new.numbers[huge[0]]}."
     ]
 
 
@@ -161,9 +144,9 @@ def of_other_form(trained: Sequence[str], rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def of_adapting(study: SourceStudy, new: NewDomain) -> list[str]:
+def of_adapting(new: NewDomain) -> list[str]:
     known = new.labels[~np.isnan(new.labels)]
-    warnings = of_overlap(study, new)
+    warnings = []
     if not len(known):
         warnings.append(
             "Without labels, this trusts the probes' consensus, which may be flipped on these "

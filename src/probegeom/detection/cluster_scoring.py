@@ -35,7 +35,9 @@ class Score(Stage, name="score", version=1):
         return self.fetched
 
     def write(self, folder: Path) -> None:
-        scored = self.scorer.run(self.rows, self.combining, strict=False)
+        scored = self.scorer.run(
+            self.rows, self.combining, strict=False, sketch=self.rows.has_labels
+        )
         (folder / SCORED_FILE).write_bytes(pickle.dumps(scored))
         if self.n_shown:
             page = token_page(self.scorer, self.rows, scored, self.n_shown)

@@ -11,6 +11,7 @@ from probegeom.activations.prompts import Prompt
 from probegeom.data.chats import PooledPart
 from probegeom.data.domain import Row
 from probegeom.data.reading.options import ReadOptions, simplified
+from probegeom.data.reading.rows import with_own_groups
 from probegeom.data.reading.table import Table
 from probegeom.pipeline.plan import spelled
 from probegeom.settings import Settings
@@ -41,6 +42,8 @@ class Conventions(Settings):
             ]
             if all(one == stated[0] for one in stated):
                 reading |= {key: value for key, value in stated[0].items() if value is not None}
+        if data.get("find_groups") is False:
+            reading["find_groups"] = False
         if "spellings" in domains[0]:
             spellings = [(word, label) for one in domains for word, label in one["spellings"]]
         else:  # The first release kept only the settings.
@@ -79,6 +82,10 @@ class Conventions(Settings):
             update=carried | {"trim": study.trim if given.trim is None else given.trim}
         )
 
+    def finds_groups(self, given: ReadOptions) -> bool:
+        chosen = self.reading.get("find_groups") if given.find_groups is None else given.find_groups
+        return chosen is not False
+
     def listed_rows(self, items: Any, given: ReadOptions) -> list[Row] | None:
         """The rows of a list of texts or chats, or None for anything else, such as an array."""
         if not isinstance(items, list | tuple | pd.Series | np.ndarray) or not len(items):
@@ -90,9 +97,8 @@ class Conventions(Settings):
             return None
         trims = (self.reading.get("trim") if given.trim is None else given.trim) is not False
         prompts = (Prompt.of(x.strip() if trims and isinstance(x, str) else x) for x in items)
-        return [
-            Row(str(one.text), None, str(one), one.messages, details=one.details) for one in prompts
-        ]
+        rows = (Row(str(one.text), None, "", one.messages, details=one.details) for one in prompts)
+        return with_own_groups(list(rows))
 
 
 def form_of(row: Row) -> str:

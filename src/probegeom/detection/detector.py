@@ -10,12 +10,17 @@ from typing import Any
 import pandas as pd
 
 from probegeom.detection.calibrating import calibrate, check_fpr
-from probegeom.detection.detector_file import Aggregate, DetectorFile, objection_to_detector
+from probegeom.detection.detector_file import (
+    Aggregate,
+    Combining,
+    DetectorFile,
+    objection_to_detector,
+)
 from probegeom.detection.inputs import read_inputs
 from probegeom.detection.outputs import claim
-from probegeom.detection.scoring import Scorer
-from probegeom.errors import InputError, RowError
-from probegeom.geometry.arrays import Floats
+from probegeom.detection.scoring import Scored, Scorer
+from probegeom.errors import InputError
+from probegeom.geometry.arrays import Flags, Floats
 
 
 class Detector:
@@ -60,12 +65,27 @@ class Detector:
     ) -> Floats:
         """A score for each row. For text, `aggregate` combines the tokens' scores: "last", "mean",
         "max", or "window" for the highest mean over `window` tokens. By default it is the one that
-        the threshold belongs to, or else the study's pooling."""
-        scorer = self._scorer
-        combining = scorer.combining(aggregate, window)
-        scored = scorer.run(read_inputs(rows, scorer.file.about, options), combining, strict=True)
-        warn_of(scored.warnings + scorer.doubts_of_threshold(scored))
+        the threshold belongs to, or else the study's pooling. Where the threshold follows the
+        length, an allowance for that is taken off, so that one threshold serves every row."""
+        scored, doubts = self._scored(rows, self._scorer.combining(aggregate, window), options)
+        warn_of(doubts)
         return scored.scores
+
+    def flag(self, rows: Any, **options: object) -> Flags:
+        """Whether each row's score exceeds the threshold, as `probegeom score` flags it. A row that
+        is far longer than any control is not flagged by its maximum, and draws a warning."""
+        if self.threshold is None:
+            raise InputError("The detector has no threshold. Set one with `calibrated`.")
+        scored, doubts = self._scored(rows, self._scorer.combining(None, None), options)
+        warn_of(doubts)
+        return scored.flagged
+
+    def _scored(
+        self, rows: Any, combining: Combining, options: dict[str, object]
+    ) -> tuple[Scored, list[str]]:
+        inputs = read_inputs(rows, self._scorer.file.about, options)
+        scored = self._scorer.run(inputs, combining, strict=True)
+        return scored, self._scorer.warnings_of(inputs, scored)
 
     def token_scores(self, texts: Any, **options: object) -> list[pd.DataFrame]:
         """For each row, the `position`, `token` and `score` of every token that a mean takes."""
@@ -75,7 +95,8 @@ class Detector:
                 "Activations have no tokens. Give a list of texts or chats, or a file."
             )
         for index, problem in inputs.problems.items():
-            raise RowError(index, f"{problem} Remove it.")
+            raise inputs.error(index, f"{problem} Remove it.")
+        warn_of(inputs.doubts)
         return [
             pd.DataFrame(
                 {
@@ -104,7 +125,7 @@ class Detector:
             scorer.combining(aggregate, window),
             read_inputs(control, scorer.file.about, options, are_controls=True),
         )
-        file, doubts = calibrate(scorer, inputs, float(fpr), combining, strict=True)
+        file, doubts, _ = calibrate(scorer, inputs, float(fpr), combining, strict=True)
         warn_of(doubts)
         calibrated = copy(self)
         calibrated._scorer = scorer.of(file)

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from probegeom.activations.settings import Dtype, Pooling
 from probegeom.detection.conventions import Conventions
 from probegeom.detection.fingerprints import Fingerprints
+from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError
 from probegeom.files import (
     Arrays,
@@ -20,11 +21,12 @@ from probegeom.files import (
     read_arrays,
     with_checksum,
 )
+from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.thresholds import Neighbourhood
 from probegeom.settings import Settings
+from probegeom.stages.probe_files import DETECTOR_FORMAT as FORMAT
 
-FORMAT = 1
 Aggregate = Literal["last", "mean", "max", "window"]
 AGGREGATES = get_args(Aggregate)
 WINDOW_TOKENS = 10
@@ -58,18 +60,25 @@ class Combining(Settings):
     aggregate: Aggregate | None
     window: PositiveInt | None
 
+    @property
+    def is_maximum(self) -> bool:
+        return self.aggregate in ("max", "window")
+
     def __str__(self) -> str:
         return f"a window of {self.window} tokens" if self.window else f"'{self.aggregate}'"
 
 
 class Threshold(Combining):
-    """`commit` is that of the model that read the controls, and `radius` is `Neighbourhood`'s."""
+    """`commit` is that of the model that read the controls, and `radius` is `Neighbourhood`'s.
+    `lengths` is None for activations. Format 1 has neither it nor the number of `groups`."""
 
     value: float
     fpr: Annotated[float, Field(gt=0, lt=1)]
     controls: PositiveInt
     commit: str
     radius: float | None
+    groups: PositiveInt | None = None
+    lengths: ByLength | None = None
 
     @property
     def combining(self) -> Combining:
@@ -105,13 +114,15 @@ class Description(Conventions):
 @dataclass(frozen=True, eq=False)
 class DetectorFile:
     """The fingerprints are of the `labelled` rows that trained the probe, of those that it saw
-    `unlabelled`, and of the `control` rows, which lie in `neighbourhood`."""
+    `unlabelled`, and of the `control` rows, which lie in `neighbourhood`. `groups` are those of the
+    labelled rows."""
 
     probe: Probe
     about: Description
     labelled: Fingerprints
     unlabelled: Fingerprints
     control: Fingerprints
+    groups: TrainingGroups
     neighbourhood: Neighbourhood | None = None
 
     def as_bytes(self) -> bytes:
@@ -119,7 +130,9 @@ class DetectorFile:
         arrays |= {f"{kind}_rows": getattr(self, kind) for kind in _KINDS_OF_ROWS}
         if near := self.neighbourhood:
             arrays |= {"control_mean": near.mean, "control_variance": near.variance}
-        return as_safetensors(arrays, with_checksum(arrays, self.about.model_dump()))
+        arrays |= self.groups.as_arrays()
+        about = self.about.model_dump() | {"format": FORMAT}
+        return as_safetensors(arrays, with_checksum(arrays, about))
 
     @classmethod
     def read(cls, path: Path) -> "DetectorFile":
@@ -150,7 +163,8 @@ class DetectorFile:
             radius = about.threshold.radius
             near = Neighbourhood(mean, variance, np.inf if radius is None else radius)
         labelled, unlabelled, control = (arrays[f"{kind}_rows"] for kind in _KINDS_OF_ROWS)
-        return cls(probe, about, labelled, unlabelled, control, near)
+        groups = TrainingGroups.from_arrays(arrays, len(probe.weights))
+        return cls(probe, about, labelled, unlabelled, control, groups, near)
 
 
 def objection_to_detector(

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probegeom.detection.calibrating import TRAINED
 from probegeom.detection.detector_file import DetectorFile
 from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import Scored
-from probegeom.geometry.arrays import Flags, Integers, as_numbers
+from probegeom.detection.training_groups import Grouping
+from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
 from probegeom.geometry.probes.thresholds import rate_interval
 
@@ -21,25 +23,31 @@ class Figure:
     n_rows: int
 
 
-def evaluate(file: DetectorFile, inputs: Inputs, scored: Scored) -> tuple[list[Figure], list[str]]:
-    """AUROC, recall and false positives, as far as the labels allow, and warnings. Rows that
-    trained the probe or set its threshold would flatter these, and do not count."""
-    known = ~np.isnan(inputs.labels) & ~np.isnan(scored.scores)
-    trained, control = (np.isin(scored.fingerprints, one) for one in (file.labelled, file.control))
+def evaluate(
+    file: DetectorFile, inputs: Inputs, scored: Scored, grouping: Grouping
+) -> tuple[list[Figure], list[str]]:
+    """AUROC, recall and false positives, as far as the labels allow, and warnings. Groups that
+    trained the probe or set its threshold would flatter these, and do not count. A row to flag
+    that got no score or no decision counts as missed, and a harmless one not at all."""
+    known, groups, trained = ~np.isnan(inputs.labels), grouping.groups, grouping.trained
+    control = np.isin(groups, groups[np.isin(scored.fingerprints, file.control)])
+    fresh, positive = known & ~trained, inputs.labels == file.about.flag_label
+    negative, is_scored = fresh & ~positive, ~np.isnan(scored.scores)
     doubts = [
         f"{count:,} of the {known.sum():,} labelled rows {what}."
-        for count, what in [
-            ((known & trained).sum(), "trained the probe, and are left out of every figure"),
-            ((known & control).sum(), "set the threshold, and are left out of the false positives"),
+        for rows, what in [
+            (known & trained, f"{TRAINED}, and are left out of every figure"),
+            (negative & control, "set the threshold, and are left out of the false positives"),
+            (fresh & positive & ~scored.is_decided, "were not decided on, and count as missed"),
         ]
-        if count
+        if (count := rows.sum())
     ]
-    fresh, positive = known & ~trained, inputs.labels == file.about.flag_label
-    groups, figures = as_numbers(inputs.groups or scored.fingerprints.tolist()), []
-    if len(set(positive[fresh])) == 2:
-        found = measure(scored.scores[None, fresh], positive[fresh], groups[fresh])
-        figures.append(Figure("AUROC", found.auroc[0], found.low[0], found.high[0], fresh.sum()))
-    rates = {"Recall": fresh & positive, "False positives": fresh & ~positive & ~control}
+    figures, ranked = [], fresh & (positive | is_scored)
+    if len(set(positive[ranked])) == 2:
+        scores = np.where(is_scored, scored.scores, -np.inf)
+        found = measure(scores[None, ranked], positive[ranked], groups[ranked])
+        figures.append(Figure("AUROC", found.auroc[0], found.low[0], found.high[0], ranked.sum()))
+    rates = {"Recall": fresh & positive, "False positives": negative & ~control & scored.is_decided}
     for name, rows in rates.items() if scored.threshold is not None else ():
         if rows.any():
             figures.append(_rate(name, scored.flagged[rows], groups[rows]))

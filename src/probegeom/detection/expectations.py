@@ -1,20 +1,26 @@
 """What AUROC to expect of a detector. It is never measured on rows that fitted the probe."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
-from probegeom.detection.cautions import of_overlap
+from probegeom.data.domain import Row
 from probegeom.detection.detector_file import Expectation
-from probegeom.detection.new_domain import NewDomain
+from probegeom.detection.new_domain import MIN_ROWS, NewDomain
 from probegeom.detection.source import SourceStudy
+from probegeom.errors import InputError
 from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.few_labels.adaptation import Sources
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
 from probegeom.probing.adapting import held_out_domains, out_of_fold_adapted
+from probegeom.probing.confounds import chance_limit, confounds, surface_aurocs
 from probegeom.probing.labelling import draw_rows
 from probegeom.probing.pooled import PooledDomains
-from probegeom.probing.protocol import family_numbers
+from probegeom.probing.protocol import Labels, family_numbers
 from probegeom.probing.rehearsal import MAX_DRAWS
 from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC
 
@@ -22,8 +28,12 @@ MIN_GROUPS_PER_CLASS = 3
 ELSEWHERE, HERE = "a new domain", "further rows like the new ones"
 
 
-def of_pooled(pooled: PooledDomains, names: list[str]) -> list[Expectation]:
-    aurocs, lows, highs = pooled.on_own_domains()
+def of_pooled(study: SourceStudy, pooled: PooledDomains) -> list[Expectation]:
+    names, members, layers = list(study.probes), pooled.members, study.layers_by_split()
+    at = {k: pooled if k == study.layer else study.pooled(members, k) for k in set(layers)}
+    by_split = [at[layer].on_own_domains(split) for split, layer in enumerate(layers)]
+    aurocs, lows, highs = np.mean(by_split, axis=0)
+    texts = {names[k]: (study.rows[k], pooled.labels[k]) for k in members if study.has_text}
     ends = "is a" if len(aurocs) == 1 else "spans each domain's"
     own = Expectation(
         on="new rows of the same domain" + "s" * (len(aurocs) > 1),
@@ -31,7 +41,7 @@ def of_pooled(pooled: PooledDomains, names: list[str]) -> list[Expectation]:
         low=lows.min(),
         high=highs.max(),
         basis="Such a probe was trained on half of the rows and scored on the other half. The "
-        f"range {ends} {LEVEL:.0%} interval.",
+        f"range {ends} {LEVEL:.0%} interval.{_confounds(texts, aurocs)}",
     )
     method = "Such a probe was scored on each of the study's domains, without that one's family."
     if len(pooled.members) < len(names):
@@ -63,6 +73,9 @@ def of_direction(study: SourceStudy, saved: Arrays) -> list[Expectation]:
 
 
 def of_adapted(study: SourceStudy, members: Flags, new: NewDomain, sources: Sources) -> Expectation:
+    """`new` has no row that trained the `sources`."""
+    if len(new.labels) < MIN_ROWS:
+        return Expectation(on=HERE, basis="Nearly all of them trained the study's probes.")
     pooled, seed = new.pooled_rows(keep_rare=True), study.config["seed"]
     labels, groups = new.labels[pooled], new.group_numbers[pooled]
     known = ~np.isnan(labels)
@@ -70,19 +83,29 @@ def of_adapted(study: SourceStudy, members: Flags, new: NewDomain, sources: Sour
         return _rehearsed(study, members, labels)
     scores = out_of_fold_adapted(new.activations[pooled], labels, groups, sources, seed)
     found = measure(scores[None], labels[known] == 1, groups[known])
-    honesty = (
-        "but the study's probes were trained on some of these, which flatters it"
-        if of_overlap(study, new)
-        else "so no row is scored by a probe that saw it"
-    )
+    texts, protocol = {}, study.probed.protocol
+    if new.rows:
+        cells = zip(pooled[known], labels[known], groups[known], strict=True)
+        rows = [replace(new.rows[i], label=int(label), group=str(key)) for i, label, key in cells]
+        with suppress(InputError):  # Too few labels say nothing of the wording.
+            protocol.check("", halves := protocol.apply(rows))
+            texts["the new rows"] = rows, halves
     return Expectation(
         on=HERE,
         auroc=found.auroc[0],
         low=found.low[0],
         high=found.high[0],
-        basis=f"It is cross-validated on the {known.sum():,} labelled rows, {honesty}. The range "
-        f"is a {LEVEL:.0%} interval, which more labels would narrow.",
+        basis=f"It is cross-validated on {known.sum():,} labelled rows, so no row is scored by a "
+        f"probe that saw it or its group. The range is a {LEVEL:.0%} interval, which more labels "
+        f"would narrow.{_confounds(texts, found.auroc)}",
     )
+
+
+def _confounds(texts: Mapping[str, tuple[Sequence[Row], Labels]], aurocs: Floats) -> str:
+    """As part of an expectation, they stay with the detector."""
+    surfaces = {name: surface_aurocs(*one).mean(axis=1) for name, one in texts.items()}
+    limits = [chance_limit(labels) for _, labels in texts.values()]
+    return "".join(f" Warning: {one}" for one in confounds(surfaces, aurocs[: len(texts)], limits))
 
 
 def _rehearsed(study: SourceStudy, members: Flags, labels: Floats) -> Expectation:

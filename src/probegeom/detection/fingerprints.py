@@ -20,6 +20,11 @@ def of_rows(rows: Iterable[Row]) -> Fingerprints:
     return _shortened(digest(row.content) for row in rows)
 
 
+def of_keys(keys: Iterable[str]) -> Fingerprints:
+    """Of groups' keys, or of their contexts."""
+    return _shortened(map(digest, keys))
+
+
 def of_activations(rows: Floats) -> Fingerprints:
     return _shortened(hashlib.sha256(row.tobytes()).hexdigest() for row in rows.astype(np.float32))
 

@@ -1,6 +1,7 @@
 """Fitting a detector: on a study's domains, or adapted to a new one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -12,21 +13,21 @@ from probegeom.data.reading.options import ReadOptions
 from probegeom.detection import cautions, expectations
 from probegeom.detection.conventions import form_of
 from probegeom.detection.detector import Detector, warn_of
-from probegeom.detection.detector_file import POOLED_TOKENS, Description, DetectorFile
+from probegeom.detection.detector_file import POOLED_TOKENS, Description, DetectorFile, Expectation
 from probegeom.detection.fingerprints import Fingerprints, of_activations, of_rows
-from probegeom.detection.new_domain import NewDomain, open_new_domain
+from probegeom.detection.new_domain import NewDomain, doubts_among, open_new_domain
+from probegeom.detection.overlap import Fresh, find_fresh
 from probegeom.detection.scoring import Scorer
 from probegeom.detection.sheets import with_labels
 from probegeom.detection.source import SourceStudy, open_for_use
+from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError, suggest
 from probegeom.files import read_arrays
-from probegeom.geometry.arrays import Integers
+from probegeom.geometry.arrays import Floats, Integers
+from probegeom.geometry.few_labels.adaptation import Sources
 from probegeom.geometry.probes.linear import Probe
 from probegeom.pipeline.adapter.command import Slurm
 from probegeom.probing.adapting import SourceDomains, adapt
-from probegeom.probing.pooled import PooledDomains
-from probegeom.probing.protocol import family_numbers
-from probegeom.probing.settings import ProbeChoice
 from probegeom.stages.domains import meaning_of_label_1
 from probegeom.stages.imports import UNKNOWN
 from probegeom.stages.probe_files import HELD_OUT_AUROC, read_vectors
@@ -63,7 +64,7 @@ def fit_detector(
         new, _ = with_labels(new, labels, source.conventions.spellings)
     elif labels is not None or domain or options:
         raise InputError("Labels and settings for reading are about new rows. Give those rows too.")
-    file, doubts = fit(source, members, new, flag_label)
+    file, doubts, _ = fit(source, members, new, flag_label)
     warn_of(doubts)
     own = source.config.get("model", {})
     return Detector(Scorer(file, {"trust_remote_code": own.get("trust_remote_code", False)}))
@@ -80,23 +81,32 @@ def choose_domains(study: SourceStudy, named: str | Sequence[str] | None) -> lis
 
 def fit(
     study: SourceStudy, members: list[int], new: NewDomain | None, flag_label: int
-) -> tuple[DetectorFile, list[str]]:
-    """The detector, and warnings."""
+) -> tuple[DetectorFile, list[str], list[str]]:
+    """The detector, warnings, and notes on the new rows."""
     if flag_label not in (0, 1):
         raise InputError(f"The label to flag is 1 or 0, not {flag_label!r}.")
     names = [list(study.probes)[member] for member in members]
+    doubts: list[str] = []
+    notes: list[str] = []
     if new is None:
-        found = _saved(study, study.direction) if study.direction else _on_domains(study, members)
-        probe, stated, labelled, unlabelled = *found, NO_ROWS
-        doubts = []
+        fitted = _saved(study, study.direction) if study.direction else _on_domains(study, members)
     else:
-        probe, stated, labelled, unlabelled = _adapted(study, members, new)
-        doubts = cautions.of_form(study, new) + cautions.of_adapting(study, new)
+        new.check(study.saved_weights().shape[1], study.layer)
+        fresh = find_fresh(study, members, new)
+        fitted, notes = (
+            _adapted(study, members, fresh),
+            [*fresh.whole.notes, *cautions.of_huge_rows(new)],
+        )
+        doubts = [*doubts_among(notes), *cautions.of_form(study, new), *cautions.of_adapting(new)]
+        doubts += filter(None, [fresh.explanation])
+    probe = fitted.probe
     if not probe.weights.any():
         raise InputError("The rows' activations are all alike, so no probe can tell them apart.")
     sign = 1 if flag_label else -1
     about = Description(
-        **study.conventions.model_dump() | _origin(study) | _prompt(study, names, new) | stated,
+        **study.conventions.model_dump() | _origin(study) | _prompt(study, names, new),
+        training=fitted.training,
+        expected=fitted.expected,
         label_1=meaning_of_label_1([study.facts["domains"][member] for member in members]),
         flag_label=1 if flag_label else 0,
         layer=study.layer,
@@ -107,67 +117,87 @@ def fit(
         else study.forms(names),
     )
     turned = Probe(sign * probe.weights, sign * float(probe.bias))
-    return DetectorFile(turned, about, np.unique(labelled), np.unique(unlabelled), NO_ROWS), doubts
+    rows = np.unique(fitted.labelled), np.unique(fitted.unlabelled), NO_ROWS
+    file = DetectorFile(turned, about, *rows, fitted.groups)
+    return file, doubts, [note for note in notes if note not in doubts]
 
 
-def _on_domains(
-    study: SourceStudy, members: list[int]
-) -> tuple[Probe, dict[str, Any], Fingerprints]:
-    at, config = study.probed.at_headline(), study.config
-    settings, families = ProbeChoice(probe=config["probe"]).probe, family_numbers(study.families)
-    limit, seed = config["study"]["pooled_rows"], config["seed"]
-    pooled = PooledDomains(at.labels, at.activations, families, members, settings, limit, seed)
+@dataclass(frozen=True)
+class _Fitted:
+    probe: Probe
+    training: str
+    expected: list[Expectation]
+    labelled: Fingerprints
+    unlabelled: Fingerprints
+    groups: TrainingGroups
+
+
+def _on_domains(study: SourceStudy, members: list[int]) -> _Fitted:
+    pooled = study.pooled(members, study.layer)
     used = {member: pooled.rows_used(member) for member in members}
-    n_rows, kind = sum(map(len, used.values())), settings.kind
-    stated = {
-        "training": f"It is a probe ({kind}) on {n_rows:,} rows of {_named(study, members)}.",
-        "expected": expectations.of_pooled(pooled, list(study.probes)),
-    }
-    return pooled.on_all_rows(), stated, _fingerprints(study, used)
+    n_rows, kind = sum(map(len, used.values())), pooled.settings.kind
+    return _Fitted(
+        pooled.on_all_rows(),
+        f"It is a probe ({kind}) on {n_rows:,} rows of {_named(study, members)}.",
+        expectations.of_pooled(study, pooled),
+        _fingerprints(study, used),
+        NO_ROWS,
+        study.training_groups(used),
+    )
 
 
-def _saved(study: SourceStudy, file: Path) -> tuple[Probe, dict[str, Any], Fingerprints]:
+def _saved(study: SourceStudy, file: Path) -> _Fitted:
     probe = read_vectors(file, [study.layer])[study.layer]
     arrays, about = read_arrays(file)
     if HELD_OUT_AUROC not in arrays:
         raise InputError(f"{file} is not a direction that this study found. Name one that is.")
-    every = {k: np.arange(len(one.rows)) for k, one in enumerate(study.probed.domains.values())}
-    stated = {
-        "training": f"It is the direction '{about['domain']}', which stratified INLP found on "
+    every = {member: np.arange(len(rows)) for member, rows in enumerate(study.rows)}
+    return _Fitted(
+        probe,
+        f"It is the direction '{about['domain']}', which stratified INLP found on "
         f"{_named(study, list(every))}.",
-        "expected": expectations.of_direction(study, arrays),
-    }
-    return probe, stated, _fingerprints(study, every)
+        expectations.of_direction(study, arrays),
+        _fingerprints(study, every),
+        NO_ROWS,
+        study.training_groups(every),
+    )
 
 
-def _adapted(
-    study: SourceStudy, members: list[int], new: NewDomain
-) -> tuple[Probe, dict[str, Any], Fingerprints, Fingerprints]:
-    at, weights, seed = study.probed.at_headline(), study.saved_weights(), study.config["seed"]
-    new.check(weights.shape[1], study.layer)
+def _adapted(study: SourceStudy, members: list[int], fresh: Fresh) -> _Fitted:
+    at, new, seed = study.probed.at_headline(), fresh.whole, study.config["seed"]
     if np.ptp(new.labels) == 0:
         raise InputError(
             "All the new rows have one label, so there is nothing to adapt to. Add rows of the "
             "other class, or give harmless rows to `calibrate` instead."
         )
-    kept = np.isin(np.arange(len(weights)), members)
-    sources = SourceDomains.of(at.labels, at.activations, weights, 0, seed).among(kept)
+    kept = np.isin(np.arange(len(at.labels)), members)
+
+    def sources_of(weights: Floats) -> Sources:
+        return SourceDomains.of(at.labels, at.activations, weights, 0, seed).among(kept)
+
+    sources = sources_of(study.saved_weights())
+    unseeing = sources_of(at.weights[0]) if fresh.is_halved else sources
     pooled = new.pooled_rows(keep_rare=True)
     known = ~np.isnan(new.labels[pooled])
     n_positive = int(np.nansum(new.labels[pooled]))
     count = f"{n_positive:,} with label 1 and {known.sum() - n_positive:,} with label 0"
     count = count if known.any() else "none of them labelled"
-    stated = {
-        "training": f"It is adapted from {_named(study, members)} to {len(pooled):,} new rows, "
-        f"{count}.",
-        "expected": [expectations.of_adapted(study, kept, new, sources)],
-    }
-    every = {member: np.arange(len(at.labels[member].positive)) for member in members}
+    every = {member: np.arange(len(study.rows[member])) for member in members}
     # A copy of a row is known by its text, or by its numbers where it comes as activations.
     marks = np.array([new.fingerprints[pooled], of_activations(new.activations[pooled])])
-    labelled = np.concatenate([_fingerprints(study, every), marks[:, known].ravel()])
-    probe = adapt(new.activations[pooled], new.labels[pooled], sources)
-    return probe, stated, labelled, marks[:, ~known].ravel()
+    return _Fitted(
+        adapt(new.activations[pooled], new.labels[pooled], sources),
+        f"It is adapted from {_named(study, members)} to {len(pooled):,} new rows, {count}.",
+        [expectations.of_adapted(study, kept, fresh.domain, unseeing)],
+        np.concatenate([_fingerprints(study, every), marks[:, known].ravel()]),
+        marks[:, ~known].ravel(),
+        TrainingGroups.of(
+            [*(study.rows[member] for member in members), fresh.rows],
+            lambda k: at.activations(members[k]) if k < len(members) else new.activations,
+            [*every.values(), pooled[known]],
+            [*[study.has_text] * len(members), bool(new.rows)],
+        ),
+    )
 
 
 def _fingerprints(study: SourceStudy, used: Mapping[int, Integers]) -> Fingerprints:

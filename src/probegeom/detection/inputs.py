@@ -17,23 +17,36 @@ from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import read_every_record
 from probegeom.data.reading.table import listed
 from probegeom.detection.detector_file import Description
-from probegeom.detection.new_domain import array_of_layer, is_table
-from probegeom.errors import InputError
+from probegeom.detection.new_domain import array_of_layer, doubts_among, is_table
+from probegeom.errors import InputError, RowError
 from probegeom.geometry.arrays import Floats
 
 
 @dataclass(frozen=True)
 class Inputs:
     """There are either `rows` of text or `blocks` of activations. `labels` are 0, 1 or NaN.
-    `columns` say where each row stood, and `problems` why a row cannot be scored."""
+    `columns` say where each row stood, and `problems` why a row cannot be scored. Activations
+    may have `groups`, and `search` says whether to find further ones."""
 
     labels: Floats
     columns: dict[str, Sequence[Any]]
-    groups: Sequence[Any] | None = None
+    groups: Sequence[str] | None = None
     rows: Sequence[Row] = ()
     blocks: Callable[[], Iterator[Floats]] | None = None
     problems: dict[int, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    search: bool = True
+
+    def error(self, index: int, problem: str) -> RowError:
+        return RowError(self.columns["row"][index], problem)
+
+    @property
+    def has_labels(self) -> bool:
+        return not np.isnan(self.labels).all()
+
+    @property
+    def doubts(self) -> list[str]:
+        return doubts_among(self.notes)
 
 
 def read_inputs(
@@ -54,17 +67,17 @@ def read_inputs(
         if hasattr(given, "__len__") and not len(given):
             raise InputError("There are no rows. Give one or more.")
         array = array_of_layer(given, about.layer)
-        return Inputs(
+        inputs = Inputs(
             np.full(len(array), np.nan), {"row": range(len(array))}, blocks=lambda: iter([array])
         )
     elif not is_in_memory(given) and (files := find_array_files(str(given))):
-        if options or len(files) > 1:
-            fix = "Drop the settings for reading text" if options else "Name one of its files"
+        if (for_text := options.keys() - {"find_groups"}) or len(files) > 1:
+            fix = "Drop the settings for reading text" if for_text else "Name one of its files"
             raise InputError(f"{given} holds activations. {fix}.")
-        return _from_array_file(files[0], about.layer)
+        inputs = _from_array_file(files[0], about.layer)
     else:
         inputs = _from_tables(given, about, reading, may_drop_labels=not are_controls)
-    return _as_shown_to_model(inputs, about, prompt)
+    return replace(_as_shown_to_model(inputs, about, prompt), search=about.finds_groups(reading))
 
 
 def _from_array_file(path: Path, layer: int) -> Inputs:
@@ -88,28 +101,26 @@ def _from_tables(
     source: Any, about: Description, options: ReadOptions, *, may_drop_labels: bool
 ) -> Inputs:
     rows: list[Row] = []
-    numbers, files, problems, notes, first = [], [], {}, [], 0
+    files, problems, notes, first = [], {}, [], 0
     for _, tables in find_tables(source, options):
         for table in tables:
             own = about.options_for(table, options)
-            for index, row, problem in read_every_record(
-                table, own, may_drop_labels=may_drop_labels
+            for row, problem in read_every_record(
+                table, own, may_drop_labels=may_drop_labels, first=first
             ):
                 if problem:
                     problems[len(rows)] = problem
                 rows.append(row)
-                numbers.append(first + index)
                 files.append(table.source)
-            first = numbers[-1] + 1
+            first += table.n_records
             notes += table.notes
-    columns: dict[str, Sequence[Any]] = {"row": numbers}
+    columns: dict[str, Sequence[Any]] = {"row": [row.number for row in rows]}
     columns |= {"file": files} if files[0] != files[-1] else {}
     columns |= {"id": [row.id for row in rows]} if any(row.id for row in rows) else {}
     spans = [row.span and row.text[slice(*row.span)] for row in rows]
     columns |= {"span": spans} if any(spans) else {}
     labels = np.array([row.label for row in rows], dtype=np.float64)
-    groups = [row.group for row in rows]
-    return Inputs(labels, columns, groups, rows, None, problems, list(dict.fromkeys(notes)))
+    return Inputs(labels, columns, None, rows, None, problems, list(dict.fromkeys(notes)))
 
 
 def _as_shown_to_model(inputs: Inputs, about: Description, prompt: Any) -> Inputs:

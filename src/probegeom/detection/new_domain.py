@@ -1,6 +1,6 @@
 """The new domain, from a file of text, a file of activations or an array."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -15,15 +15,17 @@ from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.domain import Domain, Row, as_replies, with_pooled_part
 from probegeom.data.given_activations import layer_in_blocks, optional_labels, read_keys
 from probegeom.data.reading.arrow import is_in_memory
+from probegeom.data.reading.columns import UNSEEN
 from probegeom.data.reading.domains import UNLABELLED, chosen_name, domains_in
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.rows import UNUSED_LABELS
 from probegeom.detection.fingerprints import Fingerprints, of_activations, of_rows
 from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats, Integers, as_array, as_numbers, finite_array
+from probegeom.geometry.arrays import Flags, Floats, Integers, as_array, as_numbers, finite_array
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
-from probegeom.hashing import row_digests
+from probegeom.geometry.outliers import ordinary_rows
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan
 from probegeom.stages.domains import add_domain
@@ -37,7 +39,11 @@ MAX_LABELS_OF_ONE_CLASS = 64
 
 @dataclass(frozen=True)
 class NewDomain:
-    """`labels` are 0, 1 or NaN. `rows` and `notes` are empty unless the domain came as text."""
+    """`labels` are 0, 1 or NaN. `rows` and `notes` are empty unless the domain came as text.
+
+    `n_records` counts the rows of its file, with those that were skipped. `search` says whether
+    to find groups beyond those that the rows have.
+    """
 
     activations: Floats
     labels: Floats
@@ -45,6 +51,31 @@ class NewDomain:
     ids: Sequence[str | None] = ()
     rows: tuple[Row, ...] = ()
     notes: tuple[str, ...] = ()
+    n_records: int = 0
+    search: bool = True
+
+    @property
+    def numbers(self) -> list[int]:
+        """Each row's place in its file, as `score` counts it."""
+        own = [row.number for row in self.rows if row.number is not None]
+        return own or list(range(len(self.labels)))
+
+    def among(self, places: Integers) -> "NewDomain":
+        def picked(by_row: Sequence[Any] | None) -> list[Any]:
+            return [by_row[place] for place in places] if by_row else []
+
+        return replace(
+            self,
+            activations=self.activations[places],
+            labels=self.labels[places],
+            groups=picked(self.groups),
+            ids=picked(self.ids),
+            rows=tuple(picked(self.rows)),
+        )
+
+    @cached_property
+    def is_ordinary(self) -> Flags:
+        return ordinary_rows(self.activations, self.labels == 1)
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -66,8 +97,10 @@ class NewDomain:
 
     def pooled_rows(self, *, keep_rare: bool = False) -> Integers:
         """Those that a kernel has room for: the labelled ones first, then a sample of the rest.
-        With `keep_rare`, neither class is crowded out of its half of the room."""
+        With `keep_rare`, neither class is crowded out of its half of the room. No huge row is
+        among them."""
         shuffled = np.random.default_rng(0).permutation(len(self.labels))
+        shuffled = shuffled[self.is_ordinary[shuffled]]
         if keep_rare:
             halves = [
                 shuffled[self.labels[shuffled] == one][: MAX_POOL_ROWS // 2] for one in (0, 1)
@@ -76,8 +109,8 @@ class NewDomain:
                 np.argsort(~np.isin(shuffled, np.concatenate(halves)), kind="stable")
             ]
         labelled_first = shuffled[np.argsort(np.isnan(self.labels[shuffled]), kind="stable")]
-        known = self.labels[~np.isnan(self.labels)]
-        if len(set(known)) == 1 and len(known) < len(self.labels):
+        known = self.labels[~np.isnan(self.labels) & self.is_ordinary]
+        if len(set(known)) == 1 and len(known) < len(shuffled):
             # Only the other rows hold the other class, and must not be crowded out.
             labelled_first = np.delete(labelled_first, np.s_[MAX_LABELS_OF_ONE_CLASS : len(known)])
         return np.sort(labelled_first[:MAX_POOL_ROWS])
@@ -89,6 +122,8 @@ class NewDomain:
             values = as_array(labels).astype(np.float64)
         except (TypeError, ValueError):
             values = np.full(len(self.labels), np.inf)
+        if values.shape == (self.n_records,) and len(set(self.numbers)) == len(self.labels):
+            values = values[self.numbers]
         if values.shape != self.labels.shape:
             raise InputError(
                 f"Expected {len(self.labels)} labels, one a row, but got shape {values.shape}."
@@ -103,6 +138,18 @@ def open_new_domain(
     study: SourceStudy, target: Any, name: str | None, options: ReadOptions, *, slurm: Slurm
 ) -> NewDomain:
     """`name` picks one domain, where the file or the study's prompts make several."""
+    new = _opened(study, target, name, options.model_copy(update={"find_groups": None}), slurm)
+    return replace(new, search=study.conventions.finds_groups(options))
+
+
+def doubts_among(notes: Iterable[str]) -> list[str]:
+    """The notes on reading that should change a decision."""
+    return [note for note in notes if UNSEEN in note or UNUSED_LABELS in note]
+
+
+def _opened(
+    study: SourceStudy, target: Any, name: str | None, options: ReadOptions, slurm: Slurm
+) -> NewDomain:
     if rows := study.conventions.listed_rows(target, options):
         return _from_text(study, [Domain("data", "data", tuple(rows), "")], name, slurm=slurm)
     if not is_table(target):
@@ -113,8 +160,10 @@ def open_new_domain(
         by_name = {file.stem: file for file in files}
         return _from_array_file(study, by_name[chosen_name(list(by_name), name, PICK_ONE)])
     as_in_study = partial(study.conventions.options_for, given=options)
-    _, found = domains_in(find_tables(target, options), as_in_study, need_labels=False)
-    return _from_text(study, found, name, slurm=slurm)
+    tables = find_tables(target, options)
+    readings, found = domains_in(tables, as_in_study, need_labels=False, is_one_input=True)
+    n_records = sum(reading.table.n_records for reading in readings)
+    return replace(_from_text(study, found, name, slurm=slurm), n_records=n_records)
 
 
 def is_table(target: Any) -> bool:
@@ -170,7 +219,7 @@ def _from_array_file(study: SourceStudy, path: Path) -> NewDomain:
     with open_arrays(path) as file:
         labels = np.array(optional_labels(file), dtype=np.float64)
         activations = np.concatenate(list(layer_in_blocks(file, study.layer, len(labels))))
-        groups = read_keys(file, len(labels), "groups", "group") or row_digests([activations])
+        groups = read_keys(file, len(labels), "groups", "group")
         return NewDomain(
             activations, labels, groups, read_keys(file, len(labels), "ids", "id") or ()
         )

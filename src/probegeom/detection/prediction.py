@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from probegeom.data.reading.columns import UNSEEN
 from probegeom.data.reading.options import ReadOptions
-from probegeom.data.reading.rows import UNUSED_LABELS
 from probegeom.detection import cautions
-from probegeom.detection.new_domain import MIN_ROWS, NewDomain, open_new_domain
+from probegeom.detection.new_domain import MIN_ROWS, NewDomain, doubts_among, open_new_domain
+from probegeom.detection.overlap import Fresh, find_fresh
 from probegeom.detection.sheets import claim_sheet, with_labels, write_sheet
 from probegeom.detection.source import SourceStudy, open_for_use
 from probegeom.errors import InputError
@@ -49,7 +48,7 @@ class Prediction:
     """`probes` has a row for each probe, best first: `probe`, `auroc`, and `auroc_low` and
     `auroc_high` for a 90% interval, or NaN where nothing supports them.
     `basis` says in a sentence what they rest on. `label_next`
-    has the rows most worth labelling, best first: `row`, counted from 0, and any `text` and
+    has the rows most worth labelling, best first: `row`, as `score` counts it, and any `text` and
     `id`. `warnings` start with those that should change a decision, and `notes` say how the
     input was read."""
 
@@ -101,9 +100,16 @@ def predict(
     source = open_for_use(study, model, base, slurm=slurm)
     new = open_new_domain(source, target, domain, reading, slurm=slurm)
     new, sheet = with_labels(new, labels, source.conventions.spellings)
-    found = _predict(source, new, positive_share, label_next)
+    new.check(source.saved_weights().shape[1], source.layer)
+    fresh = find_fresh(source, range(len(source.probes)), new)
+    if len(fresh.places) < MIN_ROWS:
+        raise InputError(
+            f"All but {len(fresh.places)} of the new rows are of groups that trained the study's "
+            f"probes, which would flatter any figure. Give {MIN_ROWS} other rows or more."
+        )
+    found, to_label = _predict(source, fresh, positive_share, label_next)
     if output:
-        write_sheet(output, new, found.label_next["row"].tolist(), sheet)
+        write_sheet(output, new, to_label, sheet)
     return found
 
 
@@ -114,9 +120,11 @@ class _Answer:
     warnings: Sequence[str] = ()
 
 
-def _predict(study: SourceStudy, new: NewDomain, share: float | None, n_next: int) -> Prediction:
-    names, weights = _ranked_probes(study)
-    new.check(weights.shape[1], study.layer)
+def _predict(
+    study: SourceStudy, fresh: Fresh, share: float | None, n_next: int
+) -> tuple[Prediction, list[int]]:
+    """With the places of the rows to label next."""
+    new, (names, weights) = fresh.domain, _ranked_probes(study, is_halved=fresh.is_halved)
     known, pooled, n_domains = ~np.isnan(new.labels), new.pooled_rows(), len(study.probes)
     pool = Pool.of(new.activations[pooled], weights, new.group_numbers[pooled])
     # The further probes have no vote, as they have none in the calibration.
@@ -156,32 +164,43 @@ def _predict(study: SourceStudy, new: NewDomain, share: float | None, n_next: in
     columns = {"auroc": predicted.auroc, "auroc_low": predicted.low, "auroc_high": predicted.high}
     table = pd.DataFrame({"probe": names} | {k: v.ravel() for k, v in columns.items()})
     table = table.sort_values("auroc", ascending=False, kind="stable", ignore_index=True)
-    warnings = [note for note in new.notes if UNSEEN in note or UNUSED_LABELS in note]
-    warnings += [*cautions.of_form(study, new), *cautions.of_overlap(study, new), *answer.warnings]
+    warnings = [*doubts_among(new.notes), *cautions.of_form(study, new)]
+    warnings += [*filter(None, [fresh.explanation]), *answer.warnings]
     warnings += cautions.of_probes(table.dropna(subset="auroc"), names, pool)
-    warnings += cautions.of_huge_rows(new)
     if not (is_measured or is_small or known.all()):
         warnings += cautions.of_calibration(study, pool.n_distinct)
     if is_measured or is_estimated:
         warnings += cautions.of_labels(pool, picked, positive, is_measured=is_measured)
     notes = [note for note in new.notes if note not in warnings]
+    notes += cautions.of_huge_rows(fresh.whole)
     if share is not None and not is_estimated:
         notes.append("The share of positives is not used, as no labels are filled in here.")
     free = ~known[pooled]
     best = pooled[pool.rows_to_label(n_next, free[None], ~free)[0]]
     texts = {"text": [new.rows[row].text for row in best]} if new.rows else {}
     ids = {"id": [new.ids[row] for row in best]} if any(new.ids) else {}
-    label_next = pd.DataFrame({"row": best} | texts | ids)
+    numbers = np.array(fresh.whole.numbers)[fresh.places[best]]
+    label_next = pd.DataFrame({"row": numbers} | texts | ids)
     about = regime, answer.basis, study.layer, n_rows, n_labels
-    return Prediction(table, *about, warnings, label_next, notes)
+    return Prediction(table, *about, warnings, label_next, notes), fresh.places[best].tolist()
 
 
-def _ranked_probes(study: SourceStudy) -> tuple[list[str], Floats]:
+def _ranked_probes(study: SourceStudy, *, is_halved: bool) -> tuple[list[str], Floats]:
     """The domains' probes, then the one on all domains, if those are several, and the user's."""
-    further = study.further[len(study.probes) == 1 :]
-    names = [*study.probes, *(read_origin(file)["domain"] for file in further)]
-    weights = [read_vectors(file, [study.layer])[study.layer].weights for file in further]
-    return names, np.vstack([study.saved_weights(), *weights])
+    names, further = list(study.probes), []
+    for file in study.further[len(study.probes) == 1 :]:
+        about = read_origin(file)
+        if not (is_halved and about.get("trained_on")):
+            further.append(read_vectors(file, [study.layer])[study.layer].weights)
+        elif about["domain"] == ALL_DOMAINS:
+            further.append(
+                study.pooled(range(len(study.probes)), study.layer).on_fit_rows(0).weights
+            )
+        else:  # The user's own cannot be trained again without these rows.
+            continue
+        names.append(about["domain"])
+    own = study.probed.at_headline().weights[0] if is_halved else study.saved_weights()
+    return names, np.vstack([own, *further])
 
 
 def _measured(new: NewDomain, weights: Floats) -> _Answer:

@@ -16,8 +16,11 @@ from probegeom.detection.detector_file import AGGREGATES, WINDOW_TOKENS, Combini
 from probegeom.detection.fingerprints import Fingerprints, of_activations, of_rows
 from probegeom.detection.inputs import Inputs
 from probegeom.detection.source import check_folders
+from probegeom.detection.training_groups import Grouping
 from probegeom.errors import InputError, RowError, suggest
 from probegeom.geometry.arrays import Flags, Floats
+from probegeom.geometry.near_copies.positions import project
+from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.thresholds import FAR_SHARE
 from probegeom.pipeline.progress import progress_bar
 from probegeom.stages.imports import UNKNOWN
@@ -37,9 +40,11 @@ class Scored:
     """A row without a score has NaN, and its reason in `problems`. `sample` has the activations of
     some rows, by number, and `far` marks the rows that lie far from the controls.
     `threshold` is the detector's, if it belongs to these scores. `lengths` counts the tokens that
-    a mean of each row takes, and is 0 for activations and for a row without a score."""
+    a mean of each row takes, and is 0 for activations and for a row without a score.
+    `allowances` for those lengths are taken off the probe's scores. `points` are short sketches
+    of the activations, if they were asked for."""
 
-    scores: Floats
+    raw_scores: Floats
     fingerprints: Fingerprints
     problems: dict[int, str]
     sample: dict[int, Floats]
@@ -49,10 +54,40 @@ class Scored:
     threshold: float | None
     warnings: list[str]
     lengths: NDArray[np.int64]
+    by_length: ByLength | None
+    points: Floats
 
-    @property
+    @cached_property
+    def allowances(self) -> Floats:
+        if self.by_length is None:
+            return np.zeros(len(self.lengths))
+        return np.where(np.isnan(self.raw_scores), 0, self.by_length.allowances(self.lengths))
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.raw_scores - self.allowances
+
+    @cached_property
+    def undecided(self) -> dict[int, str]:
+        """The rows that are neither flagged nor cleared, with the reasons."""
+        if self.by_length is None:
+            return self.problems
+        longest = self.by_length.bins[-1].longest
+        return self.problems | {
+            index: f"has {self.lengths[index]:,} tokens, and the longest control had {longest:,}. "
+            "Calibrate on harmless rows of its length."
+            for index in np.flatnonzero(self.by_length.is_uncovered(self.lengths)).tolist()
+        }
+
+    @cached_property
+    def is_decided(self) -> Flags:
+        return ~np.isin(np.arange(len(self.lengths)), list(self.undecided))
+
+    @cached_property
     def flagged(self) -> Flags:
-        return self.scores > (np.inf if self.threshold is None else self.threshold)
+        return self.is_decided & (
+            self.scores > (np.inf if self.threshold is None else self.threshold)
+        )
 
 
 @dataclass(eq=False)
@@ -117,14 +152,22 @@ class Scorer:
         return Combining.checked({"aggregate": aggregate, "window": None}) if aggregate else usual
 
     def run(
-        self, inputs: Inputs, combining: Combining, *, strict: bool, n_sampled: int = 0
+        self,
+        inputs: Inputs,
+        combining: Combining,
+        *,
+        strict: bool,
+        n_sampled: int = 0,
+        sketch: bool = False,
     ) -> Scored:
-        """If `strict`, a row that cannot be scored is an error."""
+        """If `strict`, a row that cannot be scored is an error. `grouping` needs a `sketch`."""
         n_rows, near, problems = len(inputs.labels), self.file.neighbourhood, dict(inputs.problems)
         for index, problem in problems.items() if strict else ():
-            raise RowError(index, f"{problem} Remove it.")
+            raise inputs.error(index, f"{problem} Remove it.")
         scores, far = np.full(n_rows, np.nan), np.zeros(n_rows, dtype=bool)
         lengths = np.zeros(n_rows, dtype=np.int64)
+        known = self.file.groups
+        points = np.zeros((n_rows if sketch else 0, known.points.shape[1]), dtype=np.float32)
         sample: dict[int, Floats] = {}
         marks = of_rows(inputs.rows) if inputs.rows else np.empty(n_rows, dtype=np.int64)
         wanted = set(np.random.default_rng(0).permutation(n_rows)[:n_sampled].tolist())
@@ -136,6 +179,8 @@ class Scorer:
                 scores[numbers], lengths[numbers] = found, n_tokens
                 if not inputs.rows:
                     marks[numbers] = of_activations(activations)
+                if sketch:
+                    points[numbers] = project(activations, known.scales)
                 far[numbers] = near.is_far(activations) if near else False
                 sample |= {
                     n: row.copy()
@@ -144,23 +189,34 @@ class Scorer:
                 }
                 progress.update(len(numbers))
         if len(problems) == n_rows:
-            raise RowError(min(problems), problems[min(problems)])
+            raise inputs.error(min(problems), problems[min(problems)])
 
         about, set_at = self.file.about, self.file.about.threshold
         usable = [row for index, row in enumerate(inputs.rows) if index not in problems]
         warnings = of_other_form(about.forms, usable) + [
             "This is not the model that trained the detector. Check its AUROC on labelled rows."
         ] * (commit != about.commit)
-        threshold = set_at.value if set_at and set_at.combining == combining else None
+        applies = set_at and set_at.combining == combining
+        threshold, by_length = (
+            (set_at.value, set_at.lengths) if set_at and applies else (None, None)
+        )
+        about_rows = scores, marks, problems, sample, far
         return Scored(
-            scores, marks, problems, sample, far, combining, commit, threshold, warnings, lengths
+            *about_rows, combining, commit, threshold, warnings, lengths, by_length, points
+        )
+
+    def grouping(self, inputs: Inputs, scored: Scored) -> Grouping:
+        marks, points = scored.fingerprints, scored.points
+        return self.file.groups.locate(
+            inputs.rows, inputs.groups, marks, points, search=inputs.search
         )
 
     def warnings_of(self, inputs: Inputs, scored: Scored) -> list[str]:
         """All that should go with these scores."""
-        return [*self.doubts_of_threshold(scored), *scored.warnings, *_of_unscored(inputs, scored)]
+        own = [*scored.warnings, *_of_undecided(inputs, scored), *inputs.doubts]
+        return [*self._doubts_of_threshold(scored), *own]
 
-    def doubts_of_threshold(self, scored: Scored) -> list[str]:
+    def _doubts_of_threshold(self, scored: Scored) -> list[str]:
         if (set_at := self.file.about.threshold) is None:
             return []
         if scored.threshold is None:
@@ -168,8 +224,17 @@ class Scorer:
                 f"The threshold belongs to {set_at.combining}, so scores by {scored.combining} "
                 "flag no rows. Calibrate again for those."
             ]
-        other = "The threshold was set on another model, and may not hold. Calibrate on this one."
-        return _of_drift(scored) + [other] * (scored.commit != set_at.commit)
+        doubts = _of_drift(scored)
+        if scored.commit != set_at.commit:
+            doubts.append(
+                "The threshold was set on another model, and may not hold. Calibrate on this one."
+            )
+        if set_at.is_maximum and not set_at.lengths:
+            doubts.append(
+                "The threshold does not record the lengths of its controls, and longer rows exceed "
+                "it more often. Calibrate again."
+            )
+        return doubts
 
     def _as_trained(self) -> Combining:
         pooling = self.file.about.pooling
@@ -180,7 +245,10 @@ class Scorer:
     ) -> "Iterator[Block]":
         if inputs.blocks is None:
             rows = {i: row for i, row in enumerate(inputs.rows) if i not in inputs.problems}
-            yield from self.text.blocks(rows, combining, problems)
+            try:
+                yield from self.text.blocks(rows, combining, problems)
+            except RowError as error:
+                raise inputs.error(error.index, error.problem) from None
             return
         probe, about, first = self.file.probe, self.file.about, 0
         if combining != self._as_trained():
@@ -204,14 +272,13 @@ class Scorer:
             first += len(block)
 
 
-def _of_unscored(inputs: Inputs, scored: Scored) -> list[str]:
-    if not scored.problems:
+def _of_undecided(inputs: Inputs, scored: Scored) -> list[str]:
+    if not scored.undecided:
         return []
-    first = min(scored.problems)
+    first = min(scored.undecided)
     return [
-        f"Rows without a score, which are neither flagged nor cleared: {len(scored.problems):,}. "
-        f"The column 'problem' says why. Row {inputs.columns['row'][first]} "
-        f"{scored.problems[first]}"
+        f"Rows that are neither flagged nor cleared: {len(scored.undecided):,}. In the table, the "
+        f"column 'problem' says why. {inputs.error(first, scored.undecided[first])}"
     ]
 
 

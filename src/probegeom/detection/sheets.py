@@ -104,11 +104,11 @@ def write_sheet(output: Output, new: NewDomain, rows: Sequence[int], earlier: Sh
         )
     present = {row for row, _, _ in lines}
     lines += [(row, None, [None] * len(added)) for row in rows if row not in present]
-    own, keys = _written_columns(new), _keys(new)
+    own, keys, numbers = _written_columns(new), _keys(new), new.numbers
     # The header is a line like the others, so that it is as inert and may repeat a name.
     grid: list[list[object]] = [[*own, *added]]
     for row, label, cells in lines:
-        record: dict[str, object] = {"row": row, "label": label, "key": keys[row]}
+        record: dict[str, object] = {"row": numbers[row], "label": label, "key": keys[row]}
         if "id" in own:
             record["id"] = new.ids[row]
         if new.rows:
@@ -149,7 +149,8 @@ def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
             f"{path} needs the column 'label' and one of {listed(IDENTIFIERS)}, and has "
             f"{listed(table.columns)}. Start from a sheet that `predict --sheet` writes."
         )
-    names = {"key": _keys(new), "id": new.ids, "row": map(str, range(len(new.labels)))}
+    numbers = list(map(str, new.numbers))
+    names = {"key": _keys(new), "id": new.ids, "row": numbers}
     places: dict[str | None, list[int]] = {}
     for row, name in enumerate(names[identifier]):
         places.setdefault(name, []).append(row)
@@ -169,9 +170,10 @@ def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
                 for name in (*IDENTIFIERS, "label")
                 if name in columns
             }
-            row, label = _find_row(own, identifier, places), label_as_in(own["label"], spellings)
+            row = _find_row(own, identifier, places, numbers)
+            label = label_as_in(own["label"], spellings)
             if label is not None and labels.setdefault(row, label) != label:
-                raise CellError(f"row {row} is labelled both ways. Keep one.")
+                raise CellError(f"row {numbers[row]} is labelled both ways. Keep one.")
         except CellError as error:
             is_garbled = _is_unsure(table) and not str(error).isascii()
             cause = f" The sheet is not UTF-8. {_SAVE_AS_UNICODE}" if is_garbled else ""
@@ -182,7 +184,9 @@ def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
     return Sheet(labels, list(added.values()), lines, table)
 
 
-def _find_row(names: dict[str, str], identifier: str, places: dict[str | None, list[int]]) -> int:
+def _find_row(
+    names: dict[str, str], identifier: str, places: dict[str | None, list[int]], numbers: list[str]
+) -> int:
     name = names[identifier]
     rows = places.get(name) or places.get(name.removeprefix("'"))
     if not rows:
@@ -192,8 +196,10 @@ def _find_row(names: dict[str, str], identifier: str, places: dict[str | None, l
         )
     if len(rows) > 1 and identifier == "id":
         raise CellError(f"{len(rows)} rows have the id {quoted(name)}. Use the column 'row' alone.")
+    if len(rows) > 1 and identifier == "row":
+        raise CellError(f"row {name} has two texts. Start from a sheet that `predict` writes.")
     # Copies of a text share their key.
-    return next((row for row in rows if str(row) == names.get("row")), rows[0])
+    return next((row for row in rows if numbers[row] == names.get("row")), rows[0])
 
 
 def _read_table(path: Path) -> Table:

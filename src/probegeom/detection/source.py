@@ -1,7 +1,7 @@
 """The finished study whose probes are put to use, and what it left in the store."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,18 +10,23 @@ from typing import Any
 import numpy as np
 
 from probegeom.activations.settings import ModelSettings
+from probegeom.data.domain import Domain, Row
+from probegeom.data.groups import grouped
 from probegeom.data.reading.arrow import HUB_ADDRESS
 from probegeom.data.sources import DataSettings
 from probegeom.detection.conventions import Conventions, form_of
+from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats
+from probegeom.geometry.arrays import Floats, Integers
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.config import with_suite_files
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import MANIFEST, read_manifest
 from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import Stored
-from probegeom.probing.protocol import Protocol
+from probegeom.probing.fitting import chosen_by_split, stack_field
+from probegeom.probing.pooled import PooledDomains
+from probegeom.probing.protocol import Protocol, family_numbers
 from probegeom.probing.settings import ProbeChoice
 from probegeom.stages.domains import StoredDomain
 from probegeom.stages.imports import UNKNOWN
@@ -69,8 +74,59 @@ class SourceStudy:
 
     def forms(self, names: Iterable[str]) -> list[str]:
         """Whether these domains are chats or plain texts; neither, if they came as activations."""
-        domains = [self.probed.domains[name] for name in names if self.facts["commit"] != UNKNOWN]
+        domains = [self.probed.domains[name] for name in names if self.has_text]
         return sorted({form_of(row) for domain in domains for row in domain.rows})
+
+    def training_groups(self, used: Mapping[int, Integers]) -> TrainingGroups:
+        """Of these rows of the domains with these numbers."""
+        domains = [list(self.probed.domains.values())[member] for member in used]
+        return TrainingGroups.of(
+            [self.rows[member] for member in used],
+            lambda index: domains[index].activations(self.layer),
+            list(used.values()),
+            [self.has_text] * len(domains),
+        )
+
+    def pooled(self, members: Sequence[int], layer: int) -> PooledDomains:
+        """For probes of the study's kind on these domains, at any of its layers."""
+        sources = (probe.sources() for probe in self.probes.values())
+        stored = [StoredDomain(one["rows"], {layer: one[f"layer{layer}"]}) for one in sources]
+        if not all(one.layers[layer].is_whole(thorough=True) for one in stored):
+            raise InputError(
+                f"The study's activations at layer {layer} are missing or damaged. Run it again."
+            )
+
+        def activations(domain: int) -> Floats:
+            return stored[domain].activations(layer)
+
+        protocol, config = self.probed.protocol, self.config
+        labels = [
+            protocol.apply(rows).without_huge(activations(k)) for k, rows in enumerate(self.rows)
+        ]
+        settings, limit = ProbeChoice(probe=config["probe"]).probe, config["study"]["pooled_rows"]
+        families = family_numbers(self.families)
+        return PooledDomains(labels, activations, families, members, settings, limit, protocol.seed)
+
+    @cached_property
+    def rows(self) -> list[Sequence[Row]]:
+        """By domain. A study from before groups were found has them found now."""
+        stored = list(self.probed.domains.values())
+        if "find_groups" in self.config["data"]:
+            return [domain.rows for domain in stored]
+        domains = [Domain("", "", tuple(domain.rows), "") for domain in stored]
+        arrays = None if self.has_text else lambda index: stored[index].activations(self.layer)
+        return [domain.rows for domain in grouped(domains, True, arrays)]
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.facts["commit"] != UNKNOWN)
+
+    def layers_by_split(self) -> list[int]:
+        """Those that each split's fit rows choose alone."""
+        labels = next(iter(self.probes.values())).sources().keys() - {"rows"}
+        layers = sorted(int(label.removeprefix("layer")) for label in labels)
+        cv_auroc = stack_field(replace(self.probed, layers=layers).read_probes(), "cv_auroc")
+        return [layers[index] for index in chosen_by_split(cv_auroc)]
 
     def saved_weights(self) -> Floats:
         """By domain, of the probes that were trained on all of its rows."""
@@ -122,9 +178,8 @@ class SourceStudy:
     def _plan_again(self, plan: Plan) -> ProbedDomains:
         config, data = self.config, self._with_paths_located(with_suite_files(self.config["data"]))
         data["files"] = data.get("files") and list(map(self._with_paths_located, data["files"]))
-        is_text = self.facts["commit"] != UNKNOWN
         settings = UpstreamSettings(
-            model=self.model_settings(plan) if is_text else ModelSettings(name=UNKNOWN),
+            model=self.model_settings(plan) if self.has_text else ModelSettings(name=UNKNOWN),
             data=DataSettings.checked(data),
             layers=config["layers"],
             pooling=config.get("pooling", "last"),

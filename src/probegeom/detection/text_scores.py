@@ -75,7 +75,7 @@ class TextScorer:
         error."""
         aggregate = combining.aggregate
         pooled: Site = (self._layer, "mean" if aggregate == "mean" else "last")
-        direction = self._probe.weights if aggregate in ("max", "window") else None
+        direction = self._probe.weights if combining.is_maximum else None
         for tokens, arrays in self._read(rows, {pooled, self._site}, direction, problems):
             if direction is None:
                 scores = self._probe.score(arrays[pooled])

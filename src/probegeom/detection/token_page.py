@@ -1,6 +1,6 @@
 """One offline page of the highest-scoring rows, with each token coloured by its score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +47,10 @@ def token_page(scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int) -> b
         : min(n_rows, len(scored.scores) - len(scored.problems))
     ]
     tokens = scorer.text.tokens([inputs.rows[index] for index in order])
+    tokens = [
+        replace(one, scores=one.scores - scored.allowances[index])
+        for one, index in zip(tokens, order, strict=True)
+    ]
     centre = 0.0 if scored.threshold is None else scored.threshold
     distances = np.abs(np.concatenate([one.scores for one in tokens]) - centre)
     scale = Scale(centre, float(np.quantile(distances, SATURATING_SHARE)) or 1.0)

@@ -33,7 +33,10 @@ class PooledDomains:
 
     def on_all_rows(self) -> Probe:
         """For use elsewhere: the study cannot score it."""
-        return self._fit(self.samples(None, len(self.members)), self.members)
+        return self.on_fit_rows(None)
+
+    def on_fit_rows(self, split: int | None) -> Probe:
+        return self._fit(self.samples(split, len(self.members)), self.members)
 
     def rows_used(self, domain: int) -> Integers:
         """Those that `on_all_rows` is trained on."""
@@ -42,7 +45,7 @@ class PooledDomains:
     def on_own_domains(self, split: int) -> Floats:
         """A probe on the members' fit rows, scored on their evaluation rows: the AUROC and the ends
         of its interval (3, member)."""
-        probe = self._fit(self.samples(split, len(self.members)), self.members)
+        probe = self.on_fit_rows(split)
         held = (self._evaluation(probe, target, split) for target in self.members)
         return np.hstack(
             [astuple(measure(one[None], positive, groups)) for one, positive, groups in held]

@@ -12,12 +12,11 @@ from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.domain import Row
-from probegeom.errors import naming_domain
 from probegeom.files import read_json, write_json
 from probegeom.hashing import digest
 from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import KEY_LENGTH
-from probegeom.stages.domains import PlannedDomain
+from probegeom.stages.domains import PlannedDomain, naming_rows
 from probegeom.stages.models import PINS
 
 # How every tokeniser's BOS begins.
@@ -50,7 +49,7 @@ def corrections_of(
     from probegeom.activations.extractor import Extractor
 
     extractor = plan.once(("tokeniser", repr(model)), lambda: Extractor(model))
-    with naming_domain(planned.domain.name):
+    with naming_rows(planned.domain.name, rows):
         tokens = extractor.tokenize([Prompt(*row.content) for row in rows])
     corrected = (
         any(row.is_reworked for row in tokens)

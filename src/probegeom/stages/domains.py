@@ -1,6 +1,7 @@
 """Domains are read once for planning, and stored so that later stages never read users' files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import TypeAdapter
 from probegeom.data.domain import Domain, Row, count_shared_texts
 from probegeom.data.given_activations import Contents, read_contents
 from probegeom.data.sources import DataSettings, load_domains
-from probegeom.errors import InputError
+from probegeom.errors import InputError, RowError, naming_domain
 from probegeom.files import read_arrays, read_json, write_json
 from probegeom.geometry.arrays import Floats
 from probegeom.hashing import digest
@@ -120,19 +121,31 @@ def _load(plan: Plan, settings: DataSettings) -> list[Domain]:
 
 def _stored_form(domain: Domain) -> list[dict[str, Any]]:
     """These fields are left out where unset, so that rows without them keep their keys."""
-    optional = ("id", "details", "pooled_part", "own_group", "copies")
+    optional = ("id", "details", "pooled_part", "own_group", "copies", "number")
+    rows = (
+        vars(row) | {"number": None} if row.number == place else vars(row)
+        for place, row in enumerate(domain.rows)
+    )
     return [
-        {
-            name: value
-            for name, value in vars(row).items()
-            if value is not None or name not in optional
-        }
-        for row in domain.rows
+        {name: value for name, value in row.items() if value is not None or name not in optional}
+        for row in rows
     ]
 
 
 def read_rows(stored: Stored) -> list[Row]:
-    return ROWS_JSON.validate_python(read_json(stored.file(ROWS_FILE)))
+    rows = read_json(stored.file(ROWS_FILE))
+    return ROWS_JSON.validate_python([{"number": place} | row for place, row in enumerate(rows)])
+
+
+@contextmanager
+def naming_rows(domain: str, rows: Sequence[Row]) -> Iterator[None]:
+    """An error about one of `rows` gives its domain, and its place in the user's file."""
+    with naming_domain(domain):
+        try:
+            yield
+        except RowError as error:
+            number = rows[error.index].number
+            raise RowError(error.index if number is None else number, error.problem) from None
 
 
 @dataclass(frozen=True)

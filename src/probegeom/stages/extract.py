@@ -13,14 +13,20 @@ import numpy as np
 
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, Pooling
-from probegeom.errors import naming_domain, naming_model
+from probegeom.errors import naming_model
 from probegeom.files import write_arrays
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
 from probegeom.stages.corrections import corrections_of
 from probegeom.stages.costs import model_cost
-from probegeom.stages.domains import ACTIVATIONS_FILE, PlannedDomain, StoredDomain, read_rows
+from probegeom.stages.domains import (
+    ACTIVATIONS_FILE,
+    PlannedDomain,
+    StoredDomain,
+    naming_rows,
+    read_rows,
+)
 from probegeom.stages.models import pinned_model, plan_fetch
 
 if TYPE_CHECKING:  # These bring in torch, which planning must not load.
@@ -80,7 +86,7 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
 
     def tokenize(self, extractor: "Extractor") -> "list[TokenRow]":
         rows = read_rows(self.waits_for["rows"])
-        with naming_domain(self.domain):
+        with naming_rows(self.domain, rows):
             return extractor.tokenize([Prompt(*row.content) for row in rows])
 
 
@@ -130,7 +136,7 @@ def _extract_domain(
     about |= {"quantisation": loaded.quantisation} if loaded.quantisation else {}
     with (
         closing(Spool(first.output.root, sites, len(rows))) as spool,
-        naming_domain(first.stage.domain),
+        naming_rows(first.stage.domain, read_rows(first.stage.waits_for["rows"])),
     ):
         for indices, arrays in extractor.stream(rows, sites):
             spool.write(indices, arrays)

@@ -104,11 +104,9 @@ class ProbedDomains:
         return [[SplitProbes(*map(arrays.__getitem__, own)) for own in names] for arrays in files]
 
     def at_headline(self) -> ProbedLayer:
-        probes = self.read_probes()
-        return self.at(headline_index(stack_field(probes, "cv_auroc")), probes)
-
-    def at(self, index: int, probes: list[list[SplitProbes]]) -> ProbedLayer:
-        domains, layer = list(self.domains.values()), self.layers[index]
+        probes, domains = self.read_probes(), list(self.domains.values())
+        index = headline_index(stack_field(probes, "cv_auroc"))
+        layer = self.layers[index]
         return ProbedLayer(
             layer,
             [self.protocol.apply(one.rows).without_huge(one.activations(layer)) for one in domains],

@@ -21,7 +21,7 @@ from probegeom.files import (
 )
 from probegeom.geometry.probes.linear import Probe
 
-FORMAT = 1
+FORMAT, DETECTOR_FORMAT = 1, 2
 PROBES_FILE = "probes.safetensors"
 # Beside `probes`, a study's folder for the probe on all its domains and for the user's own.
 FURTHER_PROBES = "further_probes"
@@ -98,7 +98,9 @@ def _load_all(path: Path) -> dict[str, SavedProbes]:
 def read_origin(path: Path) -> dict[str, Any]:
     """What we wrote about a file of probes or a detector; nothing for a file from elsewhere."""
     about = _verified_about(path)
-    check_format(path, about.get("format", 0), FORMAT)
+    check_format(
+        path, about.get("format", 0), DETECTOR_FORMAT if about.get("kind") == "detector" else FORMAT
+    )
     return about
 
 

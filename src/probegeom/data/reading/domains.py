@@ -31,13 +31,17 @@ def domains_in(
     options: ReadOptions | Callable[[Table], ReadOptions],
     *,
     need_labels: bool,
+    is_one_input: bool = False,
 ) -> tuple[list[Reading], list[Domain]]:
-    """The domains, beside how each table was read. The options may depend on the table."""
-    readings, domains, stems = [], [], []
+    """The domains, beside how each table was read. The options may depend on the table. The rows
+    of one input are numbered through all of its tables."""
+    readings: list[Reading] = []
+    domains, stems = [], []
     for stem, tables in found:
         for table in tables:
             chosen = options if isinstance(options, ReadOptions) else options(table)
-            reading = read_rows(table, chosen, need_labels=need_labels)
+            first = sum(one.table.n_records for one in readings) if is_one_input else 0
+            reading = read_rows(table, chosen, need_labels=need_labels, first=first)
             readings.append(reading)
             own = table.sheet if table.sheet and len(tables) > 1 else stem
             # Notes on the whole table go to its first domain, so that the report has each once.

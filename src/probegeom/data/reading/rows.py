@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from probegeom.data.chats import Chat
@@ -52,7 +53,8 @@ class _Entry:
     row: Row
 
 
-def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Reading:
+def read_rows(table: Table, options: ReadOptions, *, need_labels: bool, first: int = 0) -> Reading:
+    """`first` is the number of the table's first row, among those of several tables."""
     if not table.records:
         raise InputError(f"{table.source} has no rows. It needs a header and rows below it.")
     roles = choose_columns(table, options, need_labels=need_labels)
@@ -73,37 +75,51 @@ def read_rows(table: Table, options: ReadOptions, *, need_labels: bool) -> Readi
     if need_labels and set(labels.values()) == {None}:
         raise InputError(f"{table.source}: no row has a label. Check data.label_column.")
     parts = defaultdict(list)
-    for entry, group in zip(entries, _groups([entry.row for entry in entries]), strict=True):
-        parts[entry.domain].append(replace(entry.row, label=labels[entry.spelling], group=group))
+    for entry, row in zip(entries, _rows(entries, labels, table.row_numbers(first)), strict=True):
+        parts[entry.domain].append(row)
     return Reading(table, roles, labels, dict(parts))
 
 
 def read_every_record(
-    table: Table, options: ReadOptions, *, may_drop_labels: bool
-) -> Iterator[tuple[int, Row, str | None]]:
-    """For scoring, where nothing may go missing: each row in order, with the index of its record
-    and the reason if it cannot be used."""
+    table: Table, options: ReadOptions, *, may_drop_labels: bool, first: int
+) -> Iterator[tuple[Row, str | None]]:
+    """For scoring, where nothing may go missing: each row in order, with the reason if it cannot
+    be used. Such a row keeps its label, and so counts against recall."""
     if not table.records:
         raise InputError(f"{table.source} has no rows. It needs a header and rows below it.")
     roles = choose_columns(table, options, need_labels=False)
     roles.pop("domain", None)
     blanks: list[Record] = [(number, [None] * len(table.columns)) for number in table.blank_records]
     found = [
-        (index, *pair)
-        for index, record in enumerate(sorted(table.records + blanks, key=lambda one: one[0]))
+        pair
+        for record in sorted(table.records + blanks, key=lambda one: one[0])
         for pair in _entries_or_problem(table, roles, options, record)
     ]
-    entries = _with_class_names(table, roles, [entry for _, entry, _ in found])
+    entries = _with_class_names(table, roles, [entry for entry, _ in found])
+    usable = [entry for entry, (_, problem) in zip(entries, found, strict=True) if not problem]
     try:
-        labels = _label_of_spellings(table, roles, options, entries)
+        labels = _label_of_spellings(table, roles, options, usable)
+        # Any word may stand beside no text, as in a line of totals.
+        with suppress(InputError):
+            if len(usable) < len(entries):
+                labels = (
+                    _label_of_spellings(replace(table, notes=[]), roles, options, entries) | labels
+                )
     except InputError as error:
         if not may_drop_labels:
             raise InputError(f"{error} To ignore its labels, set data.label_column=''.") from None
         labels = {}
         table.notes.append(f"{UNUSED_LABELS}. {error}")
-    groups = _groups([entry.row for entry in entries])
-    for (index, _, problem), entry, group in zip(found, entries, groups, strict=True):
-        yield index, replace(entry.row, label=labels.get(entry.spelling), group=group), problem
+    rows = _rows(entries, labels, table.row_numbers(first))
+    return zip(rows, (problem for _, problem in found), strict=True)
+
+
+def _rows(
+    entries: list[_Entry], labels: dict[str, int | None], numbers: dict[int, int]
+) -> list[Row]:
+    return with_own_groups(
+        [replace(e.row, label=labels.get(e.spelling), number=numbers[e.number]) for e in entries]
+    )
 
 
 def _entries_or_problem(
@@ -123,9 +139,16 @@ def _entries_or_problem(
         cells = {role: record[1][indices[0]] for role, indices in roles.items()}
         text = cells.get("text")
         shown = text.encode(errors="replace").decode().strip() if isinstance(text, str) else ""
-        found.append(
-            (_Entry(record[0], "", "", Row(shown, None, "", id=_id(cells.get("id")))), problem)
+        row, read = (
+            Row(shown, None, "", id=_id(cells.get("id"))),
+            [one.spelling for one, _ in found],
         )
+        unread: list[str] = [
+            role for role in ("true", "false") if role in roles and role not in read
+        ]
+        if all(map(is_blank, record[1])) or not unread:
+            unread = [_id(cells.get("label")) or ""]
+        found += [(_Entry(record[0], "", spelling, row), problem) for spelling in unread]
     return found
 
 
@@ -219,12 +242,14 @@ def _trimmed(row: Row) -> Row:
     )
 
 
-def _groups(rows: Sequence[Row]) -> list[str]:
-    """A stock reply such as "Yes." would otherwise tie unrelated chats into one huge group."""
+def with_own_groups(rows: Sequence[Row]) -> list[Row]:
+    """A row without a group is its own, under its text. A stock reply such as "Yes." goes under
+    its conversation, since it would otherwise tie unrelated chats into one huge group."""
     chats = defaultdict(set)
     for row in rows:
         chats[row.text].add(row.messages)
-    return [
+    keys = (
         row.group or (row.conversation if row.messages and len(chats[row.text]) > 1 else row.text)
         for row in rows
-    ]
+    )
+    return [replace(row, group=key) for row, key in zip(rows, keys, strict=True)]

@@ -43,6 +43,15 @@ class Table:
     leaves_out: bool = False
     spellings: Sequence[tuple[str, int]] = ()
 
+    def row_numbers(self, first: int) -> dict[int, int]:
+        """For each record's number, its place from `first` on. Blank records count too."""
+        numbers = sorted([*(number for number, _ in self.records), *self.blank_records])
+        return {number: place for place, number in enumerate(numbers, first)}
+
+    @property
+    def n_records(self) -> int:
+        return len(self.records) + len(self.blank_records)
+
     def place(self, number: int) -> str:
         return f"{self.source}, {self.unit} {number}"
 

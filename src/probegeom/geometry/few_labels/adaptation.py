@@ -10,6 +10,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers
 from probegeom.geometry.few_labels.pool import AGREEMENT_SLOPE
+from probegeom.geometry.outliers import dead_features
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import correlations, standardised
 
@@ -52,6 +53,7 @@ class Adaptation:
     @classmethod
     def of(cls, raw: Floats, sources: Sources) -> "Adaptation":
         rows = standardised(raw.T).T
+        rows[:, dead_features(raw)] = 0
         scale = 1 / np.where(rows.any(axis=0), raw.std(axis=0, dtype=np.float64), np.inf)
         _, singular, axes = np.linalg.svd(rows, full_matrices=False)
         kept = singular**2 > MIN_VARIANCE * singular[0] ** 2

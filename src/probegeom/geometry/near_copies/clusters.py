@@ -49,6 +49,13 @@ def find_clusters(sketch: Sketch, domains: Integers) -> tuple[Integers, Floats]:
     return np.array(found[1:]), reach
 
 
+def reach_of(sketch: Sketch, groups: Integers) -> Floats:
+    """How far apart a further row may be from each of these, and still join its group."""
+    clusters, reach = find_clusters(sketch, np.zeros(len(groups), dtype=int))
+    is_mixed = sizes(groups, clusters[-1]) < sizes(groups)
+    return np.where(is_mixed, np.minimum(reach, LEVELS[TIGHT]), reach)
+
+
 def join(groups: Integers, keys: Integers, domains: Integers | None = None) -> Integers:
     """Merge the groups of rows that share a key. With `domains`, groups that would together make
     a large share of one stay as they are."""

@@ -3,13 +3,13 @@ by chance."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from probegeom.geometry.arrays import Floats, Integers, first_copies
+from probegeom.geometry.arrays import Flags, Floats, Integers, first_copies
 from probegeom.geometry.near_copies.clusters import in_blocks
 from probegeom.geometry.near_copies.signatures import mixed
 
@@ -70,6 +70,17 @@ class Positions:
             found.append(np.array([first + rows, second + squares[rows].argmin(axis=1)]))
             found.append(np.array([first + squares[:, columns].argmin(axis=0), second + columns]))
         return np.concatenate(found, axis=1).T
+
+    def cover(self, points: Floats) -> Flags:
+        """Whether each of other `points` lies within the radius of one of these."""
+        found = np.zeros(len(points), dtype=bool)
+        centre = np.median(_some(points), axis=0).astype(np.float64)
+        starts = (range(0, len(one), BLOCK_ROWS) for one in (points, self.points))
+        for first, second in product(*starts):
+            here, there = np.s_[first : first + BLOCK_ROWS], np.s_[second : second + BLOCK_ROWS]
+            squares = _squared_distances(points[here] - centre, self.points[there] - centre)
+            found[here] |= (squares.clip(0) < self.radii[there] ** 2).any(axis=1)
+        return found
 
     def apart(self, pairs: Integers) -> Floats:
         distances = [

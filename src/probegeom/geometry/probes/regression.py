@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers
 from probegeom.geometry.probes.correlation import (
@@ -20,7 +20,12 @@ from probegeom.geometry.probes.correlation import (
     weighted_r2,
     weighted_spearman,
 )
-from probegeom.geometry.probes.scores import TAIL, percentile_interval, resampling_counts
+from probegeom.geometry.probes.scores import (
+    TAIL,
+    expanded_tail,
+    percentile_interval,
+    resampling_counts,
+)
 
 MIN_FAMILIES_FOR_INTERVAL = 6
 N_DRAWS = 1000
@@ -83,7 +88,7 @@ def regress_each(
             rhos[indices, split] = weighted_spearman(xs, y, blocks)
             for index, x in zip(indices, xs, strict=True):
                 fitted[index, split] = *fit_line(x, y), *_held_out_errors(x, y, first, second)
-    tail, found = _expanded_tail(n_families), []
+    tail, found = expanded_tail(n_families), []
     for own, r2, rho, means in zip(
         usable, r2s.mean(axis=1), rhos.mean(axis=1), fitted.mean(axis=1).tolist(), strict=True
     ):
@@ -129,13 +134,6 @@ def _pair_weights(
         # Drawn twice, a family doubles each of its pairs but makes none with its own copy.
         weights[twins] = of_twins[first[twins], start : start + step]
         yield weights
-
-
-def _expanded_tail(n_families: int) -> float:
-    """The bootstrap is too narrow on few units. This is the tail of the expanded percentile
-    interval (Hesterberg, 2015), which makes up for that as Student's t does."""
-    degrees = max(n_families - 1, 1)
-    return float(ndtr(np.sqrt(n_families / degrees) * stdtrit(degrees, TAIL)))
 
 
 def _jackknife_interval(

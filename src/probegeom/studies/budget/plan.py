@@ -54,4 +54,4 @@ def plan_point(plan: Plan, settings: BudgetSettings) -> Point:
     return upstream.point({stage.rule: plan.add(slug, stage) for stage in stages})
 
 
-STUDY = Study(BudgetSettings, plan_point, f"{__package__}.report:BudgetFindings", report_version=4)
+STUDY = Study(BudgetSettings, plan_point, f"{__package__}.report:BudgetFindings", report_version=5)

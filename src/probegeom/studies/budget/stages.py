@@ -30,7 +30,7 @@ SECONDS_PER_ADAPTATION = 0.05
 MEANS = ["mae_held_out", "coverage", "top_coverage", "width", "regret"]
 
 
-class FewLabels(AcrossDomains, name="few_labels", version=4):
+class FewLabels(AcrossDomains, name="few_labels", version=5):
     families: list[str]
     labels: list[int]
     draws: int
@@ -66,7 +66,7 @@ class FewLabels(AcrossDomains, name="few_labels", version=4):
             write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
 
-class Adapt(AcrossDomains, name="adaptation", version=2):
+class Adapt(AcrossDomains, name="adaptation", version=3):
     families: list[str]
     labels: list[int]
     draws: int
@@ -101,7 +101,7 @@ class Adapt(AcrossDomains, name="adaptation", version=2):
         write_json(folder / FOUND_FILE, found)
 
 
-class FewRows(AcrossDomains, name="few_rows", version=1):
+class FewRows(AcrossDomains, name="few_rows", version=2):
     covariance: EstimatorSettings
 
     def cost(self) -> Cost:

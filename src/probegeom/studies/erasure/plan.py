@@ -80,5 +80,5 @@ def _check_parts(planned: PlannedDomain, protocol: Protocol) -> None:
 
 
 STUDY = Study(
-    ErasureSettings, plan_point, f"{__package__}.report:ErasureFindings", report_version=1
+    ErasureSettings, plan_point, f"{__package__}.report:ErasureFindings", report_version=2
 )

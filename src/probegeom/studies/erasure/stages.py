@@ -53,7 +53,7 @@ class WithErasers(AcrossDomains):
         return Cost(reading.memory_mb, reading.seconds + seconds)
 
 
-class Erase(WithErasers, name="erase", version=1):
+class Erase(WithErasers, name="erase", version=2):
     families: list[str]
 
     def cost(self) -> Cost:
@@ -70,7 +70,7 @@ class Erase(WithErasers, name="erase", version=1):
         write_json(folder / FACTS_FILE, {"layer": at.layer, "predictors": fits})
 
 
-class MeasureLeak(WithErasers, name="leak", version=1):
+class MeasureLeak(WithErasers, name="leak", version=2):
     def cost(self) -> Cost:
         return self.refitting(len(SHARES) * len(self.covariance.methods))
 
@@ -83,7 +83,7 @@ class MeasureLeak(WithErasers, name="leak", version=1):
         pd.DataFrame(rows).to_parquet(folder / LEAK_FILE, index=False)
 
 
-class FindDirections(AcrossDomains, name="inlp", version=1):
+class FindDirections(AcrossDomains, name="inlp", version=2):
     probe: ProbeSettings
     families: list[str]
     n_general: int

@@ -179,5 +179,5 @@ def _neutral_text(location: str | None) -> str:
 
 
 STUDY = Study(
-    SteeringSettings, plan_point, f"{__package__}.report:SteeringFindings", report_version=1
+    SteeringSettings, plan_point, f"{__package__}.report:SteeringFindings", report_version=2
 )

@@ -148,7 +148,7 @@ def describe_across(
         report.paragraph(
             "Does similarity predict the effect away from home? Each similarity is taken under the "
             "covariance of the prompts' domain. Some sets of prompts yield more to every "
-            "direction, and the fits within sets take that out. Intervals resample families of "
+            "direction, and the fits within sets take that out. Intervals are over families of "
             "domains, if there are six."
         )
         report.table(

@@ -29,7 +29,7 @@ WAYS = ("subtracted", "unsteered", "added")
 FORMAT = 1
 
 
-class FindDirections(AcrossDomains, name="steering_directions", version=1):
+class FindDirections(AcrossDomains, name="steering_directions", version=2):
     """At the headline layer, and from all rows: what they are tried on is prompts."""
 
     covariance: CovarianceSettings

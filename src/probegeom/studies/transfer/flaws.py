@@ -47,9 +47,7 @@ def find_flaws(
             for split, seen in zip(own.splits, fitted, strict=True)
         ]
         numbers, sizes = huge_rows(array := activations(domain), own.positive)
-        names = (
-            _named(rows[number], number, has_text=has_text) for number in numbers[:MAX_EXAMPLES]
-        )
+        names = (_named(rows[number], has_text=has_text) for number in numbers[:MAX_EXAMPLES])
         huge = list(zip(names, sizes.tolist(), strict=False))
         dead = dead_features(np.delete(array, numbers, axis=0)).tolist()
         found.append(Flaws(leaked, len(numbers), huge, dead))
@@ -84,8 +82,8 @@ def left_out(flaws: Mapping[str, Flaws]) -> list[str]:
     return notes
 
 
-def _named(row: Row, number: int, *, has_text: bool) -> str:
-    place = f"row {number}" if row.id is None else f"id {row.id}"
+def _named(row: Row, *, has_text: bool) -> str:
+    place = f"row {row.number}" if row.id is None else f"id {row.id}"
     if not has_text:
         return place
     text = repr(row.text if len(row.text) <= MAX_CHARACTERS else f"{row.text[:MAX_CHARACTERS]}…")

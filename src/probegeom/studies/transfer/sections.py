@@ -68,7 +68,7 @@ def describe_point(report: Report, outcome: Outcome, address: Path) -> None:
 
 def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> None:
     report.heading("Similarity and transfer")
-    brackets = " Brackets are 95% intervals from resampling families." * outcome.has_intervals
+    brackets = " Brackets are 95% intervals over families." * outcome.has_intervals
     report.figure(
         "similarity-vs-auroc",
         fit_figures.similarity_against_auroc(outcome),

@@ -1,0 +1,199 @@
+"""The groups that trained a probe, as digests and sketches by which new rows are known to belong
+to them. Such rows would flatter any figure, and set a threshold too low."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probegeom.data.domain import Domain, Row, ungrouped_keys
+from probegeom.data.groups import contexts, find_groups, near_copies, openings, shingles_of
+from probegeom.detection.fingerprints import Fingerprints, of_activations, of_keys, of_rows
+from probegeom.files import Arrays
+from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
+from probegeom.geometry.near_copies.clusters import find_clusters, reach_of
+from probegeom.geometry.near_copies.positions import WIDTH, Positions, feature_scales, project
+from probegeom.geometry.near_copies.signatures import N_SLOTS, Hashes, Signatures, common_shingles
+
+NO_NUMBER = -1
+MAX_COMPARED_GROUPS = 500
+STANDARD_ERRORS = 3
+PREFIX = "groups."
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """New rows in their groups, and whether each row's group `trained` the probe."""
+
+    domain: Domain
+    trained: Flags
+
+    @property
+    def groups(self) -> Integers:
+        return as_numbers(self.domain.groups)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingGroups:
+    """`digests` are of the groups' rows, keys and contexts. The rows that were fitted on have their
+    `points`, which are near others within `radii`, and if they are text their `slots`, with a
+    `reach` as `find_clusters` has it. `numbers` are the digests of keys that are whole numbers."""
+
+    digests: Fingerprints
+    numbers: Fingerprints
+    scales: Floats
+    points: Floats
+    radii: Floats
+    common: Hashes
+    slots: NDArray[np.uint8]
+    reach: Floats
+
+    @classmethod
+    def of(
+        cls,
+        domains: Sequence[Sequence[Row]],
+        activations: Callable[[int], Floats],
+        used: Sequence[Integers],
+        has_text: Sequence[bool],
+    ) -> Self:
+        """All arguments are by domain. `used` are the rows that were fitted on."""
+        scales = feature_scales(map(activations, range(len(domains))))
+        words = {k: shingles_of(rows) for k, rows in enumerate(domains) if has_text[k]}
+        common = np.unique(
+            np.concatenate([np.empty(0, np.uint32), *map(common_shingles, words.values())])
+        )
+        fitted = {rows[i].group for rows, own in zip(domains, used, strict=True) for i in own}
+        parts = [cls.from_arrays({}, len(scales))]
+        for k, (rows, own) in enumerate(zip(domains, used, strict=True)):
+            if not len(own):
+                continue
+            array, members = activations(k), np.array([row.group in fitted for row in rows])
+            keys = np.array([row.own_group or row.group for row in rows], dtype=object)
+            named = [key for key in keys[members] if not _is_number(key)]
+            digests = [of_activations(array[members])]
+            groups, slots = as_numbers([rows[i].group for i in own]), parts[0].slots
+            if has_text[k]:
+                texts = [row for row, member in zip(rows, members, strict=True) if member]
+                named += filter(None, np.array(contexts(rows), dtype=object)[members].ravel())
+                digests.append(of_rows(texts))
+                slots = Signatures.of([words[k][i] for i in own], common).slots
+            whole = Positions.of([project(array, scales)])
+            near = Positions(whole.points[own], whole.radii[own])
+            parts.append(
+                cls(
+                    np.concatenate([*digests, of_keys(named)]),
+                    _numbers(keys[own].tolist()),
+                    scales,
+                    near.points,
+                    near.radii * reach_of(near, groups),
+                    common,
+                    slots,
+                    reach_of(Signatures(slots), groups) if len(slots) else np.empty(0),
+                )
+            )
+        by_row = ("digests", "numbers", "points", "radii", "slots", "reach")
+        joined = {name: np.concatenate([getattr(one, name) for one in parts]) for name in by_row}
+        return cls(
+            **joined | {"digests": np.unique(joined["digests"])}, scales=scales, common=common
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, width: int) -> Self:
+        """A detector of format 1 knows its rows, and no more of their groups."""
+        if f"{PREFIX}digests" in arrays:
+            return cls(**{one.name: arrays[PREFIX + one.name] for one in fields(cls)})
+        nothing = np.empty(0, dtype=np.int64)
+        return cls(
+            arrays.get("labelled_rows", nothing),
+            nothing,
+            np.ones(width, dtype=np.float32),
+            np.empty((0, min(WIDTH, width)), dtype=np.float32),
+            np.empty(0),
+            np.empty(0, dtype=np.uint32),
+            np.empty((0, N_SLOTS), dtype=np.uint8),
+            np.empty(0),
+        )
+
+    def as_arrays(self) -> Arrays:
+        return {PREFIX + name: array for name, array in vars(self).items()}
+
+    def locate(
+        self,
+        rows: Sequence[Row],
+        keys: Sequence[str] | None,
+        fingerprints: Fingerprints,
+        points: Floats,
+        *,
+        search: bool,
+    ) -> Grouping:
+        """For `rows` of text, or if there are none for activations, which may have group `keys`.
+        `points` are the activations, projected by `scales`."""
+        domain = _as_domain(rows, keys, fingerprints)
+        own = [row.own_group or row.group for row in domain.rows]
+        trained = np.isin(fingerprints, self.digests) | self._has_number(_numbers(own), points)
+        trained |= np.isin(of_keys(own), self.digests) & bool(rows or keys)
+        clusters = None
+        if search and rows:
+            clusters = near_copies([domain])
+            trained |= self._has_context(rows) | self._has_wording(rows)
+        elif search:
+            near = Positions.of([points])
+            clusters = find_clusters(near, np.zeros(len(points), dtype=int))[0]
+            trained |= Positions(self.points, self.radii).cover(points)
+        (domain,) = find_groups([domain], clusters)
+        groups = as_numbers(domain.groups)
+        return Grouping(domain, np.isin(groups, groups[trained]))
+
+    def _has_context(self, rows: Sequence[Row]) -> Flags:
+        each = [[*asked, *system] for asked, system in map(openings, rows)]
+        is_known = np.isin(of_keys(one for own in each for one in own), self.digests)
+        owners = np.repeat(np.arange(len(rows)), [*map(len, each)])
+        return np.isin(np.arange(len(rows)), owners[is_known])
+
+    def _has_wording(self, rows: Sequence[Row]) -> Flags:
+        words = shingles_of(rows)
+        slots = Signatures.of(words, np.union1d(self.common, common_shingles(words))).slots
+        both, n_known = Signatures(np.concatenate([self.slots, slots])), len(self.slots)
+        pairs = both.near_pairs()
+        pairs = pairs[(pairs[:, 0] < n_known) & (pairs[:, 1] >= n_known)]
+        near = pairs[both.apart(pairs) <= self.reach[pairs[:, 0]], 1]
+        return np.isin(np.arange(len(rows)), near - n_known)
+
+    def _has_number(self, numbers: Fingerprints, points: Floats) -> Flags:
+        """Many files number their groups afresh. So equal numbers count only if those rows lie
+        nearer to their namesakes than to other groups, whose rank would else be uniform."""
+        is_shared: Flags = np.isin(numbers, self.numbers) & (numbers != NO_NUMBER)
+        shared, firsts = np.unique(numbers[is_shared], return_index=True)
+        known, places = np.unique(self.numbers, return_inverse=True)
+        if not len(shared):
+            return is_shared
+        centres = np.zeros((len(known), self.points.shape[1]))
+        np.add.at(centres, places, self.points)
+        centres /= np.bincount(places)[:, None]
+        ranks = []
+        for number, point in zip(
+            shared[:MAX_COMPARED_GROUPS], points[is_shared][firsts], strict=False
+        ):
+            distances = np.linalg.norm(centres - point, axis=1)
+            ranks.append(np.mean(distances[known != NO_NUMBER] > distances[known == number]))
+        is_near = np.mean(ranks) > 0.5 + STANDARD_ERRORS / np.sqrt(12 * len(ranks))
+        return is_shared & bool(is_near)
+
+
+def _as_domain(
+    rows: Sequence[Row], keys: Sequence[str] | None, fingerprints: Fingerprints
+) -> Domain:
+    """Activations become rows as they do in a study, each under its digest."""
+    names = keys or ungrouped_keys("new rows", len(fingerprints))
+    stand_ins = (Row(str(mark), None, key) for mark, key in zip(fingerprints, names, strict=True))
+    return Domain("", "", tuple(rows or stand_ins), "")
+
+
+def _is_number(key: str) -> bool:
+    return key.removeprefix("-").isdecimal()
+
+
+def _numbers(keys: Sequence[str]) -> Fingerprints:
+    return np.where([*map(_is_number, keys)], of_keys(keys), NO_NUMBER)
