@@ -225,7 +225,7 @@ def test_unrelated_labels_and_huge_rows_are_named_and_notes_are_no_warnings(stud
     rows = target[0] * np.where(np.arange(200) == 150, 100, 1)[:, None]
     found = pg.predict(study, rows, first(np.arange(200) // 2 % 2, 16))
     assert "no better than shuffled" in found.warnings[0]
-    assert "and row 150 at" in " ".join(found.warnings)
+    assert "the first of which is row 150" in " ".join(found.notes)
     texts = pd.DataFrame({"text": ["A robin.", "", "A wren.", "A cod.", "An eel."]})
     found = pg.predict(study, texts)
     assert found.notes
@@ -248,12 +248,13 @@ def test_ready_activations_need_no_labels_and_no_model(study, target, tmp_path):
     pd.testing.assert_frame_equal(from_file.probes, from_array.probes)
 
 
-def test_rows_that_trained_a_probe_are_reported(folder, study):
+def test_rows_that_trained_a_probe_are_not_scored_by_it(folder, study):
     from safetensors.numpy import load_file
 
     (stored,) = folder.glob("results/activations/cities-*/activations.safetensors")
     found = pg.predict(study, load_file(stored)["activations"])
-    assert any("optimistic: cities (80)" in warning for warning in found.warnings)
+    assert "trained on half of the study's groups" in found.warnings[0]
+    assert 20 < found.n_rows < 60
 
 
 def test_the_report_has_the_trust_section(study):

@@ -166,7 +166,7 @@ def test_a_failed_jobs_cause_is_the_last_line(tmp_path, tiny_llama):
     done = probegeom(tmp_path, "run", f"model.name={tiny_llama}", "model.max_tokens=3", check=False)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
-    cause = f"error: Model '{tiny_llama}': Domain 'categories': Row 1 "
+    cause = f"error: Model '{tiny_llama}': Domain 'categories': Row 0 "
     assert done.stderr.splitlines()[-1].startswith(cause)
 
 

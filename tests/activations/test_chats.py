@@ -83,7 +83,7 @@ def test_a_template_does_not_see_todays_date():
     ],
 )
 def test_a_reply_that_cannot_be_found_is_an_error(template, reply, message):
-    with pytest.raises(ValueError, match=f"Row 1 .*{message}"):
+    with pytest.raises(ValueError, match=f"Row 0 .*{message}"):
         pooled_text(tiny_tokenizer(chat_template=template), Prompt.of(chat("Tell me.", reply)))
 
 

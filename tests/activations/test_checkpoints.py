@@ -192,7 +192,7 @@ def test_a_token_without_an_embedding_is_named(tmp_path):
     tokenizer.add_tokens([f"<new{number}>" for number in range(99)])
     save_tiny(tmp_path, tokenizer=tokenizer)
     assert states(tmp_path).shape == (3, 32)
-    with pytest.raises(pg.InputError, match=r"Row 2 .*'<new98>'.*resize_token_embeddings"):
+    with pytest.raises(pg.InputError, match=r"Row 1 .*'<new98>'.*resize_token_embeddings"):
         pg.extract(tmp_path, ["A robin", "A <new98>"], layers=[1])
 
 

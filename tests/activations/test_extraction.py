@@ -147,15 +147,15 @@ def test_large_values_survive_and_nan_names_its_layer_and_row(tmp_path):
     model.model.embed_tokens.weight.data[tokenizer("Z").input_ids] = torch.nan
     folder = save_tiny(tmp_path, model)
     assert (pg.extract(folder, ["A"], layers=[0], dtype="float32")[0] == 1e5).all()
-    with pytest.raises(ValueError, match="Row 2 has NaN or infinite activations at layer 1"):
+    with pytest.raises(ValueError, match="Row 1 has NaN or infinite activations at layer 1"):
         pg.extract(folder, ["A robin", "Z robin", "A bird"], layers=[1])
 
 
 @pytest.mark.parametrize(
     ("texts", "options", "message"),
     [
-        (["ok", "word " * 300], {}, r"Row 2 \('word .* and the limit is 256"),
-        (["ok", ""], {}, r"Row 2 \(''\) has no tokens"),
+        (["ok", "word " * 300], {}, r"Row 1 \('word .* and the limit is 256"),
+        (["ok", ""], {}, r"Row 1 \(''\) has no tokens"),
         ("one string", {}, "must be lists"),
         (["ok"], {"layers": [4]}, r"Layer 4 is out of range.*0 \(the embeddings\) to 3"),
         (["ok"], {"layers": [-1]}, "Layer -1 is out of range"),

@@ -173,7 +173,7 @@ def test_a_nan_in_a_pack_is_traced_to_its_own_row(tmp_path):
     extractor = extractor_of(tmp_path, model)
     extractor.pool(rows, SITES)
     rows[41].ids[-2] = 350
-    with pytest.raises(ValueError, match="Row 42 has NaN"):
+    with pytest.raises(ValueError, match="Row 41 has NaN"):
         extractor.pool(rows, [(3, "last")])
 
 

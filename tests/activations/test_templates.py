@@ -112,7 +112,7 @@ def variants(value):
 def test_each_part_changes_the_tokens_up_to_the_reply_or_is_named(tokenizer, template, kind):
     tokenizer, chat = with_template(tokenizer, template), CHATS[kind]
     if named := REFUSED.get(template, {}).get(kind):
-        with pytest.raises(pg.InputError, match=f"Row 1 .*drops.*{named}"):
+        with pytest.raises(pg.InputError, match=f"Row 0 .*drops.*{named}"):
             seen_ids(tokenizer, chat)
         return
     # A result that comes after the last reply played no part in it.

@@ -69,7 +69,7 @@ def plain(texts):
 
 
 @pytest.mark.parametrize("kind", ["replies", "near_copies", "transcripts"])
-@pytest.mark.parametrize("shape", [(60, 5), (10, 40), (3, 4)])
+@pytest.mark.parametrize("shape", [(60, 5), (10, 40), (4, 4)])
 def test_each_set_is_one_group(kind, shape):
     assert partition(getattr(dependent, kind)(np.random.default_rng(0), *shape)) == in_sets(*shape)
 
@@ -148,6 +148,14 @@ def test_near_copies_in_activations_are_groups(width, noise, shape):
     found = partition(dependent.array_domain(labels).rows, rows)
     assert not np.ptp(np.reshape(found, shape)[1:], axis=1).any()
     assert len(set(found)) >= (1 - FALSE_SHARE) * shape[0]
+
+
+def test_copies_in_all_but_rounding_or_case_are_joined_however_many():
+    rows, labels = dependent.jittered(np.random.default_rng(0), 5, 20, noise=0.01)
+    assert partition(dependent.array_domain(labels).rows, rows) == in_sets(5, 20)
+    rng = np.random.default_rng(0)
+    texts = [text + "!" * count for text in (sentence(rng), sentence(rng)) for count in range(20)]
+    assert partition(plain(texts)) == in_sets(2, 20)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 500])

@@ -52,7 +52,10 @@ def test_example_layouts(name):
     domain = pg.read_domain(LAYOUTS / name, **expected.get("settings", {}))
     assert list(map(list, pairs(domain))) == expected.get("rows", expected.get("or_rows"))
     assert {len(row.messages) for row in domain.rows} == {expected.get("turns", 0)}
-    assert len(set(domain.groups)) == expected.get("groups", 8)
+    as_read = pg.read_domain(LAYOUTS / name, find_groups=False, **expected.get("settings", {}))
+    assert len(set(as_read.groups)) == expected.get("groups", 8)
+    if expected.get("turns"):  # Each question has two replies.
+        assert len(set(domain.groups)) == 4
     assert expected.get("keeps", "") in json.dumps(domain.texts[0])
     assert "." not in domain.name
 

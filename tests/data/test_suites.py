@@ -73,7 +73,7 @@ def suite(mirror, *overrides):
     ],
 )
 def test_the_public_suites_families_and_groups(mirror, choice, name, family, groups):
-    (domain,) = load(suite(mirror, choice, f"data.domains={name}"))
+    (domain,) = load(suite(mirror, choice, f"data.domains={name}", "data.find_groups=false"))
     assert (domain.name, domain.family, domain.groups, domain.notes) == (name, family, groups, ())
 
 

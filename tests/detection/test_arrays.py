@@ -122,7 +122,7 @@ def test_copies_and_rare_labels_do_not_flatter_an_adapted_probe(study, detector)
     with pytest.warns(UserWarning, match="1,000 of the 3,000 labelled"):
         rare = pg.fit_detector(study, many, np.arange(3000) < 10)
     assert "10 with label 1 and 990 with label 0" in rare.about["training"]
-    with pytest.warns(UserWarning, match="copies or groups of only 5"):
+    with pytest.raises(pg.InputError, match="there are 5; 100 rows count as these"):
         detector.calibrated(np.tile(DOMAINS["d0"][500:510:2], (20, 1)))
 
 
@@ -148,9 +148,11 @@ def test_the_threshold_is_the_conformal_one_and_survives_saving(detector, tmp_pa
 
 
 def test_rows_that_trained_the_probe_neither_calibrate_nor_score_it(detector, command):
-    with pytest.raises(pg.InputError, match="are 0; 100 of the 100 rows trained the probe"):
+    with pytest.raises(
+        pg.InputError, match="are 0; 100 of the 100 rows are of groups that trained"
+    ):
         detector.calibrated(DOMAINS["d0"][:200:2])
-    with pytest.warns(UserWarning, match="100 of the 250 rows trained the probe"):
+    with pytest.warns(UserWarning, match="100 of the 250 rows are of groups that trained"):
         assert detector.calibrated(DOMAINS["d0"][:500:2]).threshold == detector.threshold
 
     np.savez("all.npz", layer_5=DOMAINS["d0"], labels=Y)
@@ -219,7 +221,7 @@ def test_bad_input_is_explained_and_leaves_every_file_as_it_was(study, command, 
     )
     shutil.copy(min(study.glob("probes/*/*")), "probe.safetensors")
     tensors, about = read_arrays("d.safetensors")
-    write_arrays(in_empty_folder / "newer.safetensors", tensors, about | {"format": 2})
+    write_arrays(in_empty_folder / "newer.safetensors", tensors, about | {"format": 3})
     write_arrays(in_empty_folder / "lacking.safetensors", {"bias": tensors["bias"]}, about)
     before = {path: path.read_bytes() for path in in_empty_folder.iterdir()}
     for words, message in [
@@ -227,7 +229,7 @@ def test_bad_input_is_explained_and_leaves_every_file_as_it_was(study, command, 
         ("score cut.safetensors good.npz", "is damaged"),
         ("score lacking.safetensors good.npz", "is damaged"),
         ("score probe.safetensors good.npz", "holds a study's probes"),
-        ("score newer.safetensors good.npz", "has format 2"),
+        ("score newer.safetensors good.npz", "has format 3"),
         ("score nothing good.npz", "no detector file at nothing"),
         ("score d.safetensors narrow.npz --out s.csv", "have 7 features, and the detector 24"),
         ("score d.safetensors nan.npz --out s.csv", r"NaN or infinity at index \[300, 0\]"),

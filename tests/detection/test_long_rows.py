@@ -109,7 +109,9 @@ def test_the_commands_score_long_rows_and_show_them(folder, in_empty_folder, loa
         ["score", "c.safetensors", "rows.csv", "--out", "s.csv", "--html", "p.html", "--top", "41"]
     )
     expected = plain_scores(load(), texts[-1], 256)
-    assert pd.read_csv("s.csv")["score"].iloc[-1] == pytest.approx(expected.max(), abs=1e-3)
+    assert pd.read_csv("s.csv").eval("score + allowance").iloc[-1] == pytest.approx(
+        expected.max(), abs=1e-3
+    )
     assert (in_empty_folder / "p.html").read_text().count("<mark") > len(expected)
 
 

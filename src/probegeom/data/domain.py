@@ -149,7 +149,7 @@ def grouping_of(domains: Sequence[Domain]) -> str:
     where = f" of {names}" if len(domains) > 1 else ""
     return (
         f"Groups were found: {joined} are joined, so the {n_rows:,} rows{where} count as "
-        f"{n_groups:,} groups."
+        f"{n_groups:,} {'groups' if n_groups > 1 else 'group'}."
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from probegeom.data.domain import Domain, Joined, Row
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.near_copies.clusters import (
+    LEVELS,
     TIGHT,
     Sketch,
     find_clusters,
@@ -88,7 +89,7 @@ def near_copies(
     """The clusters that `find_groups` takes: by their words, or by each domain's `activations`."""
     filled = [index for index, domain in enumerate(domains) if domain.rows]
     if not filled:
-        return np.empty((TIGHT + 1, 0), dtype=int)
+        return np.empty((len(LEVELS), 0), dtype=int)
     sketch: Sketch
     if activations:
         scales = feature_scales(map(activations, filled))

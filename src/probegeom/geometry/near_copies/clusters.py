@@ -8,11 +8,11 @@ import numpy as np
 from probegeom.geometry.arrays import Flags, Floats, Integers
 
 # What more rows than this have, such as an instruction or a template, belongs to their domain and
-# makes no group.
-LARGE_SHARE, LARGE_COUNT = 1 / 8, 10
+# makes no group. Among few rows, a group may have twice that share, within these counts.
+LARGE_SHARE, SMALL_COUNTS = 1 / 8, (2, 5)
 # Rows are linked from the tightest level to the loosest, so that a chain of loose links does not
-# take real copies down with it.
-LEVELS = (0.25, 0.5, 0.75, 1.0)
+# take real copies down with it. At the first, they are copies however many they are.
+LEVELS = (0.05, 0.25, 0.5, 0.75, 1.0)
 TIGHT = LEVELS.index(0.5)
 # The members of a chain are each near the next, and on average further apart than this.
 MAX_MEAN_APART = 1.25
@@ -29,7 +29,9 @@ class Sketch(Protocol):
 
 
 def is_large(count: Any, n_rows: Any) -> Any:
-    return count > np.maximum(LARGE_SHARE * n_rows, LARGE_COUNT)
+    return count > np.maximum(
+        LARGE_SHARE * n_rows, np.clip(2 * LARGE_SHARE * n_rows, *SMALL_COUNTS)
+    )
 
 
 def find_clusters(sketch: Sketch, domains: Integers) -> tuple[Integers, Floats]:
@@ -43,7 +45,9 @@ def find_clusters(sketch: Sketch, domains: Integers) -> tuple[Integers, Floats]:
         order = shuffled[np.argsort(linked[shuffled], kind="stable")]
         some = np.column_stack([order[:-1], order[1:]])[np.diff(linked[order]) == 0]
         excess = np.bincount(linked[some[:, 0]], sketch.apart(some) - MAX_MEAN_APART, len(rows))
-        is_kept = (excess[linked] <= 0) & ~_grew_large(found[-1], linked, domains)
+        is_kept = excess[linked] <= 0
+        if level > LEVELS[0]:
+            is_kept &= ~_grew_large(linked, domains, found[-1])
         found.append(np.where(is_kept, linked, found[-1]))
         reach[is_kept] = level
     return np.array(found[1:]), reach
@@ -63,7 +67,7 @@ def join(groups: Integers, keys: Integers, domains: Integers | None = None) -> I
     linked = components(len(rows), np.tile(rows, 2), np.concatenate([_first(groups), _first(keys)]))
     if domains is None:
         return linked
-    return np.where(_grew_large(groups, linked, domains), _first(groups), linked)
+    return np.where(_grew_large(linked, domains, groups, _first(keys)), _first(groups), linked)
 
 
 def join_clusters(groups: Integers, clusters: Integers, domains: Integers) -> Integers:
@@ -104,10 +108,11 @@ def in_blocks(pairs: Integers) -> Iterator[Integers]:
         yield block.T
 
 
-def _grew_large(before: Integers, after: Integers, domains: Integers) -> Flags:
-    size = sizes(after, domains)
-    is_too_many = is_large(size, np.bincount(domains)[domains]) & (size > sizes(before, domains))
-    return np.isin(after, after[is_too_many])
+def _grew_large(merged: Integers, domains: Integers, *parts: Integers) -> Flags:
+    """Whether a row's merged group is a large share of some domain, and larger than its parts."""
+    size, before = sizes(merged, domains), np.max([sizes(one, domains) for one in parts], axis=0)
+    is_too_many = is_large(size, np.bincount(domains)[domains]) & (size > before)
+    return np.isin(merged, merged[is_too_many])
 
 
 def _first(keys: Integers) -> Integers:

@@ -16,7 +16,7 @@ from probegeom.geometry.probes.thresholds import conformal_threshold, controls_n
 # The ratio of mean lengths from which a bin is parted. Under a maximum the rate grows about as
 # the length, so that within 1.5 the longer half has at most 1.2 times the rate of the whole.
 UNLIKE_FOR_MAXIMA, UNLIKE_OTHERWISE = 1.5, 2.0
-# Of the longest control, and of the shortest bin's mean.
+# The ratios from which a row is unlike the controls.
 FAR_LONGER, FAR_SHORTER = 2, 4
 
 
@@ -81,7 +81,8 @@ class ByLength:
             # With k times the chances, an exponential tail lifts every quantile by its scale
             # times ln k. A lighter tail, such as a Gaussian's, lifts them less.
             times = known / last.mean_length
-            found += np.where(times > UNLIKE_FOR_MAXIMA, last.tail * np.log(times), 0)
+            usual = np.where(lengths > last.longest, UNLIKE_FOR_MAXIMA, FAR_LONGER)
+            found += np.where(times > usual, last.tail * np.log(times), 0)
         # The mean of a k-th of the tokens strays at most √k times as far.
         is_mean = lengths < (np.inf if self.is_mean_until is None else self.is_mean_until)
         fewer = first.mean_length / known

@@ -105,7 +105,7 @@ def describe_predictors(report: Report, predictors: pd.DataFrame, summary: pd.Da
     report.paragraph(
         "Each similarity is taken under the target's covariance, and without its sign. For "
         "Gaussian classes and unlimited rows, the refitted probe loses the share cos² of its "
-        "squared separation, where cos is the Σ⁻¹ cosine within classes. Intervals resample "
+        "squared separation, where cos is the Σ⁻¹ cosine within classes. Intervals are over "
         "families of domains, if there are six."
     )
     report.table(
