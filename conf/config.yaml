@@ -26,7 +26,7 @@ model:
   trust_remote_code: false # true runs the code in the model's repository
   prefix_tree: true # compute shared prefixes once, wherever that is exact
   batch_tokens: 1024
-  max_tokens: 2048 # a longer row is an error
+  max_tokens: 2048 # in a study, a longer row is an error
   shards: 1 # the jobs that share the domains
 
 data:

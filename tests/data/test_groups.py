@@ -69,7 +69,7 @@ def plain(texts):
 
 
 @pytest.mark.parametrize("kind", ["replies", "near_copies", "transcripts"])
-@pytest.mark.parametrize("shape", [(60, 5), (10, 40), (4, 4)])
+@pytest.mark.parametrize("shape", [(60, 5), (10, 40), (4, 3)])
 def test_each_set_is_one_group(kind, shape):
     assert partition(getattr(dependent, kind)(np.random.default_rng(0), *shape)) == in_sets(*shape)
 

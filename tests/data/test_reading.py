@@ -9,7 +9,7 @@ import pytest
 
 from probegeom.cli.inspect import as_jsonl, describe
 from probegeom.data.reading import limits
-from probegeom.data.reading.domains import read_domains
+from probegeom.data.reading.domains import read_domain, read_domains
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError
 
@@ -167,8 +167,8 @@ def test_invisible_characters_are_kept_and_counted(read):
 
 def test_twins_that_share_no_group_are_noted(tmp_path):
     (tmp_path / "a.csv").write_text(PLAIN)
-    (tmp_path / "a_neg.csv").write_text("text,label\nnot a b,0\nnot c d,1\n")
-    plain, negated = read_domains(tmp_path, ReadOptions())
+    (tmp_path / "a_neg.csv").write_text("text,label\ne f,0\ng h,1\n")
+    plain, negated = (read_domain(tmp_path, name) for name in ("a", "a_neg"))
     assert (plain.notes, negated.family) == ((), "a")
     assert "No group is shared" in negated.notes[0]
 

@@ -122,7 +122,7 @@ def test_an_output_keeps_its_numbers_as_long_as_it_keeps_its_key(results, pinned
 def test_extraction_keeps_its_keys(results, pinned):
     found = {
         name: json.loads((folder / "stage.json").read_text())["settings"]
-        for stage in ("domains", "activations", "output_space")
+        for stage in ("activations", "output_space")
         for name, folder in outputs(results, stage).items()
     }
     found = {

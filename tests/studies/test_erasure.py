@@ -166,7 +166,7 @@ def test_a_sweep_shares_its_stages_and_more_directions_rerun_no_erasure(folder):
     ("override", "message"),
     [
         ("protocol=in_sample", "held_out"),
-        ("data.max_rows=24", "too small to erase"),
+        ("data.max_rows=32", "too small to erase"),
         ("study.general=0", "study.general"),
     ],
 )

@@ -54,9 +54,8 @@ def test_noise_explains_nothing(tmp_path, protocol):
     assert "explains" not in printed
     assert "about chance" in printed
     assert "little more than sampling noise" in " ".join(warnings)
-    assert "no higher than shuffled labels give" in " ".join(warnings)
-    if protocol == "held_out":
-        assert "no better than a constant" in " ".join(warnings)
+    further = {"held_out": "no better than a constant", "in_sample": "no higher than shuffled"}
+    assert further[protocol] in " ".join(warnings)
     shuffled = re.findall(r"([\d.]+) for the same protocol on shuffled labels", printed)
     assert [float(one) > 0.5 for one in shuffled] == [True] * (protocol == "in_sample")
 

@@ -18,7 +18,7 @@ def r2_of(summary):
 def test_mcs_predicts_transfer_and_the_cosine_does_worse(probe):
     r2 = r2_of(pg.analyse_transfer(DOMAINS, LABELS, probe=probe, covariance="empirical"))
     assert r2["mahalanobis"] > 0.9
-    assert r2["cosine"] < r2["mahalanobis"] - 0.05
+    assert 1 - r2["cosine"] > 2 * (1 - r2["mahalanobis"])
 
 
 def test_evaluation_rows_change_no_probe_covariance_or_layer():

@@ -13,7 +13,7 @@ from probegeom.data.arrays import find_array_files
 from probegeom.data.domain import Domain
 from probegeom.data.given_activations import Contents, near_copies_in_files, read_contents
 from probegeom.data.groups import find_groups, grouped
-from probegeom.data.reading.domains import domains_in, read_domains
+from probegeom.data.reading.domains import domains_in
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading
@@ -54,7 +54,8 @@ def _lines(path: str, overrides: Sequence[str], *, as_rows: bool) -> Iterator[st
 
 
 def _rows_of(path: str, options: ReadOptions) -> Iterator[str]:
-    domains = grouped(read_domains(path, options, need_labels=False), options.find_groups)
+    _, found = domains_in(find_tables(path, options), options, need_labels=False, is_one_input=True)
+    domains = grouped(found, options.find_groups)
     for domain in domains:
         for note in filter(None, [*domain.notes, domain.grouping]):
             print(printable(f"note: {domain.name}: {note}"), file=sys.stderr)
@@ -83,10 +84,12 @@ def as_jsonl(domains: Sequence[Domain]) -> Iterator[str]:
     """A line of JSON for each row, without its line end."""
     for domain in domains:
         named = {"domain": domain.name} if len(domains) > 1 else {}
+        skips = any(row.number != place for place, row in enumerate(domain.rows))
         for row in domain.rows:
             chat = row.chat
             more = {"id": row.id, "turns": chat.turns, "tools": chat.tools, "span": row.span}
             shown = {"text": row.text, "label": row.label, "group": row.group} | named
+            shown |= {"row": row.number} if skips else {}
             yield json.dumps(shown | {key: value for key, value in more.items() if value})
 
 

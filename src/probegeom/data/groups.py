@@ -73,7 +73,7 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
     ]
     ends = accumulate(len(domain.rows) for domain in domains)
     parts = [np.s_[end - len(one.rows) : end] for one, end in zip(domains, ends, strict=True)]
-    return [
+    found = [
         replace(
             domain,
             rows=tuple(rows[part]),
@@ -81,6 +81,19 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
         )
         for domain, part in zip(domains, parts, strict=True)
     ]
+    return [_minding_twins(domain, found) for domain in found]
+
+
+def _minding_twins(domain: Domain, domains: Sequence[Domain]) -> Domain:
+    twins = [one for one in domains if one.family == domain.family and one is not domain]
+    own = set(domain.groups)
+    if domain.name == domain.family or not twins or any(own & set(one.groups) for one in twins):
+        return domain
+    note = (
+        "No group is shared with its twins, and no row is a near-copy of theirs. If a row has a "
+        "counterpart there, give both the same group."
+    )
+    return replace(domain, notes=(*domain.notes, note))
 
 
 def near_copies(

@@ -1,6 +1,6 @@
 """From the data settings to the domains of a study."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -90,7 +90,7 @@ def load_domains(
     usable = [_usable_rows(loaders[name](), settings) for name in names]
     if not settings.path and (settings.suite != "builtin" or not settings.files):
         usable = [replace(one, label_1=LABEL_1_OF_SUITES[settings.suite]) for one in usable]
-    placed = _in_families(usable, families, is_listed=bool(settings.files))
+    placed = _in_families(usable, families)
     domains = [twin for one in placed for twin in as_replies(one, settings.prompt)]
     if len({domain.name for domain in domains}) < len(domains):
         raise InputError("Two domains get one name from data.prompt's keys. Rename a prompt.")
@@ -111,24 +111,11 @@ def _near_copies(
     return near_copies_in_files(domains, files)
 
 
-def _in_families(
-    domains: list[Domain], families: dict[str, str], *, is_listed: bool
-) -> Iterator[Domain]:
+def _in_families(domains: list[Domain], families: dict[str, str]) -> list[Domain]:
     """A domain that joins a family takes along the twins that its name revealed."""
     joined = {one.family: families[one.name] for one in domains if one.name in families}
     placed = {one.name: joined.get(one.family, one.family) for one in domains} | families
-    for domain in domains:
-        twins = [
-            one for one in domains if one is not domain and placed[one.name] == placed[domain.name]
-        ]
-        keys = {group for twin in twins for group in twin.groups}
-        notes = domain.notes
-        if (is_listed or domain.name in families) and twins and keys.isdisjoint(domain.groups):
-            notes += (
-                "No group is shared with its twins, so a statement and its negation may fall on "
-                "different sides of a split. The same group keys in both prevent that.",
-            )
-        yield replace(domain, family=placed[domain.name], notes=notes)
+    return [replace(domain, family=placed[domain.name]) for domain in domains]
 
 
 def _loaders(

@@ -16,7 +16,6 @@ from probegeom.geometry.probes.thresholds import Neighbourhood, conformal_thresh
 
 MAX_NEIGHBOURHOOD_ROWS = 2000
 TRAINED = "are of groups that trained the probe"
-ADAPTED = "are among those that the probe was adapted to"
 
 
 def check_fpr(fpr: float) -> None:
@@ -40,7 +39,6 @@ def calibrate(
     grouping, scores = scorer.grouping(inputs, scored), scored.raw_scores
     groups = grouping.groups
     unfit |= {TRAINED: grouping.trained, "could not be scored": np.isnan(scores)}
-    unfit[ADAPTED] = np.isin(groups, groups[np.isin(scored.fingerprints, file.unlabelled)])
     kept, left_out = _usable(unfit, groups, fpr)
 
     by_length, value = None, conformal_threshold(scores[kept], fpr, groups[kept])
@@ -75,6 +73,8 @@ def calibrate(
         *(f"{one}, and are left out." for one in left_out),
     ]
     notes = [*inputs.notes, grouping.domain.grouping]
+    if n_seen := np.isin(scored.fingerprints[kept], file.unlabelled).sum():
+        notes.append(f"The probe was adapted to {n_seen:,} of these rows, without their labels.")
     return calibrated, warnings, [note for note in notes if note and note not in warnings]
 
 

@@ -56,7 +56,9 @@ def domains_in(
                 )
                 stems.append(own if part else stem)
                 shared = []
-    return readings, _with_families(_with_distinct_names(domains, stems))
+    domains = _with_distinct_names(domains, stems)
+    names = [domain.name for domain in domains]
+    return readings, [replace(one, family=family_of(one.name, names)) for one in domains]
 
 
 def _label_1(reading: Reading) -> str:
@@ -109,20 +111,6 @@ def family_of(name: str, names: Iterable[str]) -> str:
         if (twin := re.fullmatch(pattern, name)) and twin[1].casefold() in known:
             return family_of(known[twin[1].casefold()], known.values())
     return name
-
-
-def _with_families(domains: Sequence[Domain]) -> list[Domain]:
-    groups = {domain.name: {row.group for row in domain.rows} for domain in domains}
-    placed = []
-    for domain in domains:
-        twin, notes = family_of(domain.name, groups), domain.notes
-        if groups[twin].isdisjoint(groups[domain.name]):
-            notes += (
-                f"No group is shared with its twin {quoted(twin)}, so a statement and its negation "
-                "may fall on different sides of a split. A group column in both prevents that.",
-            )
-        placed.append(replace(domain, family=twin, notes=notes))
-    return placed
 
 
 def read_domain(path: Any, name: str | None = None, **options: object) -> Domain:

@@ -8,8 +8,8 @@ import numpy as np
 from probegeom.geometry.arrays import Flags, Floats, Integers
 
 # What more rows than this have, such as an instruction or a template, belongs to their domain and
-# makes no group. Among few rows, a group may have twice that share, within these counts.
-LARGE_SHARE, SMALL_COUNTS = 1 / 8, (2, 5)
+# makes no group.
+LARGE_SHARE, LARGE_COUNT = 1 / 8, 3
 # Rows are linked from the tightest level to the loosest, so that a chain of loose links does not
 # take real copies down with it. At the first, they are copies however many they are.
 LEVELS = (0.05, 0.25, 0.5, 0.75, 1.0)
@@ -29,9 +29,7 @@ class Sketch(Protocol):
 
 
 def is_large(count: Any, n_rows: Any) -> Any:
-    return count > np.maximum(
-        LARGE_SHARE * n_rows, np.clip(2 * LARGE_SHARE * n_rows, *SMALL_COUNTS)
-    )
+    return count > np.maximum(LARGE_SHARE * n_rows, LARGE_COUNT)
 
 
 def find_clusters(sketch: Sketch, domains: Integers) -> tuple[Integers, Floats]:

@@ -17,7 +17,7 @@ from probegeom.geometry.probes.thresholds import conformal_threshold, controls_n
 # the length, so that within 1.5 the longer half has at most 1.2 times the rate of the whole.
 UNLIKE_FOR_MAXIMA, UNLIKE_OTHERWISE = 1.5, 2.0
 # The ratios from which a row is unlike the controls.
-FAR_LONGER, FAR_SHORTER = 2, 4
+FAR_LONGER, FAR_SHORTER = 2, 6
 
 
 @dataclass(frozen=True)
