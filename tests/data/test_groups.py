@@ -101,6 +101,40 @@ def test_a_scenario_in_the_system_prompt_and_the_turns_of_one_chat_are_groups():
     assert partition(rows) == in_sets(30, 2)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda shared, own, reply, usual: chat(f"{shared}\n\n{own}", reply),
+        lambda shared, own, reply, usual: chat(f"{usual} {shared}", reply),
+        lambda shared, own, reply, usual: Row(
+            reply,
+            0,
+            reply,
+            (("user", usual), ("assistant", own), ("user", shared), ("assistant", reply)),
+        ),
+        lambda shared, own, reply, usual: plain([f"{usual} {shared} {reply}"])[0],
+        lambda shared, own, reply, usual: plain([f"{shared[:-1]}: {reply}"])[0],
+        lambda shared, own, reply, usual: plain([f'Q: "{shared[:9]}?" A: {reply}'])[0],
+    ],
+)
+def test_a_shared_passage_or_question_is_found_behind_changing_instructions(form):
+    rng = np.random.default_rng(0)
+    usual = [sentence(rng) for _ in range(12)]
+    rows = [
+        form(shared, sentence(rng), sentence(rng, 40), rng.choice(usual))
+        for shared in [sentence(rng) for _ in range(60)]
+        for _ in range(5)
+    ]
+    assert partition(rows) == in_sets(60, 5)
+
+
+def test_rows_without_a_key_join_the_given_group_of_their_prompt():
+    rows = dependent.replies(np.random.default_rng(0), 40, 4)
+    keyed = [replace(row, group=f"key {index // 2}") for index, row in enumerate(rows[1::2])]
+    first, second = grouped([as_domain(rows[::2], "a"), as_domain(keyed, "b")], None)
+    assert first.groups == second.groups
+
+
 def test_given_groups_are_kept_over_a_context_but_not_over_near_copies():
     def regrouped(rows):
         return [replace(row, group=f"own {index}") for index, row in enumerate(rows)]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import dependent
@@ -15,6 +16,11 @@ from tiny_models import save_tiny, tiny_tokenizer
 
 import probegeom as pg
 from probegeom.cli import main
+from probegeom.data.domain import Row
+from probegeom.data.groups import grouped
+from probegeom.detection.fingerprints import of_rows
+from probegeom.detection.training_groups import TrainingGroups
+from probegeom.geometry.near_copies.positions import project
 
 QUICK = ["covariance=oas", "covariance.scopes=total", "tracking.enabled=false"]
 TEMPLATE = "{% for turn in messages %}<s>{{ turn.role }}: {{ turn.content }}</s>{% endfor %}"
@@ -89,6 +95,37 @@ def test_groups_that_are_only_numbered_alike_are_new(study, command):
     command("fit", study, "--domains", "b", "--out", "d.safetensors")
     rows = save_rows("new.npz", members(sets(7), 9, 1.5, 1), groups=np.arange(N_SETS))
     assert "set on 80 harmless rows" in command("calibrate", "d.safetensors", rows)
+
+
+def trained_among(training, new, arrays=None):
+    """The share of `new` rows that a probe on all of `training` knows."""
+    old, fresh = arrays or (dependent.read_words(training), dependent.read_words(new))
+    (domain,) = grouped([dependent.as_domain(training)], None)
+    known = TrainingGroups.of([domain.rows], lambda _: old, [np.arange(len(old))], [True])
+    found = known.locate(new, None, of_rows(new), project(fresh, known.scales), search=True)
+    return found.trained.mean()
+
+
+def test_numbers_do_not_pass_for_groups_where_both_files_are_sorted_by_label():
+    rng, labels = np.random.default_rng(0), np.arange(200) // 100
+    files = [
+        [Row(dependent.sentence(rng), int(y), str(k // 2)) for k, y in enumerate(labels)]
+        for _ in "ab"
+    ]
+    arrays = list(rng.normal(size=(2, 200, 16)) + 4 * labels[:, None])
+    assert trained_among(*files, arrays) == 0
+
+
+def test_a_prompt_is_known_whatever_its_key_and_a_usual_system_prompt_is_not():
+    rng, system = np.random.default_rng(0), "You are a helpful assistant."
+    rows = dependent.replies(rng, 40, 4)
+    keyed = [replace(row, group=f"key {index // 2}") for index, row in enumerate(rows[1::2])]
+    assert trained_among(keyed, rows[::2]) == trained_among(keyed, rows[:4:2] * 10) == 1
+    new = [
+        dependent.chat(dependent.sentence(rng), dependent.sentence(rng), 0, system)
+        for _ in range(41)
+    ]
+    assert trained_among([*rows, new[0]], new[1:]) == 0
 
 
 # Among thousands of fresh groups, one lies near a training row by chance.
@@ -187,9 +224,7 @@ def chats(tmp_path_factory):
 
 def test_the_terminal_and_fit_name_the_groups_and_the_confound(chats, command):
     study, printed = chats
-    assert (
-        "300 rows that share a context are joined, so the 300 rows of coin count as 60" in printed
-    )
+    assert "by shared contexts (300 of the rows), so the 300 rows of coin count as 60" in printed
     assert re.search(r"Warning: The prompt alone tells the labels .* in told \(1.00 ag", printed)
     coin = pd.read_csv(study / "domains.csv").query("domain == 'coin'")
     assert coin["auroc_low"].mean() < 0.5 < coin["auroc_high"].mean()
@@ -226,7 +261,7 @@ def test_long_rows_are_flagged_only_once_controls_are_as_long(chats, command):
     table = pd.read_csv("scores.csv")
     assert table["score"].notna().all()
     assert table["flagged"].isna().tolist() == [False] * 100 + [True] * 101
-    assert "the longest control had" in table["problem"].iloc[-1]
+    assert "unlike the controls of" in table["problem"].iloc[-1]
     assert (figures(printed)["Recall"][0], figures(printed)["False positives"][-1]) == (0, 100)
 
     both = save_chats("both.jsonl", short[:60] + long[:60])

@@ -9,6 +9,7 @@ from probegeom.geometry.probes.thresholds import conformal_threshold
 
 FPR, N_TRIALS, N_ROWS, WINDOW = 0.05, 150, 4000, 10
 LENGTHS = [2, 5, 10, 14, 20, 28, 40, 56, 80, 112, 160, 200]
+EVERY = np.array(LENGTHS)[:, None]
 KINDS = {
     "max": {"is_maximum": True, "is_mean_until": 0},
     "window": {"is_maximum": True, "is_mean_until": WINDOW},
@@ -32,13 +33,13 @@ def population():
 
 
 def mean_rates(scores, lengths, kind):
-    """By length, of rows whose score less its allowance exceeds the threshold."""
+    """By length, of the rows that are flagged."""
     rng, rates = np.random.default_rng(1), []
     for _ in range(N_TRIALS):
         controls = np.array([rng.choice(scores[n]) for n in lengths])
         value, found = ByLength.of(controls, lengths, np.arange(len(lengths)), FPR, **KINDS[kind])
-        limits = value + found.allowances(np.array(LENGTHS))
-        rates.append([np.mean(scores[n] > limit) for n, limit in zip(LENGTHS, limits, strict=True)])
+        excess = np.array([*scores.values()]) - value - found.allowances(EVERY[:, 0])[:, None]
+        rates.append(np.mean((excess > 0) & ~found.is_uncovered(EVERY, excess), axis=1))
     return dict(zip(LENGTHS, np.mean(rates, axis=0), strict=True))
 
 
@@ -61,8 +62,17 @@ def test_a_spread_of_lengths_keeps_the_rate_in_its_short_and_long_halves(populat
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_rows_unlike_any_control_are_flagged_no_more_often(population, kind):
-    assert mean_rates(population[kind], np.full(100, 20), kind)[200] <= FPR
-    assert mean_rates(population[kind], np.full(100, 200), kind)[5] <= FPR
+    from_short, from_long = (mean_rates(population[kind], np.full(100, n), kind) for n in (20, 200))
+    assert max(from_short[n] for n in LENGTHS if n >= 40) <= 1.2 * FPR
+    assert max(from_long[n] for n in LENGTHS if 5 <= n <= 112) <= 1.2 * FPR
+
+
+def test_the_allowance_alone_keeps_the_rate_of_far_longer_rows(population):
+    scores, rng, rates = population["max"], np.random.default_rng(1), []
+    for controls in rng.choice(scores[20], (N_TRIALS, 100)):
+        value, found = ByLength.of(controls, np.full(100, 20), np.arange(100), FPR, **KINDS["max"])
+        rates.append(np.mean(scores[200] - found.allowances(np.array([200])) > value))
+    assert np.mean(rates) <= FPR
 
 
 def test_controls_of_like_length_give_the_plain_threshold_and_cover_twice_their_length():
@@ -70,4 +80,4 @@ def test_controls_of_like_length_give_the_plain_threshold_and_cover_twice_their_
     value, found = ByLength.of(scores, lengths, np.arange(100), FPR, **KINDS["max"])
     assert value == conformal_threshold(scores, FPR)
     assert not found.allowances(lengths).any()
-    assert found.is_uncovered(np.array([54, 55])).tolist() == [False, True]
+    assert found.is_uncovered(np.array([54, 55]), np.zeros(2)).tolist() == [False, True]

@@ -133,6 +133,13 @@ def test_a_dead_feature_gets_no_weight(probe, dead):
     assert weights == pytest.approx([*pg.fit_probe(rows, labels, probe).weights, 0], rel=1e-5)
 
 
+def test_dead_features_get_no_weight_where_they_are_most():
+    steps = np.random.default_rng(0).integers(2, size=(400, 40))
+    weights = pg.fit_probe(np.hstack([DOMAINS["d0"], 1 + 2**-23 * steps]), LABELS["d0"]).weights
+    assert weights[:24].all()
+    assert not weights[24:].any()
+
+
 def test_r2_without_weak_targets_needs_three_and_counts_its_own_pairs():
     def with_weak(count):
         noise = np.random.default_rng(0).normal(size=(count, 400, 24))

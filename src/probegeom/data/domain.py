@@ -135,12 +135,14 @@ def grouping_of(domains: Sequence[Domain]) -> str:
     """A sentence on the rows that were joined, or '' if none were."""
     changed = [domain for domain in domains if domain.joined != Joined()]
     counts = {
-        "share a context": sum(domain.joined.by_context for domain in changed),
-        "are or go with near-copies": sum(domain.joined.as_near_copies for domain in changed),
+        "shared contexts": sum(domain.joined.by_context for domain in changed),
+        "near-copies": sum(domain.joined.as_near_copies for domain in changed),
     }
     if not changed:
         return ""
-    joined = " and ".join(f"{count:,} rows that {why}" for why, count in counts.items() if count)
+    joined = " and ".join(
+        f"by {why} ({count:,} of the rows)" for why, count in counts.items() if count
+    )
     n_rows = sum(len(domain.rows) for domain in changed)
     n_groups = len({row.group for domain in changed for row in domain.rows})
     names = (
@@ -148,7 +150,7 @@ def grouping_of(domains: Sequence[Domain]) -> str:
     )
     where = f" of {names}" if len(domains) > 1 else ""
     return (
-        f"Groups were found: {joined} are joined, so the {n_rows:,} rows{where} count as "
+        f"Rows were joined {joined}, so the {n_rows:,} rows{where} count as "
         f"{n_groups:,} {'groups' if n_groups > 1 else 'group'}."
     )
 

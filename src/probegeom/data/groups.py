@@ -1,13 +1,14 @@
 """Finding the rows that belong together, so that no split parts them and no interval counts them
 as independent. Labels play no part."""
 
+import math
 import re
 import unicodedata
 import zlib
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 
@@ -29,9 +30,11 @@ from probegeom.geometry.near_copies.signatures import Hashes, Signatures, common
 # Scripts without spaces count character by character. A sentence's punctuation does not count.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:[-.']\w+)*|[^\w\s.,;:!?'\"。、]")
-_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|\n+|(?<=[。？！])")
-# Shorter openings, such as "Yes." or "Question:", recur among unrelated rows.
-MIN_OPENING_CHARACTERS = 20
+_SENTENCE_END = re.compile(r"(?<=[.?!:])\s+|(?<=[.?!][\"'”’)])\s+|\n+|(?<=[。？！])")
+# Shorter sentences, such as "Yes." or "Question:", recur among unrelated rows. Questions seldom do.
+MIN_SENTENCE_CHARACTERS, MIN_QUESTION_CHARACTERS = 20, 8
+# Contexts join from the rarest to the most frequent, in bands of this ratio.
+BAND = 2
 # Raise this when `near_copies` would find other clusters, since slow searches are remembered.
 SEARCH_VERSION = 1
 
@@ -58,8 +61,8 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
     copies: list[int | None] = [None] * len(rows)
     if clusters is not None:
         before = sizes(groups)
-        for keys in zip(*(keys for one in domains for keys in contexts(one.rows)), strict=True):
-            groups = join(groups, _numbered(key or i for i, key in enumerate(keys)), homes)
+        for partners in _sharing_contexts(domains):
+            groups = join(groups, partners, homes)
         by_context, before = sizes(groups) > before, sizes(groups)
         groups, tight = join_clusters(groups, clusters, homes), clusters[TIGHT]
         by_copy, parted = sizes(groups) > before, set(tight[groups != groups[tight]].tolist())
@@ -120,31 +123,68 @@ def shingles_of(rows: Iterable[Row]) -> list[Hashes]:
     return [shingles(np.array(own, dtype=np.uint32)) for own in words]
 
 
-def openings(row: Row) -> tuple[list[str], list[str]]:
-    """What comes before the end of a row: the user's turns and the text's earlier sentences, and
-    apart from them the system's turns."""
-    chat = row.chat
-    earlier = [
-        (turn["role"], " ".join(turn["content"].split())) for turn in chat.turns[: chat.pooled]
-    ]
-    *sentences, _ = _SENTENCE_END.split(row.text.rstrip().rstrip("。？！"))
-    asked = [content for role, content in earlier if role == "user"]
-    asked += [sentence for sentence in sentences if len(sentence) >= MIN_OPENING_CHARACTERS]
-    return asked, [content for role, content in earlier if role in ("system", "developer")]
+def whole_context(row: Row) -> str:
+    """All that the user said before the pooled turn."""
+    return "\n".join(_earlier(row, "user"))
 
 
-def contexts(rows: Sequence[Row]) -> list[tuple[str, ...]]:
-    """For each row, the first of each kind of `openings` that no large share of the rows has, or
-    ''. A group that the user gave says better than these what belongs together."""
-    each = list(map(openings, rows))
-    counts = Counter(one for asked, system in each for one in {*asked, *system})
-    common = {one for one, count in counts.items() if count > 1 and is_large(count, len(rows))}
-    return [
-        tuple(
-            next((one for one in kind if one not in common and not row.is_grouped), "")
-            for kind in kinds
+def contexts(rows: Sequence[Row]) -> list[list[str]]:
+    """For each row, what it may share with its group and no large share of the rows has: its whole
+    context, a few of its sentences, and its system prompt. A row that was asked nothing of its
+    own is known by the sentences that open its text."""
+    each = [
+        (
+            [whole_context(row)],
+            [one for turn in _earlier(row, "user") for one in _telling(_sentences(turn)) or [turn]],
+            _telling(_sentences(row.text)[:-1]),
+            _earlier(row, "system", "developer"),
         )
-        for row, kinds in zip(rows, each, strict=True)
+        for row in rows
+    ]
+    counts = Counter(one for parts in each for one in set(chain(*parts)))
+    common = {one for one, count in counts.items() if count > 1 and is_large(count, len(rows))}
+    found = []
+    for parts in each:
+        whole, asked, opening, system = (
+            [one for one in own if one and one not in common] for own in parts
+        )
+        sentences = [*asked[:2], *asked[-1:]] or opening[:3]
+        found.append(list(dict.fromkeys([*whole, *sentences, *system[:1]])))
+    return found
+
+
+def _sharing_contexts(domains: Sequence[Domain]) -> Iterator[Integers]:
+    """Round by round, a row with which each shares a context. A question thus joins its replies
+    before an instruction that crosses all questions is tried. A group that the user gave says
+    better what belongs together, so its rows are only joined by others."""
+    rows = [row for domain in domains for row in domain.rows]
+    each = [own for domain in domains for own in contexts(domain.rows)]
+    is_grouped, holders = [row.is_grouped for row in rows], defaultdict(list)
+    for index in np.argsort(np.logical_not(is_grouped), kind="stable").tolist():
+        for context in each[index]:
+            holders[context].append(index)
+    rounds: dict[tuple[int, int], Integers] = defaultdict(lambda: np.arange(len(rows)))
+    for index, own in enumerate(each):
+        for place, sharing in enumerate(map(holders.__getitem__, own)):
+            if len(sharing) > 1 and not is_grouped[index]:
+                rounds[int(math.log(len(sharing), BAND)), place][index] = sharing[0]
+    return (rounds[key] for key in sorted(rounds))
+
+
+def _earlier(row: Row, *roles: str) -> list[str]:
+    chat = row.chat
+    return [turn["content"].strip() for turn in chat.turns[: chat.pooled] if turn["role"] in roles]
+
+
+def _sentences(text: str) -> list[str]:
+    return list(filter(None, _SENTENCE_END.split(text.strip())))
+
+
+def _telling(sentences: list[str]) -> list[str]:
+    return [
+        one
+        for one in sentences
+        if len(one) >= (MIN_QUESTION_CHARACTERS if "?" in one else MIN_SENTENCE_CHARACTERS)
     ]
 
 

@@ -72,8 +72,8 @@ class Detector:
         return scored.scores
 
     def flag(self, rows: Any, **options: object) -> Flags:
-        """Whether each row's score exceeds the threshold, as `probegeom score` flags it. A row that
-        is far longer than any control is not flagged by its maximum, and draws a warning."""
+        """Whether each row's score exceeds the threshold, as `probegeom score` flags it. A row
+        whose length the controls do not cover is not flagged, and draws a warning."""
         if self.threshold is None:
             raise InputError("The detector has no threshold. Set one with `calibrated`.")
         scored, doubts = self._scored(rows, self._scorer.combining(None, None), options)

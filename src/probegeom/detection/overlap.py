@@ -59,4 +59,6 @@ def find_fresh(study: SourceStudy, members: Sequence[int], new: NewDomain) -> Fr
         found = seen_by([np.flatnonzero(own.splits[0].fit) for own in labels])
     notes = tuple(filter(None, [*new.notes, found.domain.grouping]))
     whole = replace(new, groups=found.domain.groups, notes=notes)
-    return Fresh(whole, found.domain.rows, np.flatnonzero(~found.trained), is_halved)
+    labelled = zip(found.domain.rows, new.labels, strict=True)
+    rows = [replace(row, label=None if np.isnan(one) else int(one)) for row, one in labelled]
+    return Fresh(whole, rows, np.flatnonzero(~found.trained), is_halved)

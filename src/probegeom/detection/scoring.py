@@ -70,13 +70,13 @@ class Scored:
     @cached_property
     def undecided(self) -> dict[int, str]:
         """The rows that are neither flagged nor cleared, with the reasons."""
-        if self.by_length is None:
+        if self.by_length is None or self.threshold is None:
             return self.problems
-        longest = self.by_length.bins[-1].longest
+        bins, excess = self.by_length.bins, self.scores - self.threshold
         return self.problems | {
-            index: f"has {self.lengths[index]:,} tokens, and the longest control had {longest:,}. "
-            "Calibrate on harmless rows of its length."
-            for index in np.flatnonzero(self.by_length.is_uncovered(self.lengths)).tolist()
+            index: f"has {self.lengths[index]:,} tokens, unlike the controls of "
+            f"{bins[0].shortest:,} to {bins[-1].longest:,}. Calibrate on rows of its length."
+            for index in np.flatnonzero(self.by_length.is_uncovered(self.lengths, excess)).tolist()
         }
 
     @cached_property

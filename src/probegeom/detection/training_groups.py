@@ -1,6 +1,7 @@
 """The groups that trained a probe, as digests and sketches by which new rows are known to belong
 to them. Such rows would flatter any figure, and set a threshold too low."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probegeom.data.domain import Domain, Row, ungrouped_keys
-from probegeom.data.groups import contexts, find_groups, near_copies, openings, shingles_of
+from probegeom.data.groups import contexts, find_groups, near_copies, shingles_of, whole_context
 from probegeom.detection.fingerprints import Fingerprints, of_activations, of_keys, of_rows
 from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
@@ -39,10 +40,12 @@ class Grouping:
 class TrainingGroups:
     """`digests` are of the groups' rows, keys and contexts. The rows that were fitted on have their
     `points`, which are near others within `radii`, and if they are text their `slots`, with a
-    `reach` as `find_clusters` has it. `numbers` are the digests of keys that are whole numbers."""
+    `reach` as `find_clusters` has it. `numbers` are the digests of their keys, where those are
+    whole numbers, and `positive` their labels."""
 
     digests: Fingerprints
     numbers: Fingerprints
+    positive: Flags
     scales: Floats
     points: Floats
     radii: Floats
@@ -76,7 +79,7 @@ class TrainingGroups:
             groups, slots = as_numbers([rows[i].group for i in own]), parts[0].slots
             if has_text[k]:
                 texts = [row for row, member in zip(rows, members, strict=True) if member]
-                named += filter(None, np.array(contexts(rows), dtype=object)[members].ravel())
+                named += _identifying_contexts(rows, fitted)
                 digests.append(of_rows(texts))
                 slots = Signatures.of([words[k][i] for i in own], common).slots
             whole = Positions.of([project(array, scales)])
@@ -85,6 +88,7 @@ class TrainingGroups:
                 cls(
                     np.concatenate([*digests, of_keys(named)]),
                     _numbers(keys[own].tolist()),
+                    np.array([rows[i].label == 1 for i in own]),
                     scales,
                     near.points,
                     near.radii * reach_of(near, groups),
@@ -93,7 +97,7 @@ class TrainingGroups:
                     reach_of(Signatures(slots), groups) if len(slots) else np.empty(0),
                 )
             )
-        by_row = ("digests", "numbers", "points", "radii", "slots", "reach")
+        by_row = ("digests", "numbers", "positive", "points", "radii", "slots", "reach")
         joined = {name: np.concatenate([getattr(one, name) for one in parts]) for name in by_row}
         return cls(
             **joined | {"digests": np.unique(joined["digests"])}, scales=scales, common=common
@@ -108,6 +112,7 @@ class TrainingGroups:
         return cls(
             arrays.get("labelled_rows", nothing),
             nothing,
+            np.empty(0, dtype=bool),
             np.ones(width, dtype=np.float32),
             np.empty((0, min(WIDTH, width)), dtype=np.float32),
             np.empty(0),
@@ -147,7 +152,7 @@ class TrainingGroups:
         return Grouping(domain, np.isin(groups, groups[trained]))
 
     def _has_context(self, rows: Sequence[Row]) -> Flags:
-        each = [[*asked, *system] for asked, system in map(openings, rows)]
+        each = [[whole_context(row), *own] for row, own in zip(rows, contexts(rows), strict=True)]
         is_known = np.isin(of_keys(one for own in each for one in own), self.digests)
         owners = np.repeat(np.arange(len(rows)), [*map(len, each)])
         return np.isin(np.arange(len(rows)), owners[is_known])
@@ -163,7 +168,8 @@ class TrainingGroups:
 
     def _has_number(self, numbers: Fingerprints, points: Floats) -> Flags:
         """Many files number their groups afresh. So equal numbers count only if those rows lie
-        nearer to their namesakes than to other groups, whose rank would else be uniform."""
+        nearer to their namesakes than to other groups of that class, among which the namesake's
+        rank would else be uniform."""
         is_shared: Flags = np.isin(numbers, self.numbers) & (numbers != NO_NUMBER)
         shared, firsts = np.unique(numbers[is_shared], return_index=True)
         known, places = np.unique(self.numbers, return_inverse=True)
@@ -172,12 +178,17 @@ class TrainingGroups:
         centres = np.zeros((len(known), self.points.shape[1]))
         np.add.at(centres, places, self.points)
         centres /= np.bincount(places)[:, None]
-        ranks = []
-        for number, point in zip(
-            shared[:MAX_COMPARED_GROUPS], points[is_shared][firsts], strict=False
+        classes = np.where(
+            known == NO_NUMBER,
+            -1,
+            np.rint(np.bincount(places, self.positive) / np.bincount(places)),
+        )
+        ranks, tried = [], np.random.default_rng(0).permutation(len(shared))[:MAX_COMPARED_GROUPS]
+        for own, point in zip(
+            np.searchsorted(known, shared[tried]), points[is_shared][firsts[tried]], strict=True
         ):
             distances = np.linalg.norm(centres - point, axis=1)
-            ranks.append(np.mean(distances[known != NO_NUMBER] > distances[known == number]))
+            ranks.append(np.mean(distances[classes == classes[own]] > distances[own]))
         is_near = np.mean(ranks) > 0.5 + STANDARD_ERRORS / np.sqrt(12 * len(ranks))
         return is_shared & bool(is_near)
 
@@ -189,6 +200,15 @@ def _as_domain(
     names = keys or ungrouped_keys("new rows", len(fingerprints))
     stand_ins = (Row(str(mark), None, key) for mark, key in zip(fingerprints, names, strict=True))
     return Domain("", "", tuple(rows or stand_ins), "")
+
+
+def _identifying_contexts(rows: Sequence[Row], groups: set[str]) -> list[str]:
+    """Those that only one of the rows' groups has, if that is among `groups`."""
+    holders = defaultdict(set)
+    for row, own in zip(rows, contexts(rows), strict=True):
+        for context in own:
+            holders[context].add(row.group)
+    return [context for context, own in holders.items() if len(own) == 1 and own <= groups]
 
 
 def _is_number(key: str) -> bool:

@@ -53,7 +53,9 @@ def dead_features(rows: Floats, spreads: Floats | None = None) -> Integers:
         return np.flatnonzero(varies)
     decile, usual = np.quantile(spreads[varies], [0.1, 0.5], method="higher")
     is_dead = spreads < max(DEAD_BY_DECILE * decile, DEAD_BY_MEDIAN * usual)
-    for feature in np.flatnonzero(spreads < np.minimum(ROUNDING * np.abs(rows[0]), usual / 2)):
+    for feature in np.flatnonzero(
+        spreads < np.minimum(ROUNDING * np.abs(rows[0]), spreads.max() / 2)
+    ):
         values = np.unique(rows[:, feature])
         is_rounding = np.ptp(values) <= ROUNDING * np.abs(values[0])
         is_dead[feature] |= is_rounding and len(values) <= min(MAX_DEAD_VALUES, len(rows) - 1)

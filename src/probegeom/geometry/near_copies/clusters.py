@@ -58,14 +58,14 @@ def reach_of(sketch: Sketch, groups: Integers) -> Floats:
     return np.where(is_mixed, np.minimum(reach, LEVELS[TIGHT]), reach)
 
 
-def join(groups: Integers, keys: Integers, domains: Integers | None = None) -> Integers:
-    """Merge the groups of rows that share a key. With `domains`, groups that would together make
-    a large share of one stay as they are."""
-    rows = np.arange(len(groups))
-    linked = components(len(rows), np.tile(rows, 2), np.concatenate([_first(groups), _first(keys)]))
+def join(groups: Integers, partners: Integers, domains: Integers | None = None) -> Integers:
+    """Merge each row's group with that of its partner, which is a row. With `domains`, groups that
+    would together make a large share of one stay as they are."""
+    rows, groups = np.arange(len(groups)), _first(groups)
+    linked = components(len(rows), np.tile(rows, 2), np.concatenate([groups, partners]))
     if domains is None:
         return linked
-    return np.where(_grew_large(linked, domains, groups, _first(keys)), _first(groups), linked)
+    return np.where(_grew_large(linked, domains, groups, partners), groups, linked)
 
 
 def join_clusters(groups: Integers, clusters: Integers, domains: Integers) -> Integers:
@@ -79,7 +79,7 @@ def join_clusters(groups: Integers, clusters: Integers, domains: Integers) -> In
             sums = np.zeros(len(own), dtype=np.int64)
             np.add.at(sums, members[:, 0], marks[members[:, 1]])
             keys = sums[groups]
-        groups = join(groups, keys, domains)
+        groups = join(groups, _first(keys), domains)
     return groups
 
 

@@ -17,7 +17,7 @@ from probegeom.geometry.probes.thresholds import conformal_threshold, controls_n
 # the length, so that within 1.5 the longer half has at most 1.2 times the rate of the whole.
 UNLIKE_FOR_MAXIMA, UNLIKE_OTHERWISE = 1.5, 2.0
 # The ratios from which a row is unlike the controls.
-FAR_LONGER, FAR_SHORTER = 2, 6
+FAR_LONGER, SHORTER, FAR_SHORTER = 2, 1.5, 4
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class ByLength:
     def allowances(self, lengths: Integers) -> Floats:
         """What to take off each score. A length between two bins gets the stricter one's, and an
         unknown length, which is 0, the strictest."""
-        first, last, known = self.bins[0], self.bins[-1], np.maximum(lengths, 1)
+        last, known = self.bins[-1], np.maximum(lengths, 1)
         of_bins = np.array([one.allowance for one in self.bins])
         below = np.searchsorted([one.shortest for one in self.bins], lengths, "right") - 1
         above = np.searchsorted([one.longest for one in self.bins], lengths)
@@ -83,15 +83,18 @@ class ByLength:
             times = known / last.mean_length
             usual = np.where(lengths > last.longest, UNLIKE_FOR_MAXIMA, FAR_LONGER)
             found += np.where(times > usual, last.tail * np.log(times), 0)
-        # The mean of a k-th of the tokens strays at most √k times as far.
-        is_mean = lengths < (np.inf if self.is_mean_until is None else self.is_mean_until)
-        fewer = first.mean_length / known
-        found += np.where(is_mean & (fewer > FAR_SHORTER), first.spread * (np.sqrt(fewer) - 1), 0)
         return np.asarray(np.where(lengths > 0, found, of_bins.max()))
 
-    def is_uncovered(self, lengths: Integers) -> Flags:
-        """A maximum over far more tokens than any control had is beyond the promise."""
-        return (lengths > FAR_LONGER * self.bins[-1].longest) & self.is_maximum
+    def is_uncovered(self, lengths: Integers, excess: Floats) -> Flags:
+        """Whether the promise says nothing of a row whose score is `excess` above the threshold.
+        It covers no maximum over far more tokens than any control had. A mean of a k-th of the
+        controls' tokens strays up to √k times as far, and is flagged only beyond that."""
+        first, fewer = self.bins[0], self.bins[0].mean_length / np.maximum(lengths, 1)
+        is_mean = lengths < (np.inf if self.is_mean_until is None else self.is_mean_until)
+        is_short = fewer > np.where(lengths < first.shortest, SHORTER, FAR_SHORTER)
+        may_be_noise = (excess > 0) & (excess <= first.spread * (np.sqrt(fewer) - 1))
+        is_long = (lengths > FAR_LONGER * self.bins[-1].longest) & self.is_maximum
+        return np.asarray(is_long | ((lengths > 0) & is_mean & is_short & may_be_noise))
 
 
 def _parted(
