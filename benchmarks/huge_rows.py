@@ -6,6 +6,7 @@ The study must have pooled plain texts by their mean. Every variant sees the sam
 compared with the sample covariance of the usual mean, split by split.
 """
 
+import logging
 import sys
 from pathlib import Path
 
@@ -67,6 +68,7 @@ def by_split(study: SourceStudy, activations: dict[str, np.ndarray]) -> pd.DataF
 
 
 def main() -> None:
+    logging.disable(logging.WARNING)  # Each split would say again what it joined.
     study = open_study(Path(sys.argv[1]))
     states = token_states(study)
     usual = {name: np.array([one.mean(axis=0) for one in own]) for name, own in states.items()}

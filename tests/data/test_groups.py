@@ -164,6 +164,20 @@ def test_retyped_texts_join_across_domains_in_any_script():
     assert len(set(first.groups)) == 80
 
 
+def test_given_groups_that_all_answer_the_same_questions_stay_apart():
+    rng = np.random.default_rng(0)
+    questions, remarks = (
+        [sentence(rng, 14) for _ in range(9)],
+        [sentence(rng, 3) for _ in range(10)],
+    )
+    rows = [
+        replace(chat(asked, said), group=f"remark {k}")
+        for k, said in enumerate(remarks)
+        for asked in questions
+    ]
+    assert partition(rows) == in_sets(10, 9)
+
+
 def test_stock_replies_do_not_tie_all_prompts_together_and_are_marked():
     rng = np.random.default_rng(0)
     stock = [sentence(rng, 60) for _ in range(20)]

@@ -25,7 +25,9 @@ def huge_rows(rows: Floats, positive: Flags | None = None) -> tuple[Integers, Fl
     if len(rows) < MIN_ROWS:
         return np.empty(0, dtype=int), np.empty(0)
     some = np.random.default_rng(0).permutation(len(rows))[:N_CENTRE_ROWS]
-    centre = np.median(rows[some], axis=0).astype(np.float64)
+    # On so few rows, sorting is several times as fast as NumPy's median.
+    ordered = np.sort(np.ascontiguousarray(rows[some].T))
+    centre = ordered[:, [(len(some) - 1) // 2, len(some) // 2]].mean(axis=1, dtype=np.float64)
     blocks = (block - centre for block in np.array_split(rows, rows.size // BLOCK_NUMBERS + 1))
     distances = np.sqrt(np.concatenate([np.einsum("ij,ij->i", one, one) for one in blocks]))
     median = np.median(distances)

@@ -58,14 +58,16 @@ def reach_of(sketch: Sketch, groups: Integers) -> Floats:
     return np.where(is_mixed, np.minimum(reach, LEVELS[TIGHT]), reach)
 
 
-def join(groups: Integers, partners: Integers, domains: Integers | None = None) -> Integers:
+def join(
+    groups: Integers, partners: Integers, domains: Integers | None = None, *copies: Integers
+) -> Integers:
     """Merge each row's group with that of its partner, which is a row. With `domains`, groups that
-    would together make a large share of one stay as they are."""
+    would together make a large share of one stay as they are, unless they are all `copies`."""
     rows, groups = np.arange(len(groups)), _first(groups)
     linked = components(len(rows), np.tile(rows, 2), np.concatenate([groups, partners]))
     if domains is None:
         return linked
-    return np.where(_grew_large(linked, domains, groups, partners), groups, linked)
+    return np.where(_grew_large(linked, domains, groups, *copies), groups, linked)
 
 
 def join_clusters(groups: Integers, clusters: Integers, domains: Integers) -> Integers:
@@ -79,7 +81,7 @@ def join_clusters(groups: Integers, clusters: Integers, domains: Integers) -> In
             sums = np.zeros(len(own), dtype=np.int64)
             np.add.at(sums, members[:, 0], marks[members[:, 1]])
             keys = sums[groups]
-        groups = join(groups, _first(keys), domains)
+        groups = join(groups, _first(keys), domains, clusters[0])
     return groups
 
 
