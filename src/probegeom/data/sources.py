@@ -56,7 +56,7 @@ class DataSettings(ReadOptions):
             raise ValueError(f"data.path and {other} both name the data; drop one")
         if self.mirror and not any(file.url for file in self.files or ()):
             raise ValueError("data.mirror holds copies of a suite's files; add data=public")
-        for option in ReadOptions.model_fields.keys() - {"find_groups"}:
+        for option in (key for key in ReadOptions.model_fields if key != "find_groups"):
             if getattr(self, option) is not None and not self.path and not self.files:
                 raise ValueError(f"data.{option} is for reading files; add data.path")
         return self

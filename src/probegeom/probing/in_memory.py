@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import pandas as pd
@@ -134,8 +135,11 @@ class _Arrays:
     labels: Labels
 
     def spectrum(self, layer: int, split: int, scope: Scope) -> SampleSpectrum:
-        rows = self.by_layer[layer]
-        return decompose(*self.labels.without_huge(rows).fit_rows(rows, split, scope))
+        return decompose(*self._ordinary[layer].fit_rows(self.by_layer[layer], split, scope))
+
+    @cached_property
+    def _ordinary(self) -> dict[int, Labels]:
+        return {layer: self.labels.without_huge(rows) for layer, rows in self.by_layer.items()}
 
 
 def _as_settings(probe: ProbeSpec) -> dict[str, Any]:
