@@ -17,6 +17,7 @@ from probegeom.activations.hub import (
     WEIGHT_FILES,
     fetch_config,
 )
+from probegeom.activations.model_record import adapter_commit, folder_commit
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.hashing import digest, file_digest
@@ -73,7 +74,7 @@ def identify_folder(name: str, digest_file: Callable[[Path], str]) -> ModelIdent
     patterns = SUPPORT_FILES + WEIGHT_FILES + (TEKKEN,) * (not (folder / "tokenizer.json").exists())
     files = {path for pattern in patterns for path in folder.glob(pattern)}
     content = digest({path.name: digest_file(path) for path in files if path.is_file()})
-    return ModelIdentity(folder.name, f"sha256:{content}", **facts)
+    return ModelIdentity(folder.name, folder_commit(content), **facts)
 
 
 def identify_on_hub(name: str, revision: str) -> ModelIdentity:
@@ -91,8 +92,8 @@ def _identify(name: str, revision: str) -> ModelIdentity:
 def exact_model(
     settings: ModelSettings, identify: Callable[[str, str], ModelIdentity] = _identify
 ) -> tuple[ModelIdentity, ModelSettings]:
-    """The model's identity, and the settings that load exactly that model. An adapter's commit is
-    its own and its base model's, joined by a plus. `identify` lets the caller remember answers."""
+    """The model's identity, and the settings that load exactly that model. `identify` lets the
+    caller remember answers."""
     own = identify(settings.name, settings.revision)
     revision = settings.revision if is_folder(settings.name) else own.commit
     if own.base is None:
@@ -103,7 +104,8 @@ def exact_model(
     base = identify(name, wanted)
     if base.base is not None:
         raise InputError(f"The base model {name} is an adapter too. Merge it, and set model.base.")
-    identity = replace(base, name=own.name, commit=f"{own.commit}+{base.commit}", base=base.name)
+    commit = adapter_commit(own.commit, base.commit)
+    identity = replace(base, name=own.name, commit=commit, base=base.name)
     base_revision = wanted if is_folder(name) else base.commit
     pinned = {"revision": revision, "base": name, "base_revision": base_revision}
     return identity, settings.model_copy(update=pinned)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.hidden import PROJECTIONS, Activations, Site
 from probegeom.activations.identity import exact_model
+from probegeom.activations.model_record import short_commit
 from probegeom.activations.pieces import PieceReader
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
@@ -52,9 +53,9 @@ class TextScorer:
         identity, exact = exact_model(model)
         if identity.commit != about.commit and not allow_other_model:
             raise InputError(
-                f"The detector was trained on {about.model} at {_short(about.commit)}, and "
-                f"{model.name} is at {_short(identity.commit)}. To try it there all the same, as "
-                "on a fine-tuned checkpoint, add --allow-other-model."
+                f"The detector was trained on {about.model} at {short_commit(about.commit)}, and "
+                f"{model.name} is at {short_commit(identity.commit)}. To try it there all the "
+                "same, as on a fine-tuned checkpoint, add --allow-other-model."
             )
         if identity.width not in (0, len(probe.weights)) or identity.n_layers < about.layer:
             raise InputError(
@@ -150,7 +151,3 @@ def _chunks(rows: dict[int, Row]) -> Iterator[list[int]]:
             yield chunk
             chunk, size = [], 0
     yield from filter(None, [chunk])
-
-
-def _short(commit: str) -> str:
-    return "+".join(part.removeprefix("sha256:")[:10] for part in commit.split("+"))
