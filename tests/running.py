@@ -1,22 +1,55 @@
-"""Running the real command, as a user would."""
+"""Running the command as a user would: in this process, unless the process matters."""
 
 import csv
+import io
+import logging
 import os
+import pickle
 import re
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+import warnings
+from collections import Counter
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from unittest.mock import patch
 
+from probegeom import cli
 from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.domain import limit_rows
+from probegeom.pipeline.adapter.schedule import Schedule
+from probegeom.pipeline.adapter.worker import run_in_process
+from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE
+from probegeom.pipeline.publishing import publish
+from probegeom.pipeline.study import plan_study
+from probegeom.studies import find_study
 
 SMALL_DATA = ["data.domains=[cities,neg_cities,larger_than]", "data.max_rows=80"]
 
 
-def probegeom(folder, *arguments, **options):
+def probegeom(folder, *arguments, check=True, **options):
+    """The command in this process, where `run` computes its jobs without Snakemake. What only a
+    process or Snakemake can do, such as `env=` or flags after `--`, is left to `launch`."""
+    words = list(map(str, arguments))
+    if options or words[:1] == ["ui"] or {"--", "--slurm", "--verbose"} & set(words):
+        return launch(folder, *words, check=check, **options)
+    streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+    with (
+        chdir(folder),
+        redirect_stdout(streams[0]),
+        redirect_stderr(streams[1]),
+        _as_in_a_new_process(),
+        patch("probegeom.cli.run.main", _run_without_snakemake),
+    ):
+        status = _status_of(words)
+    printed = [stream.buffer.getvalue().decode().replace("\r\n", "\n") for stream in streams]
+    return _checked(subprocess.CompletedProcess(words, status, *printed), check)
+
+
+def launch(folder, *arguments, **options):
+    """The command in a process of its own."""
     return _module("probegeom", folder, *arguments, **options)
 
 
@@ -27,8 +60,65 @@ def snakemake(folder, *arguments, **options):
 def _module(name, folder, *arguments, check=True, **options):
     command = [sys.executable, "-m", name, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
+    return _checked(done, check)
+
+
+def _checked(done, check):
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def _status_of(words):
+    try:
+        cli.main(words)
+    except SystemExit as ending:
+        if not isinstance(ending.code, str):
+            return ending.code or 0
+        print(ending.code, file=sys.stderr)
+        return 1
+    return 0
+
+
+@contextmanager
+def _as_in_a_new_process():
+    """Warnings and logs go to standard error, and what a command sets for its process is undone."""
+    logger, handler = logging.getLogger("probegeom"), logging.StreamHandler()
+    on_broken_pipe = signal.getsignal(signal.SIGPIPE)
+    presets = os.environ.get(CONFIG_DIR_VARIABLE)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            for category in (UserWarning, RuntimeWarning):
+                warnings.simplefilter("default", category)
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        signal.signal(signal.SIGPIPE, on_broken_pipe)
+        os.environ.pop(CONFIG_DIR_VARIABLE, None)
+        if presets is not None:
+            os.environ[CONFIG_DIR_VARIABLE] = presets
+
+
+def _schedule(overrides):
+    planned = plan_study(overrides, find_study)
+    plan, study = planned.plan, planned.report
+    schedule = Schedule(plan.root, plan.tasks, [study], study, planned.tracking)
+    return pickle.loads(pickle.dumps(schedule))  # As it reaches Snakemake's jobs.
+
+
+def _run_without_snakemake(arguments):
+    schedule = _schedule(arguments.overrides)
+    run_in_process(schedule)
+    publish(schedule.study, schedule.tracking)
+
+
+def planned_jobs(folder, *overrides):
+    """How many jobs of each rule a run would start."""
+    with chdir(folder):
+        schedule = _schedule(overrides)
+        schedule.find_due([])
+        return dict(Counter(job.tasks[0].stage.rule for job in schedule.due_jobs()))
 
 
 def jobs_of(done):
@@ -37,10 +127,6 @@ def jobs_of(done):
     counts = {rule: int(n) for rule, n in re.findall(r"^(\w+) +(\d+)$", table, re.MULTILINE)}
     assert counts.pop("all") == 1
     return counts
-
-
-def planned_jobs(folder, *overrides):
-    return jobs_of(probegeom(folder, "run", *overrides, "--", "--dry-run"))
 
 
 def save_text_domain(folder, name, max_rows=80):

@@ -25,6 +25,18 @@ def announce_run(folder: Path, *, unlock: bool) -> None:
 
 
 @contextmanager
+def live_run(folder: Path) -> Iterator[None]:
+    """Count as a live run there until the block ends."""
+    descriptor = _open_lock(folder)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
 def alone() -> Iterator[None]:
     """Keep runs from starting, provided that none is alive."""
     descriptor = _open_lock(Path())

@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 
 from probegeom.errors import InputError
 from probegeom.pipeline.adapter.schedule import Schedule
-from probegeom.pipeline.adapter.worker import FAILURES, read_notes
+from probegeom.pipeline.adapter.worker import FAILURES, read_notes, run_in_process
 from probegeom.pipeline.locations import SCRATCH, WORKFLOW_ROOT
 from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.presence import live_run
 from probegeom.pipeline.store import Stored
 
 REQUEST_VARIABLE = "PROBEGEOM_REQUEST"
@@ -34,21 +35,29 @@ def snakemake_command(arguments: Sequence[str], *, slurm: bool) -> list[str]:
 
 
 def make(plan: Plan, targets: list[Stored], *, slurm: Slurm) -> None:
-    """Compute those of `targets` that are missing or damaged. The plan's root must be absolute.
-    The workflow runs in the folder that holds it, and leaves `results/latest` alone."""
+    """Compute those of `targets` that are missing or damaged: in this process, or else on a
+    cluster. The plan's paths must be absolute. `results/latest` is left alone."""
     if all(target.is_whole(thorough=True) for target in targets):
         return
-    home = plan.root.parent
+    schedule = Schedule(plan.root, plan.tasks, targets)
+    if slurm:
+        _submit(schedule, flags=[] if slurm is True else slurm)
+    else:
+        with live_run(plan.root.parent):
+            run_in_process(schedule)
+
+
+def _submit(schedule: Schedule, flags: Sequence[str]) -> None:
+    home = schedule.root.parent
     (home / SCRATCH).mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=home / SCRATCH) as scratch:
         request = Path(scratch, "request")
-        Schedule(plan.root, plan.tasks, targets).save(request)
+        schedule.save(request)
         environment = os.environ | {REQUEST_VARIABLE: str(request)}
-        flags = [] if isinstance(slurm, bool) else slurm
-        command = snakemake_command(["outputs", *flags], slurm=bool(slurm))
+        command = snakemake_command(["outputs", *flags], slurm=True)
         # Standard output is the caller's, so all that the workflow prints goes to standard error.
         if subprocess.run(command, cwd=home, env=environment, stdout=2, check=False).returncode:
             causes = read_notes(Path(scratch), FAILURES)
             raise InputError(" ".join(causes) or "The workflow failed, as shown above.")
-    if not all(target.is_whole() for target in targets):
+    if not all(target.is_whole() for target in schedule.targets):
         raise InputError("Snakemake's flags kept its jobs from running, so there is no result.")

@@ -78,7 +78,7 @@ class Rules:
         return self.published(wildcards.file)
 
     def log(self, name: str = "{job}") -> str:
-        return _path(self._schedule.root / "logs" / self._schedule.name / f"{name}.log")
+        return _path(self._schedule.log(name))
 
     def _job(self, wildcards: Any) -> Job:
         return self._schedule.jobs[wildcards.get("job", self._report_job)]

@@ -9,8 +9,9 @@ import math
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from graphlib import TopologicalSorter
 from itertools import groupby
 from pathlib import Path
 from typing import cast
@@ -105,6 +106,23 @@ class Schedule:
 
     def due_in(self, job: Job) -> list[Task[Stage]]:
         return [task for task in job.tasks if task.output in (self.due or {})]
+
+    def left_in(self, job: Job) -> list[Task[Stage]]:
+        """Its due tasks, but for those that an earlier attempt or another run has done since."""
+        times = self.due or {}
+        return [
+            replace(task, replaces=times[task.output])
+            for task in self.due_in(job)
+            if task.output.finished_at() == times[task.output] or not task.output.is_whole()
+        ]
+
+    def due_jobs(self) -> list[Job]:
+        """Each comes after those that it waits for."""
+        order = TopologicalSorter({job: self.upstream(job) for job in self.jobs.values()})
+        return [job for job in order.static_order() if self.due_in(job)]
+
+    def log(self, job_name: str) -> Path:
+        return self.root / "logs" / self.name / f"{job_name}.log"
 
     def upstream(self, job: Job) -> list[Job]:
         """The jobs that it waits for. One with nothing due waits for none that will run, since

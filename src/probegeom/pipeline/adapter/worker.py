@@ -9,7 +9,6 @@ import traceback
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +37,7 @@ def run_job(snakemake: Any) -> None:
     try:
         (scratch / FAILURES / name).unlink(missing_ok=True)  # Of an earlier attempt.
         _check_inputs(schedule, job, snakemake.input)
-        # An earlier attempt, or another run, may have done some since the schedule was made.
-        times = schedule.due or {}
-        due = (replace(task, replaces=times[task.output]) for task in schedule.due_in(job))
-        tasks = [
-            one
-            for one in due
-            if one.output.finished_at() == one.replaces or not one.output.is_whole()
-        ]
+        tasks = schedule.left_in(job)
         log.write_text("".join(f"{task.output}\n" for task in tasks))
         if schedule.is_quiet:
             _keep_off_the_terminal(log, scratch, name, job.tasks[0].stage.rule)
@@ -69,6 +61,22 @@ def run_job(snakemake: Any) -> None:
         sys.exit(1)
     finally:
         (scratch / PROGRESS / name).unlink(missing_ok=True)
+
+
+def run_in_process(schedule: Schedule) -> None:
+    """Compute what is due here and now, one job after another, without Snakemake."""
+    schedule.find_due([])
+    for job in schedule.due_jobs():
+        try:
+            if tasks := schedule.left_in(job):
+                type(tasks[0].stage).run(tasks)
+        except InputError:
+            raise
+        except Exception as error:
+            log = schedule.log(job.name)
+            with suppress(OSError):
+                write_whole(log, traceback.format_exc().encode(errors="backslashreplace"))
+            raise InputError(explain(error, log)) from error
 
 
 def publish_study(snakemake: Any) -> None:
