@@ -7,7 +7,7 @@ plays the new one, with its family left out of the calibration. It fails if a ca
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,9 +20,10 @@ from probegeom.detection.source import open_study
 from probegeom.geometry.few_labels.calibration import Predicted, measure
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
+from probegeom.geometry.probes.linear import Probes
 from probegeom.probing.labelling import Labelling, first_labels
 from probegeom.probing.protocol import Labels, Split, family_numbers
-from probegeom.probing.rehearsal import TESTING, Rehearsal, rehearsals
+from probegeom.probing.rehearsal import TESTING, ProbedLayer, Rehearsal, generator, rehearsals
 from probegeom.studies.budget.few_labels import (
     DIRECT,
     SHIPPED,
@@ -52,18 +53,13 @@ CASES = {
 
 @dataclass(frozen=True)
 class Suite:
-    """`weights` (split, domain, feature) are the probes of the fit halves."""
-
-    labels: Sequence[Labels]
-    activations: Callable[[int], np.ndarray]
-    weights: np.ndarray
+    at: ProbedLayer
     families: np.ndarray
 
     @classmethod
-    def of_study(cls, folder: str) -> "Suite":
+    def from_study(cls, folder: str) -> "Suite":
         study = open_study(Path(folder))
-        at = study.probed.at_headline()
-        return cls(at.labels, at.activations, at.weights, family_numbers(study.families))
+        return cls(study.probed.at_headline(), family_numbers(study.families))
 
     @classmethod
     def simulated(cls, seed: int, n_domains: int = 10, n_rows: int = 800) -> "Suite":
@@ -80,20 +76,20 @@ class Suite:
             direction = np.cos(angle) * shared + np.sin(angle) * own
             rows[positive, :16] += rng.uniform(2.5, 4.5) * direction
             arrays.append(rows @ mixing)
-        weights = [
-            fit_ridge(Design(rows[fit]), positive[fit], alpha=100).weights for rows in arrays
-        ]
+        probes = Probes.stack([fit_ridge(Design(x[fit]), positive[fit], alpha=100) for x in arrays])
         labels = [Labels(positive, np.arange(n_rows), [Split(fit, ~fit)])] * n_domains
-        return cls(labels, arrays.__getitem__, np.array([weights]), np.arange(n_domains))
+        return cls(
+            ProbedLayer(0, labels, arrays.__getitem__, probes[None], seed=0), np.arange(n_domains)
+        )
 
     def rehearse(self, labelling: Labelling) -> list[Rehearsal]:
-        options = {"seed": 0, "labelling": labelling, "unlabelled": [None, *set(self.families)]}
-        return rehearsals(self.labels, self.activations, self.weights, self.families, **options)
+        unlabelled = [None, *set(self.families)]
+        return rehearsals(self.at, self.families, labelling=labelling, unlabelled=unlabelled)
 
     def with_shuffled_labels(self) -> "Suite":
         rng = np.random.default_rng(0)
-        shuffled = [replace(one, positive=rng.permutation(one.positive)) for one in self.labels]
-        return replace(self, labels=shuffled)
+        shuffled = [replace(one, positive=rng.permutation(one.positive)) for one in self.at.labels]
+        return replace(self, at=replace(self.at, labels=shuffled))
 
 
 def case_trials(suite: Suite, n_draws: int) -> Iterator[tuple[str, Trial]]:
@@ -105,11 +101,11 @@ def case_trials(suite: Suite, n_draws: int) -> Iterator[tuple[str, Trial]]:
             yield case, trial
             target, budget, method, _ = trial
             if method == DIRECT:
-                drawn = labelling.draw(target.positive, n_draws, target.generator(0, TESTING))
+                drawn = labelling.draw(target.positive, n_draws, generator(target, 0, TESTING))
                 values = measured_directly(target, *first_labels(*drawn, budget))
                 yield case, (target, budget, AS_MEASURED, Predicted.around(values))
     for target in (one.without(families) for one in domains):
-        for rows in Labelling().draw(target.positive, 4, target.generator(0, TESTING))[0]:
+        for rows in Labelling().draw(target.positive, 4, generator(target, 0, TESTING))[0]:
             copies = np.repeat(rows[:40], 10)
             scores, positive = target.pool.scores[:, copies], target.positive[copies]
             found = measure(scores, positive, NewDomain(scores.T, positive).group_numbers)
@@ -139,7 +135,7 @@ def coverage_table(suites: Sequence[Suite], n_draws: int = 16) -> pd.DataFrame:
 
 def main() -> None:
     groups = {"Simulated": [Suite.simulated(seed) for seed in range(6)]}
-    groups |= {folder: [Suite.of_study(folder)] for folder in sys.argv[1:]}
+    groups |= {folder: [Suite.from_study(folder)] for folder in sys.argv[1:]}
     lowest = 1.0
     for title, suites in groups.items():
         table = coverage_table(suites)

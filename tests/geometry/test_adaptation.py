@@ -6,11 +6,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from probegeom.geometry.few_labels import adaptation
-from probegeom.geometry.few_labels.adaptation import Adaptation, Sources
+from probegeom.geometry.few_labels.adaptation import Adaptation, Sources, adapt, out_of_fold_adapted
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.logistic import fit_logistic
-from probegeom.probing.adapting import adapt, out_of_fold_adapted
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.normal(size=40) / 2.5

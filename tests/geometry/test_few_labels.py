@@ -20,6 +20,7 @@ from probegeom.geometry.few_labels.pool import GeneralProbe, Pool
 from probegeom.geometry.few_labels.posterior import Estimate, estimate_aurocs, left_out_scores
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import auroc
 from probegeom.probing.labelling import Labelling
 
@@ -28,6 +29,10 @@ POSITIVE = LABELS["d0"] == 1
 WEIGHTS = np.array(
     [fit_ridge(Design(DOMAINS[f"d{i}"]), POSITIVE, alpha=1).weights for i in range(1, 6)]
 )
+
+
+def pool_of(rows, weights):
+    return Pool.of(rows, Probes(weights, np.zeros(len(weights))))
 
 
 def drawn(n_labels, n_rows=400):
@@ -43,13 +48,13 @@ def test_aurocs_equal_scikit_learns_with_ties_and_are_undefined_for_one_class():
 
 
 def test_with_every_label_the_estimate_is_the_measured_auroc():
-    pool = Pool.of(DOMAINS["d0"], WEIGHTS)
+    pool = pool_of(DOMAINS["d0"], WEIGHTS)
     estimate = estimate_aurocs(pool, np.arange(400)[None], POSITIVE[None])
     assert estimate.value[0] == pytest.approx(auroc(pool.scores, POSITIVE))
 
 
 def test_the_standard_error_falls_with_labels_and_rises_for_labels_that_make_no_sense():
-    pool = Pool.of(DOMAINS["d0"], WEIGHTS)
+    pool = pool_of(DOMAINS["d0"], WEIGHTS)
     doubts = [
         estimate_aurocs(pool, drawn(k), POSITIVE[drawn(k)]).standard_error.mean()
         for k in (2, 8, 64)
@@ -64,15 +69,15 @@ def test_the_standard_error_falls_with_labels_and_rises_for_labels_that_make_no_
 
 def test_the_scale_of_features_and_of_probes_changes_nothing():
     scales, picked = np.geomspace(0.01, 100, 24), drawn(8)
-    plain = Pool.of(DOMAINS["d0"], WEIGHTS)
-    scaled = Pool.of(DOMAINS["d0"] * scales + 3, WEIGHTS / scales * np.arange(1, 6)[:, None])
+    plain = pool_of(DOMAINS["d0"], WEIGHTS)
+    scaled = pool_of(DOMAINS["d0"] * scales + 3, WEIGHTS / scales * np.arange(1, 6)[:, None])
     first, second = (estimate_aurocs(pool, picked, POSITIVE[picked]) for pool in (plain, scaled))
     assert first.value == pytest.approx(second.value, abs=1e-5)
 
 
 def test_a_rare_class_shows_in_the_scores_though_its_labels_were_picked_by_class():
     kept = ~POSITIVE | (np.arange(400) < 30)
-    pool, positive = Pool.of(DOMAINS["d0"][kept], WEIGHTS), POSITIVE[kept]
+    pool, positive = pool_of(DOMAINS["d0"][kept], WEIGHTS), POSITIVE[kept]
     order, _ = Labelling(by_class=True).draw(positive, 20, np.random.default_rng(0))
     picked, true = order[:, :16], auroc(pool.scores, positive)
     assert (positive[picked].sum(axis=1) == 8).all()
@@ -85,7 +90,7 @@ def test_a_rare_class_shows_in_the_scores_though_its_labels_were_picked_by_class
 
 
 def test_unrelated_labels_pass_for_related_a_tenth_of_the_time_and_flipped_ones_always():
-    pool, rng = Pool.of(DOMAINS["d0"], WEIGHTS), np.random.default_rng(0)
+    pool, rng = pool_of(DOMAINS["d0"], WEIGHTS), np.random.default_rng(0)
     picked = rng.permuted(np.tile(np.arange(400), (300, 1)), axis=1)[:, :16]
     noise = estimate_aurocs(pool, picked, rng.random(picked.shape) < 0.5)
     assert noise.related.mean() == pytest.approx(0.1, abs=0.04)
@@ -106,14 +111,14 @@ def test_the_sampling_variance_is_that_of_fresh_samples_of_groups(group_size):
 
 
 def test_a_left_out_score_does_not_see_its_own_label():
-    pool, picked = Pool.of(DOMAINS["d0"], WEIGHTS), np.arange(20)
+    pool, picked = pool_of(DOMAINS["d0"], WEIGHTS), np.arange(20)
     changed = POSITIVE[:20] ^ (picked == 3)
     before, after = (left_out_scores(pool, picked, one, 0.5) for one in (POSITIVE[:20], changed))
     assert np.flatnonzero(~np.isclose(before, after)).tolist() == [i for i in range(20) if i != 3]
 
 
 def test_constant_rows_give_chance():
-    pool = Pool.of(np.ones((400, 24)), WEIGHTS)
+    pool = pool_of(np.ones((400, 24)), WEIGHTS)
     assert estimate_aurocs(pool, drawn(8), POSITIVE[drawn(8)]).value == pytest.approx(0.5)
 
 
@@ -122,7 +127,7 @@ def test_rows_to_label_go_where_no_label_is_yet():
     cluster = np.arange(120) % 6
     rows = rng.normal(size=(6, 24))[cluster] + 0.05 * rng.normal(size=(120, 24))
     labelled = np.arange(120) < 3
-    pool = Pool.of(rows, rng.normal(size=(30, 24)))
+    pool = pool_of(rows, rng.normal(size=(30, 24)))
     (picks,) = pool.rows_to_label(3, np.ones((1, 120), dtype=bool), labelled)
     assert sorted(cluster[picks]) == [3, 4, 5]
     assert pool.rows_to_label(500, np.ones((1, 120), dtype=bool), labelled).shape == (1, 117)
@@ -151,7 +156,7 @@ def test_summa_and_ssme_recover_the_aurocs_of_independent_classifiers():
     rng, positive = np.random.default_rng(0), np.arange(1000) % 2 == 0
     gaps = np.array([2.5, 2, 1.5, 1, 0, -1])
     rows = rng.normal(size=(1000, 6)) + np.outer(positive, gaps)
-    pool, true, picked = Pool.of(rows, np.eye(6)), ndtr(gaps / np.sqrt(2)), np.arange(16)[None]
+    pool, true, picked = pool_of(rows, np.eye(6)), ndtr(gaps / np.sqrt(2)), np.arange(16)[None]
     assert rivals.summa(pool)[0] == pytest.approx(true, abs=0.04)
     assert np.corrcoef(rivals.ssme(pool, picked, positive[picked])[0], true)[0, 1] > 0.98
     every = np.arange(1000)[None]
@@ -165,7 +170,7 @@ def test_the_rival_cosine_is_to_a_ridge_probe_on_the_labelled_rows():
     ridge = Ridge(alpha=0.1 * 24, fit_intercept=False).fit(units[picked], centred)
     cov = pg.estimate_covariance(rows, "empirical")
     expected = [pg.mahalanobis_cosine(one, ridge.coef_ / rows.std(axis=0), cov) for one in WEIGHTS]
-    found = rivals.mahalanobis_cosines(Pool.of(rows, WEIGHTS), picked[None], POSITIVE[picked][None])
+    found = rivals.mahalanobis_cosines(pool_of(rows, WEIGHTS), picked[None], POSITIVE[picked][None])
     assert found[0] == pytest.approx(expected, abs=1e-5)
 
 

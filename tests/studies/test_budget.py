@@ -9,13 +9,14 @@ from synthetic import related_domains, save_domains
 
 from probegeom.data.domain import Row
 from probegeom.errors import InputError
+from probegeom.geometry.few_labels.adaptation import adapt
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
+from probegeom.geometry.probes.linear import Probes
 from probegeom.pipeline.study import plan_study
-from probegeom.probing.adapting import adapt, held_out_domains
 from probegeom.probing.labelling import Labelling
 from probegeom.probing.protocol import Protocol
-from probegeom.probing.rehearsal import TESTING, rehearsals
+from probegeom.probing.rehearsal import TESTING, ProbedLayer, generator, rehearsals
 from probegeom.studies import find_study
 from probegeom.studies.budget.few_labels import DIRECT, SHIPPED, STATED, rival_methods, trials
 
@@ -28,17 +29,18 @@ FIT = OWN.splits[0].fit
 FAMILIES = np.array([0, 1, 2, 3, 4, 0])
 
 
-def predictions_for_first(positive):
-    """Everything is redone from the labels, the target's own probe included."""
-    labels = [replace(OWN, positive=positive), *[OWN] * 5]
+def probed(arrays, labels):
     probes = [
         fit_ridge(Design(x[FIT]), y.positive[FIT], alpha=1)
-        for x, y in zip(ARRAYS, labels, strict=True)
+        for x, y in zip(arrays, labels, strict=True)
     ]
-    weights = np.array([[probe.weights for probe in probes]])
-    targets = rehearsals(
-        labels, ARRAYS.__getitem__, weights, FAMILIES, seed=0, unlabelled=[None, *range(5)]
-    )
+    return ProbedLayer(0, labels, arrays.__getitem__, Probes.stack(probes)[None], seed=0)
+
+
+def predictions_for_first(positive):
+    """Everything is redone from the labels, the target's own probe included."""
+    at = probed(ARRAYS, [replace(OWN, positive=positive), *[OWN] * 5])
+    targets, weights = rehearsals(at, FAMILIES, unlabelled=[None, *range(5)]), at.probes.weights
     found = trials(
         targets, targets, FAMILIES, rival_methods(weights), [0, 8], Labelling(), n_draws=1, seed=0
     )
@@ -51,7 +53,7 @@ def predictions_for_first(positive):
 
 def test_no_hidden_label_of_the_target_changes_a_prediction():
     target, before = predictions_for_first(OWN.positive)
-    picked = Labelling().draw(target.positive, 1, target.generator(0, TESTING))[0][0, :8]
+    picked = Labelling().draw(target.positive, 1, generator(target, 0, TESTING))[0][0, :8]
     scores = target.pool.scores[1]
     in_domain = ARRAYS[0] @ fit_ridge(Design(ARRAYS[1][FIT]), OWN.positive[FIT], alpha=1).weights
     shown = np.isin(np.arange(120), [np.abs(in_domain - scores[i]).argmin() for i in picked])
@@ -68,13 +70,9 @@ def test_no_hidden_label_of_the_target_changes_a_prediction():
 
 def test_no_hidden_label_and_no_twin_changes_an_adapted_probe():
     def weights_for_first(arrays, labels):
-        probes = [
-            fit_ridge(Design(x[FIT]), y.positive[FIT], alpha=1)
-            for x, y in zip(arrays, labels, strict=True)
-        ]
-        weights = np.array([[probe.weights for probe in probes]])
-        target = next(held_out_domains(labels, arrays.__getitem__, weights, FAMILIES, seed=0))
-        return adapt(target.rows, np.full(len(target.rows), np.nan), target.sources).weights
+        at = probed(arrays, labels)
+        rows, sources = next(at.targets(0)).rows, at.sources(0, at.probes[0]).among(FAMILIES != 0)
+        return adapt(rows, np.full(len(rows), np.nan), sources).weights
 
     flipped, before = replace(OWN, positive=~OWN.positive), weights_for_first(ARRAYS, [OWN] * 6)
     arrays = [np.where(FIT[:, None], ARRAYS[0], 9), *ARRAYS[1:5], ARRAYS[2]]

@@ -124,7 +124,7 @@ def _summary(scorer: Scorer, inputs: Inputs, scored: Scored, warnings: list[str]
     )
     figures: list[Figure] = []
     doubts: list[str] = []
-    notes = [note for note in inputs.notes if note not in warnings]
+    notes = [str(note) for note in inputs.notes if note not in warnings]
     if inputs.has_labels:
         grouping = scorer.grouping(inputs, scored)
         figures, doubts = evaluate(scorer.file, inputs, scored, grouping)

@@ -17,6 +17,7 @@ from probegeom.data.chats import (
     split_reply,
 )
 from probegeom.errors import InputError
+from probegeom.notes import Note
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Domain:
     family: str
     rows: tuple[Row, ...]
     provenance: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     label_1: str = ""
     spellings: tuple[tuple[str, int], ...] = ()
     joined: Joined = Joined()

@@ -16,6 +16,7 @@ from probegeom.errors import InputError
 from probegeom.geometry.arrays import Integers
 from probegeom.geometry.near_copies.clusters import LEVELS
 from probegeom.hashing import row_digests
+from probegeom.notes import Note
 
 LABEL_NAMES = ("labels", "label", "y")
 STACK_NAMES = ("activations", "x", "acts", "hidden_states")
@@ -36,7 +37,7 @@ class Contents:
         cells = enumerate(zip(self.digests, self.labels, groups, strict=True))
         rows = tuple(Row(*own, number=number) for number, own in cells)
         copies = len(rows) - len(set(self.digests))
-        notes = (f"{copies} rows repeat an earlier row's activations.",) * (copies > 0)
+        notes = (Note(f"{copies} rows repeat an earlier row's activations."),) if copies else ()
         source = f"Activations from {path.name}."
         return Domain(path.stem, path.stem, rows, source, notes, "1 in the array of labels")
 

@@ -26,6 +26,7 @@ from probegeom.geometry.near_copies.clusters import (
 )
 from probegeom.geometry.near_copies.positions import Positions, feature_scales, project
 from probegeom.geometry.near_copies.signatures import Hashes, Signatures, common_shingles, shingles
+from probegeom.notes import Note
 
 # Scripts without spaces count character by character. A sentence's punctuation does not count.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -96,7 +97,7 @@ def _minding_twins(domain: Domain, domains: Sequence[Domain]) -> Domain:
         "No group is shared with its twins, and no row is a near-copy of theirs. If a row has a "
         "counterpart there, give both the same group."
     )
-    return replace(domain, notes=(*domain.notes, note))
+    return replace(domain, notes=(*domain.notes, Note(note)))
 
 
 def near_copies(

@@ -27,6 +27,7 @@ from probegeom.data.suites import ListedFile, suite_loaders
 from probegeom.errors import InputError, suggest
 from probegeom.geometry.arrays import Integers
 from probegeom.hashing import digest
+from probegeom.notes import Note
 from probegeom.settings import OneOrMore
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
@@ -143,8 +144,8 @@ def _usable_rows(domain: Domain, settings: DataSettings) -> Domain:
     limited = (even_rows if settings.even_classes else limit_rows)(labelled, settings.max_rows)
     notes = list(domain.notes)
     if unlabelled := len(domain.rows) - len(labelled.rows):
-        notes.append(f"{unlabelled} unlabelled rows are left out of the study.")
+        notes.append(Note(f"{unlabelled} unlabelled rows are left out of the study."))
     if len(limited.rows) < len(labelled.rows):
         rule = "data.even_classes" if settings.even_classes else "data.max_rows"
-        notes.append(f"{rule} keeps {len(limited.rows)} of {len(labelled.rows)} rows.")
+        notes.append(Note(f"{rule} keeps {len(limited.rows)} of {len(labelled.rows)} rows."))
     return with_pooled_part(replace(limited, notes=tuple(notes)), settings.pooled_part)

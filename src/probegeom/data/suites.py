@@ -11,8 +11,7 @@ from pydantic import Field, model_serializer, model_validator
 
 from probegeom.data.domain import Domain
 from probegeom.data.fetching import fetch, read_member
-from probegeom.data.reading.columns import IGNORED, UNSEEN
-from probegeom.data.reading.domains import UNLABELLED, domains_in, family_of
+from probegeom.data.reading.domains import domains_in, family_of
 from probegeom.data.reading.finding import Found, find_tables
 from probegeom.data.reading.formats import read_tables, unpacked_name
 from probegeom.data.reading.options import ReadOptions
@@ -86,7 +85,7 @@ def suite_loaders(
             rows = [replace(row, group=group) for row, group in zip(rows, groups, strict=True)]
         family = next((file.family for file in own if file.family), twin or family_of(name, listed))
         notes = [
-            note if len(found) == 1 else f"{one.provenance}: {note}"
+            note if len(found) == 1 else note.about(one.provenance)
             for one in found
             for note in one.notes
         ]
@@ -124,9 +123,9 @@ def _as_listed(domain: Domain, file: ListedFile) -> Domain:
     rows, notes = domain.rows, domain.notes
     if file.label is not None:
         rows = tuple(replace(row, label=file.label) for row in rows)
-        notes = tuple(note for note in notes if not note.startswith(UNLABELLED))
+        notes = tuple(note for note in notes if note.kind != "unlabelled")
     if file.sha256:  # Whoever pinned the file's bytes has seen its columns.
-        notes = tuple(note for note in notes if not note.startswith((IGNORED, UNSEEN)))
+        notes = tuple(note for note in notes if note.kind not in ("ignored_columns", "unseen_text"))
     provenance = f"{domain.provenance} from {file.source}" if file.source else domain.provenance
     label_1 = f"a row of {domain.provenance}" if file.label == 1 else domain.label_1
     return replace(domain, rows=rows, provenance=provenance, notes=notes, label_1=label_1)

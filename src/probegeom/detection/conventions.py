@@ -76,7 +76,7 @@ class Conventions(Settings):
             shown = ", ".join(
                 f"data.{key}={spelled(self.reading[key]) or repr('')}" for key in keys
             )
-            table.notes.append(f"The file is read as in the study, with {shown}.")
+            table.add_note(f"The file is read as in the study, with {shown}.")
         carried = {key: getattr(study, key) for key in keys}
         return given.model_copy(
             update=carried | {"trim": study.trim if given.trim is None else given.trim}

@@ -13,10 +13,9 @@ from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.few_labels.adaptation import Sources
+from probegeom.geometry.few_labels.adaptation import Adaptation, Sources, out_of_fold_adapted
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
-from probegeom.probing.adapting import held_out_domains, out_of_fold_adapted
 from probegeom.probing.confounds import chance_limit, confounds, surface_aurocs
 from probegeom.probing.labelling import draw_rows
 from probegeom.probing.pooled import PooledDomains
@@ -117,19 +116,16 @@ def _rehearsed(study: SourceStudy, members: Flags, labels: Floats) -> Expectatio
     )
     counts = {side: int((labels == side).sum()) for side in (False, True)}
     aurocs, rng = np.full(len(families), np.nan), np.random.default_rng(seed)
-    for target in held_out_domains(
-        at.labels,
-        at.activations,
-        at.weights[:1],
-        families,
-        seed=seed,
-        max_rows=len(labels),
-        members=members,
-    ):
+    sources = at.sources(0, at.probes[0])
+    for target in at.targets(0, max_rows=len(labels)):
+        if not (others := members & (families != families[target.domain])).any():
+            continue
         picked = np.hstack(
             [draw_rows(target.positive, n, MAX_DRAWS, rng, side) for side, n in counts.items()]
         )
-        aurocs[target.domain] = target.adapted_aurocs(picked, target.positive[picked]).mean()
+        adaptation = Adaptation.of(target.rows, sources.among(others))
+        adapted = adaptation.probes(picked, target.positive[picked])
+        aurocs[target.domain] = target.aurocs(adapted).mean()
     amount = "as many" if any(counts.values()) else "no"
     method = (
         f"Measuring it here takes {MIN_GROUPS_PER_CLASS} labels of each class. So each of the "

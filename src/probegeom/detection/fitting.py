@@ -24,10 +24,9 @@ from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError, suggest
 from probegeom.files import read_arrays
 from probegeom.geometry.arrays import Floats, Integers
-from probegeom.geometry.few_labels.adaptation import Sources
-from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.few_labels.adaptation import Sources, adapt
+from probegeom.geometry.probes.linear import Probe, Probes
 from probegeom.pipeline.adapter.command import Slurm
-from probegeom.probing.adapting import SourceDomains, adapt
 from probegeom.stages.domains import meaning_of_label_1
 from probegeom.stages.imports import UNKNOWN
 from probegeom.stages.probe_files import HELD_OUT_AUROC, read_vectors
@@ -97,7 +96,11 @@ def fit(
             _adapted(study, members, fresh),
             [*fresh.whole.notes, *cautions.of_huge_rows(new)],
         )
-        doubts = [*doubts_among(notes), *cautions.of_form(study, new), *cautions.of_adapting(new)]
+        doubts = [
+            *doubts_among(new.notes),
+            *cautions.of_form(study, new),
+            *cautions.of_adapting(new),
+        ]
         doubts += filter(None, [fresh.explanation])
     probe = fitted.probe
     if not probe.weights.any():
@@ -164,7 +167,7 @@ def _saved(study: SourceStudy, file: Path) -> _Fitted:
 
 
 def _adapted(study: SourceStudy, members: list[int], fresh: Fresh) -> _Fitted:
-    at, new, seed = study.probed.at_headline(), fresh.whole, study.config["seed"]
+    at, new = study.probed.at_headline(), fresh.whole
     if np.ptp(new.labels) == 0:
         raise InputError(
             "All the new rows have one label, so there is nothing to adapt to. Add rows of the "
@@ -173,10 +176,10 @@ def _adapted(study: SourceStudy, members: list[int], fresh: Fresh) -> _Fitted:
     kept = np.isin(np.arange(len(at.labels)), members)
 
     def sources_of(weights: Floats) -> Sources:
-        return SourceDomains.of(at.labels, at.activations, weights, 0, seed).among(kept)
+        return at.sources(0, Probes(weights, np.zeros(len(weights)))).among(kept)
 
     sources = sources_of(study.saved_weights())
-    unseeing = sources_of(at.weights[0]) if fresh.is_halved else sources
+    unseeing = sources_of(at.probes.weights[0]) if fresh.is_halved else sources
     pooled = new.pooled_rows(keep_rare=True)
     known = ~np.isnan(new.labels[pooled])
     n_positive = int(np.nansum(new.labels[pooled]))

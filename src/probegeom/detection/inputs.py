@@ -20,6 +20,7 @@ from probegeom.detection.detector_file import Description
 from probegeom.detection.new_domain import array_of_layer, doubts_among, is_table
 from probegeom.errors import InputError, RowError
 from probegeom.geometry.arrays import Floats
+from probegeom.notes import Note
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Inputs:
     rows: Sequence[Row] = ()
     blocks: Callable[[], Iterator[Floats]] | None = None
     problems: dict[int, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     search: bool = True
 
     def error(self, index: int, problem: str) -> RowError:

@@ -15,17 +15,16 @@ from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.domain import Domain, Row, as_replies, with_pooled_part
 from probegeom.data.given_activations import layer_in_blocks, optional_labels, read_keys
 from probegeom.data.reading.arrow import is_in_memory
-from probegeom.data.reading.columns import UNSEEN
-from probegeom.data.reading.domains import UNLABELLED, chosen_name, domains_in
+from probegeom.data.reading.domains import chosen_name, domains_in
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
-from probegeom.data.reading.rows import UNUSED_LABELS
 from probegeom.detection.fingerprints import Fingerprints, of_activations, of_rows
 from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_array, as_numbers, finite_array
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
 from probegeom.geometry.outliers import ordinary_rows
+from probegeom.notes import Note, with_severity
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan
 from probegeom.stages.domains import add_domain
@@ -50,7 +49,7 @@ class NewDomain:
     groups: list[str] | None = None
     ids: Sequence[str | None] = ()
     rows: tuple[Row, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     n_records: int = 0
     search: bool = True
 
@@ -130,7 +129,7 @@ class NewDomain:
             )
         if not np.isin(values[~np.isnan(values)], (0, 1)).all():
             raise InputError("Labels must be 0 and 1, with None or NaN for a row without one.")
-        notes = tuple(note for note in self.notes if not note.startswith(UNLABELLED))
+        notes = tuple(note for note in self.notes if note.kind != "unlabelled")
         return replace(self, labels=values, notes=notes)
 
 
@@ -142,9 +141,9 @@ def open_new_domain(
     return replace(new, search=study.conventions.finds_groups(options))
 
 
-def doubts_among(notes: Iterable[str]) -> list[str]:
+def doubts_among(notes: Iterable[Note]) -> list[str]:
     """The notes on reading that should change a decision."""
-    return [note for note in notes if UNSEEN in note or UNUSED_LABELS in note]
+    return with_severity(notes, "warning")
 
 
 def _opened(

@@ -11,6 +11,7 @@ from probegeom.detection.source import SourceStudy
 from probegeom.detection.training_groups import Grouping
 from probegeom.geometry.arrays import Integers
 from probegeom.geometry.near_copies.positions import project
+from probegeom.notes import Note
 
 # With a smaller share of fresh rows, probes that saw half of the study's groups leave more.
 LEAST_FRESH = 0.25
@@ -57,7 +58,7 @@ def find_fresh(study: SourceStudy, members: Sequence[int], new: NewDomain) -> Fr
     if is_halved := bool((~found.trained).sum() < max(LEAST_FRESH * len(new.labels), MIN_ROWS)):
         labels = (study.probed.protocol.apply(domains[member].rows) for member in members)
         found = seen_by([np.flatnonzero(own.splits[0].fit) for own in labels])
-    notes = tuple(filter(None, [*new.notes, found.domain.grouping]))
+    notes = tuple(filter(None, [*new.notes, Note(found.domain.grouping)]))
     whole = replace(new, groups=found.domain.groups, notes=notes)
     labelled = zip(found.domain.rows, new.labels, strict=True)
     rows = [replace(row, label=None if np.isnan(one) else int(one)) for row, one in labelled]

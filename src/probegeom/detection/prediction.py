@@ -21,6 +21,7 @@ from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.few_labels.calibration import Predicted, measure, with_interval
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
 from probegeom.geometry.few_labels.posterior import estimate_aurocs, estimate_without_labels
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import linear_scores, standardised
 from probegeom.pipeline.adapter.command import Slurm
 from probegeom.probing.protocol import MIN_DOMAINS, family_numbers
@@ -28,7 +29,6 @@ from probegeom.probing.rehearsal import (
     Rehearsal,
     calibrate_intervals,
     calibrate_lines,
-    general_probe,
     rehearsals,
     without_labels,
 )
@@ -126,7 +126,9 @@ def _predict(
     """With the places of the rows to label next."""
     new, (names, weights) = fresh.domain, _ranked_probes(study, is_halved=fresh.is_halved)
     known, pooled, n_domains = ~np.isnan(new.labels), new.pooled_rows(), len(study.probes)
-    pool = Pool.of(new.activations[pooled], weights, new.group_numbers[pooled])
+    pool = Pool.of(
+        new.activations[pooled], Probes(weights, np.zeros(len(weights))), new.group_numbers[pooled]
+    )
     # The further probes have no vote, as they have none in the calibration.
     pool = replace(pool, gains=pool.gains * (np.arange(len(names)) < n_domains))
     # A label that is repeated on copies of its row counts once.
@@ -171,7 +173,7 @@ def _predict(
         warnings += cautions.of_calibration(study, pool.n_distinct)
     if is_measured or is_estimated:
         warnings += cautions.of_labels(pool, picked, positive, is_measured=is_measured)
-    notes = [note for note in new.notes if note not in warnings]
+    notes = [str(note) for note in new.notes if note not in warnings]
     notes += cautions.of_huge_rows(fresh.whole)
     if share is not None and not is_estimated:
         notes.append("The share of positives is not used, as no labels are filled in here.")
@@ -199,7 +201,7 @@ def _ranked_probes(study: SourceStudy, *, is_halved: bool) -> tuple[list[str], F
         else:  # The user's own cannot be trained again without these rows.
             continue
         names.append(about["domain"])
-    own = study.probed.at_headline().weights[0] if is_halved else study.saved_weights()
+    own = study.probed.at_headline().probes.weights[0] if is_halved else study.saved_weights()
     return names, np.vstack([own, *further])
 
 
@@ -254,7 +256,7 @@ def _share_among(labels: Floats, share: float, others: Floats) -> float:
 def _without_labels(study: SourceStudy, names: list[str], rows: Floats, pool: Pool) -> _Answer:
     probed, seed = study.probed.at_headline(), study.config["seed"]
     families = family_numbers(study.families)
-    general = general_probe(probed.labels, probed.activations, 0, seed)
+    general = probed.general_probe(0)
     weights = general.weights(without=np.zeros(len(families), dtype=bool))
     values = estimate_without_labels(pool, weights @ standardised(rows.T))
     targets = _rehearsals(study, pool.n_distinct, unlabelled=[None])
@@ -289,11 +291,8 @@ def _rehearsals(
     """With no more rows than the new domain has."""
     probed = study.probed.at_headline()
     return rehearsals(
-        probed.labels,
-        probed.activations,
-        probed.weights[:MAX_SPLITS],
+        probed.first_splits(MAX_SPLITS),
         family_numbers(study.families),
-        seed=study.config["seed"],
         unlabelled=unlabelled,
         max_rows=max(n_rows, MIN_ROWS),
     )

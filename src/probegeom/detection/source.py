@@ -248,7 +248,7 @@ def open_study(path: Path, *, takes_direction: bool = False) -> SourceStudy:
         example = min(path.glob("probes/*/"), default=path / "probes")
         raise InputError(f"{path} is a sweep. Name one point's folder, such as {example}.")
     index = index or 0
-    point = manifest.points[index]
+    point = manifest.points[index].model_dump()
     if point["config"]["protocol"] != "held_out":
         raise InputError(
             f"{path} is in sample, and intervals calibrated on it would be too narrow. Run the "

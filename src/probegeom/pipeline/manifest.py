@@ -1,17 +1,70 @@
-"""`study.json`: all that is needed to log a finished study, wherever its folder has gone."""
+"""`study.json`: the record of a finished study, with all that is needed to log it or to put its
+probes to use, wherever its folder has gone."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
+from probegeom.activations.model_record import ModelRecord
 from probegeom.errors import InputError
 from probegeom.files import check_format, read_json, write_whole
+from probegeom.migration.study import upgrade_manifest
 
 MANIFEST = "study.json"
 FORMAT = 1
 
 Best = tuple[str, Literal["highest", "lowest"]]
+
+
+class Facts(BaseModel):
+    """What a report shows of a point, beside its stages' outputs. A study may add fields."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    notes: list[str] = []
+    warnings: list[str] = []
+
+
+class DomainRecord(BaseModel):
+    """`spellings` are how its files wrote each label, and `warnings` the graver of its `notes`."""
+
+    domain: str
+    family: str
+    rows: int
+    positive: int
+    groups: int
+    shared_texts: int
+    provenance: str
+    label_1: str = ""
+    spellings: list[tuple[str, int]]
+    notes: list[str]
+    warnings: list[str] = []
+
+
+class ProbingFacts(Facts, ModelRecord):
+    """Of a point that trains probes. `base` is where an adapter's base model was found."""
+
+    model_config = ConfigDict(extra="allow")
+
+    domains: list[DomainRecord]
+    base: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [one.domain for one in self.domains]
+
+    @property
+    def families(self) -> list[str]:
+        return [one.family for one in self.domains]
+
+
+class PointRecord(BaseModel):
+    """`config` has the settings as they were run, and `tags` go to MLflow."""
+
+    config: dict[str, Any]
+    tags: dict[str, str]
+    facts: Annotated[ProbingFacts | Facts, Field(union_mode="left_to_right")]
 
 
 class Run(BaseModel):
@@ -26,7 +79,7 @@ class Run(BaseModel):
 
 class Manifest(BaseModel):
     """`command` has the overrides, `shown` the metrics of a point's run, and `best` the one that
-    ranks points. The first release wrote none of the three."""
+    ranks points."""
 
     format: int = FORMAT
     key: str
@@ -35,11 +88,11 @@ class Manifest(BaseModel):
     code_version: str
     printed: list[str]
     figures: list[str]
-    points: list[dict[str, Any]]
+    points: list[PointRecord]
     runs: list[Run]
-    command: str = ""
-    shown: list[str] = []
-    best: Best | None = None
+    command: str
+    shown: list[str]
+    best: Best | None
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -50,10 +103,10 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         content = read_json(folder / MANIFEST)
         check_format(folder / MANIFEST, content["format"], FORMAT)
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(upgrade_manifest(content))
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             f"{folder} is not a finished study: its {MANIFEST} is missing or damaged. "
             "Name a folder under results/studies, or run the study again."

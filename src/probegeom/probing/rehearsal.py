@@ -1,4 +1,4 @@
-"""A study's own domains, each playing the new one, so that predictions can be calibrated."""
+"""A study's own domains, each playing the new one, to calibrate predictions and adapting."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,10 +8,12 @@ from typing import Self
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.few_labels.adaptation import SourceDomains
 from probegeom.geometry.few_labels.calibration import Line, factors_needed, interval_factor
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, GeneralProbe, Pool
 from probegeom.geometry.few_labels.posterior import estimate_aurocs, estimate_without_labels
-from probegeom.geometry.probes.scores import auroc, linear_scores, standardised
+from probegeom.geometry.probes.linear import Probes
+from probegeom.geometry.probes.scores import auroc, standardised
 from probegeom.probing.labelling import AS_THEY_ARE, Labelling, first_labels
 from probegeom.probing.protocol import Labels
 
@@ -22,11 +24,75 @@ LABELS_PER_TARGET = 512
 CALIBRATING, TESTING = 0, 1
 
 
+@dataclass(frozen=True, eq=False)
+class ProbedLayer:
+    """All of a study's domains at one layer. `activations` reads the domain of that number, and
+    `probes` are those of the fit halves, by split and domain. No fit half has a huge row."""
+
+    layer: int
+    labels: Sequence[Labels]
+    activations: Callable[[int], Floats]
+    probes: Probes
+    seed: int
+
+    def first_splits(self, count: int) -> Self:
+        return replace(self, probes=self.probes[:count])
+
+    def general_probe(self, split: int) -> GeneralProbe:
+        """On equal shares of every domain's fit rows."""
+        rows, positive, each = [], [], GENERAL_ROWS // len(self.labels) + 1
+        for domain, own in enumerate(self.labels):
+            fit = own.splits[split].fit
+            share = np.random.default_rng(self.seed).permutation(fit.sum())[:each]
+            rows.append(standardised(self.activations(domain)[fit].T).T[share])
+            positive.append(own.positive[fit][share])
+        return GeneralProbe.fit(rows, positive)
+
+    def sources(self, split: int, probes: Probes) -> SourceDomains:
+        """What the domains offer a new one: their `probes`, and one split's fit rows."""
+        spreads = [
+            self.activations(domain)[own.splits[split].fit].std(axis=0, dtype=np.float64)
+            for domain, own in enumerate(self.labels)
+        ]
+        return SourceDomains(probes, np.array(spreads), self.general_probe(split))
+
+    def targets(
+        self, split: int, max_rows: int = MAX_POOL_ROWS, labelling: Labelling = AS_THEY_ARE
+    ) -> "Iterator[Target]":
+        """Each domain in turn as the new one."""
+        for domain, own in enumerate(self.labels):
+            rows, halves = self.activations(domain), own.splits[split]
+            rng = np.random.default_rng([self.seed, domain, split])
+            kept = labelling.sample(np.flatnonzero(halves.fit), own.positive, rng)[:max_rows]
+            seen = rows[kept], own.positive[kept], own.groups[kept]
+            held = rows[halves.evaluation], own.positive[halves.evaluation]
+            yield Target(domain, split, *seen, *held)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One domain in one split, playing the new one. `rows`, `positive` and `groups` are of its fit
+    half."""
+
+    domain: int
+    split: int
+    rows: Floats
+    positive: Flags
+    groups: Integers
+    evaluation_rows: Floats
+    evaluation_positive: Flags
+
+    def aurocs(self, probes: Probes) -> Floats:
+        """On the evaluation rows."""
+        scores = probes.ranking_scores(self.evaluation_rows)
+        return np.asarray(auroc(scores, self.evaluation_positive))
+
+
 @dataclass(frozen=True)
 class Rehearsal:
-    """One domain in one split. The `pool` and its labels are fit rows; `measured` is on the
-    evaluation rows. The probes are those of the domains numbered in `sources`. `general` has
-    the pool's scores under a probe on the other domains, by the family that it lacks too."""
+    """What predicting needs of a target, without its activations. `measured` is on the evaluation
+    rows. The probes are those of the domains numbered in `sources`. `general` has the pool's
+    scores under a probe on the other domains, by the family that it lacks too."""
 
     domain: int
     split: int
@@ -47,8 +113,9 @@ class Rehearsal:
             general={None: self.general[held_out]} if self.general else {},
         )
 
-    def generator(self, seed: int, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([seed, self.domain, self.split, purpose])
+
+def generator(target: Target | Rehearsal, seed: int, purpose: int) -> np.random.Generator:
+    return np.random.default_rng([seed, target.domain, target.split, purpose])
 
 
 # From a target, the rows that are labelled and their labels, a value for each draw and source.
@@ -59,53 +126,26 @@ def without_labels(target: Rehearsal, picked: Integers, positive: Flags) -> Floa
     return estimate_without_labels(target.pool, target.general[None])
 
 
-def general_probe(
-    labels: Sequence[Labels], activations: Callable[[int], Floats], split: int, seed: int
-) -> GeneralProbe:
-    """On equal shares of every domain's fit rows."""
-    rows, positive = [], []
-    for domain, own in enumerate(labels):
-        fit = own.splits[split].fit
-        share = np.random.default_rng(seed).permutation(fit.sum())[
-            : GENERAL_ROWS // len(labels) + 1
-        ]
-        rows.append(standardised(activations(domain)[fit].T).T[share])
-        positive.append(own.positive[fit][share])
-    return GeneralProbe.fit(rows, positive)
-
-
 def rehearsals(
-    labels: Sequence[Labels],
-    activations: Callable[[int], Floats],
-    weights: Floats,
+    at: ProbedLayer,
     families: Integers,
     *,
-    seed: int,
     unlabelled: Sequence[int | None] = (),
     max_rows: int = MAX_POOL_ROWS,
     labelling: Labelling = AS_THEY_ARE,
 ) -> list[Rehearsal]:
-    """`weights` (split, domain, feature) are the probes of the fit halves. Predicting without
-    labels takes more work, which is done for each held-out family, or None, in `unlabelled`."""
-    found = []
-    every = np.arange(len(labels))
-    for k, probes in enumerate(weights):
-        shared = general_probe(labels, activations, k, seed) if unlabelled else None
-        for domain, own in enumerate(labels):
-            rows, split = activations(domain), own.splits[k]
-            rng = np.random.default_rng([seed, domain, k])
-            pooled = labelling.sample(np.flatnonzero(split.fit), own.positive, rng)[:max_rows]
-            scores = linear_scores(rows[split.evaluation], probes, np.zeros(len(probes)))
-            measured = auroc(scores, own.positive[split.evaluation])
+    """Predicting without labels takes more work, which is done for each held-out family, or None,
+    in `unlabelled`."""
+    found, every = [], np.arange(len(families))
+    for split, probes in enumerate(at.probes):
+        shared = at.general_probe(split) if unlabelled else None
+        for one in at.targets(split, max_rows, labelling):
             general: dict[int | None, Floats] = {}
             if shared:
-                features = standardised(rows[pooled].T)
-                for family in unlabelled:
-                    general[family] = (
-                        shared.weights((families == family) | (every == domain)) @ features
-                    )
-            pool = Pool.of(rows[pooled], probes, own.groups[pooled])
-            found.append(Rehearsal(domain, k, every, pool, own.positive[pooled], measured, general))
+                features, own = standardised(one.rows.T), every == one.domain
+                general = {k: shared.weights(own | (families == k)) @ features for k in unlabelled}
+            pool, measured = Pool.of(one.rows, probes, one.groups), one.aurocs(probes)
+            found.append(Rehearsal(one.domain, split, every, pool, one.positive, measured, general))
     return found
 
 
@@ -159,5 +199,5 @@ def _trials(
         target = whole.without(families, held_out)
         for budget in budgets:
             n_draws = int(np.clip(LABELS_PER_TARGET // max(budget, 1), 1, MAX_DRAWS))
-            drawn = labelling.draw(target.positive, n_draws, target.generator(seed, CALIBRATING))
+            drawn = labelling.draw(target.positive, n_draws, generator(target, seed, CALIBRATING))
             yield target, budget, first_labels(*drawn, budget)

@@ -1,19 +1,16 @@
 """The stage that trains a domain's probes, and the base of the stages that read all of them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
 from probegeom.files import Arrays, read_arrays
-from probegeom.geometry.arrays import Floats
 from probegeom.geometry.covariance.estimators import NONLINEAR_MIN_DEGREES, Estimator
 from probegeom.geometry.probes.fits import N_FOLDS
+from probegeom.geometry.probes.linear import Probes
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.fitting import (
@@ -23,7 +20,8 @@ from probegeom.probing.fitting import (
     headline_index,
     stack_field,
 )
-from probegeom.probing.protocol import Labels, Protocol
+from probegeom.probing.protocol import Protocol
+from probegeom.probing.rehearsal import ProbedLayer
 from probegeom.probing.settings import Lda, ProbeSettings
 from probegeom.stages.costs import Size
 from probegeom.stages.domains import PlannedDomain, StoredDomain, plan_domains
@@ -66,22 +64,6 @@ class TrainProbes(OfDomain, name="probe", version=3):
 
 
 @dataclass(frozen=True)
-class ProbedLayer:
-    """All domains at one layer. `activations` reads the domain of that number from the store.
-    No fit half in `labels` has a huge row."""
-
-    layer: int
-    labels: list[Labels]
-    probes: list[SplitProbes]
-    activations: Callable[[int], Floats]
-
-    @property
-    def weights(self) -> Floats:
-        """By split, domain and feature."""
-        return np.stack([one.weights for one in self.probes], axis=1)
-
-
-@dataclass(frozen=True)
 class ProbedDomains:
     """Every domain's rows, activations and probes in the store, by its name."""
 
@@ -110,8 +92,9 @@ class ProbedDomains:
         return ProbedLayer(
             layer,
             [self.protocol.apply(one.rows).without_huge(one.activations(layer)) for one in domains],
-            [by_layer[index] for by_layer in probes],
             lambda domain: domains[domain].activations(layer),
+            Probes.stack([Probes(own[index].weights, own[index].bias) for own in probes], axis=1),
+            self.protocol.seed,
         )
 
 

@@ -22,8 +22,6 @@ from probegeom.errors import InputError
 
 # The indices of each role's columns. Only the prompt and the group may have several.
 Roles = dict[str, list[int]]
-# The openings of two notes on columns that are not read.
-IGNORED, UNSEEN = "Columns ignored", "Text that the model does not see"
 _OUTPUT_NAMES = (*REPLY_NAMES, "prediction")
 
 
@@ -63,7 +61,7 @@ def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> 
     if "prompt" not in given:
         _mind_other_text(table, roles, is_chosen="text" in given, is_chat=is_chat)
     if ignored := [table.columns[i] or f"column {i + 1}" for i in _unused(table, roles)]:
-        table.notes.append(f"{IGNORED}: {listed(ignored)}.")
+        table.add_note(f"Columns ignored: {listed(ignored)}.", "ignored_columns")
     return roles
 
 
@@ -147,9 +145,10 @@ def _exchange(table: Table, taken: Roles) -> Roles:
         # In one order, however the file has them: a passage, the request, and then its input.
         before = [i for name in PASSAGE_NAMES for i in _among(table, [name], others)]
         found["prompt"] = open_chats[:1] or before + request + _among(table, ["input"], others)
-        table.notes.append(
+        table.add_note(
             f"Each row is a chat, with {listed(table.columns[i] for i in found['prompt'])} as "
-            "the user's turn. data.prompt_column chooses other columns, or '' for none."
+            "the user's turn. data.prompt_column chooses other columns, or '' for none.",
+            "as_chats",
         )
     return found
 
@@ -175,7 +174,7 @@ def _only_text(table: Table, roles: Roles) -> int:
     ]
     is_lone = len(unused) == 1 and table.columns[unused[0]].isidentifier()
     if ("label" in roles or is_lone) and len(worded) == 1:
-        table.notes.append(
+        table.add_note(
             f"The text was taken from {quoted(table.columns[worded[0]])}, the only column of "
             "phrases. data.text_column chooses another."
         )
@@ -217,7 +216,7 @@ def _mind_other_text(table: Table, roles: Roles, *, is_chosen: bool, is_chat: bo
         raise InputError(
             f"{table.source}: {quoted(table.columns[text])} would be read without {shown}. {fix}"
         )
-    table.notes.append(f"{UNSEEN}: {shown}. {fix}")
+    table.add_note(f"Text that the model does not see: {shown}. {fix}", "unseen_text", "warning")
 
 
 def _is_named(table: Table, index: int, endings: tuple[str, ...]) -> bool:

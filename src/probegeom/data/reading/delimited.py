@@ -38,7 +38,7 @@ def _as_lines(text: str, table: Table, options: ReadOptions) -> ReadOptions:
     if not options.columns:
         if _merit(text, _ONE_COLUMN, table, options)[0] or options.text_column:
             return options
-        table.notes.append("There is no header, so each line was read as a text.")
+        table.add_note("There is no header, so each line was read as a text.")
     return options.model_copy(update={"columns": options.columns or ["text"], "quotes": False})
 
 
@@ -96,9 +96,7 @@ def _parse(text: str, separator: str, table: Table, options: ReadOptions) -> lis
         rows = list(read(text, quotes=False)) if separator in ("\t", _ONE_COLUMN) else []
         if len({len(cells) for _, cells in rows}) != 1:
             return []
-        table.notes.append(
-            "Quotes do not enclose whole cells, so they were read as part of the text."
-        )
+        table.add_note("Quotes do not enclose whole cells, so they were read as part of the text.")
         return rows
 
     try:
@@ -109,7 +107,7 @@ def _parse(text: str, separator: str, table: Table, options: ReadOptions) -> lis
         # Columns aligned by hand have spaces after their closing quotes.
         closed = re.sub(rf'(?m)(?<!")("(?:"")*) +(?={re.escape(separator)}|$)', r"\1", text)
         rows = list(read(closed))
-        table.notes.append("Spaces between a quote and a separator were removed.")
+        table.add_note("Spaces between a quote and a separator were removed.")
     broken = [number for number, cells in rows if any("\n" in str(cell) for cell in cells)]
     # Two stray quotes would otherwise swallow the rows between them.
     if broken and separator == "\t" and (plain := unquoted()):

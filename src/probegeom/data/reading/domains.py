@@ -14,8 +14,8 @@ from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading, read_rows
 from probegeom.data.reading.table import Table, listed, quoted
 from probegeom.errors import InputError, suggest
+from probegeom.notes import Note
 
-UNLABELLED = "Rows without a label"
 _INVISIBLE = re.compile("[\xa0\xad\u200b\u202f\u2060\ufeff]")
 _NEGATION = "(?:neg|not|negated|negation|negative)"
 _TWIN_NAMES = (f"(?i){_NEGATION}[-_ .](.+)", f"(?i)(.+)[-_ .]{_NEGATION}")
@@ -70,12 +70,11 @@ def _label_1(reading: Reading) -> str:
     return f"{what} in the column {quoted(reading.table.columns[index])}"
 
 
-def _counts(rows: Sequence[Row]) -> list[str]:
+def _counts(rows: Sequence[Row]) -> list[Note]:
     labels = defaultdict(set)
     for row in rows:
         labels[row.content].add(row.label)
     counts = {
-        UNLABELLED: sum(row.label is None for row in rows),
         "Duplicate rows, kept": len(rows) - len(labels),
         "Texts with conflicting labels, kept": sum(seen >= {0, 1} for seen in labels.values()),
         # These look like ordinary text but make other tokens.
@@ -84,7 +83,10 @@ def _counts(rows: Sequence[Row]) -> list[str]:
             for row in rows
         ),
     }
-    return [f"{what}: {count:,}." for what, count in counts.items() if count]
+    notes = [Note(f"{what}: {count:,}.") for what, count in counts.items() if count]
+    if unlabelled := sum(row.label is None for row in rows):
+        notes.insert(0, Note(f"Rows without a label: {unlabelled:,}.", "unlabelled"))
+    return notes
 
 
 def _with_distinct_names(domains: Sequence[Domain], stems: Sequence[str]) -> list[Domain]:
@@ -94,7 +96,9 @@ def _with_distinct_names(domains: Sequence[Domain], stems: Sequence[str]) -> lis
     for domain, stem in zip(domains, stems, strict=True):
         if uses[domain.name.casefold()] > 1 and stem != domain.name:
             note = f"Another domain is named {quoted(domain.name)}, so this one has a prefix."
-            domain = replace(domain, name=f"{stem}_{domain.name}", notes=(*domain.notes, note))
+            domain = replace(
+                domain, name=f"{stem}_{domain.name}", notes=(*domain.notes, Note(note))
+            )
         if other := named.get(domain.name.casefold()):
             raise InputError(
                 f"Two domains would have the same name: {other.provenance} and "

@@ -19,6 +19,7 @@ from probegeom.data.reading.formats import (
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.table import Table, listed
 from probegeom.errors import InputError
+from probegeom.notes import Note
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xlsx", ".xlsm", *JSON_SUFFIXES)
 # A file's name without its suffixes, and its tables.
@@ -46,7 +47,7 @@ def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
             else:
                 stem = unpacked_name(file.name).stem
                 tables = read_tables(read_bytes(file), encodable(file.name), options)
-            tables[0].notes[:0], notes = notes, []
+            tables[0].notes[:0], notes = map(Note, notes), []
             yield encodable(stem), tables
 
 

@@ -17,6 +17,7 @@ from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.table import Table
 from probegeom.data.reading.workbook import read_workbook
 from probegeom.errors import InputError
+from probegeom.notes import Note
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -68,7 +69,9 @@ def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
         text = fenced[1] + fenced[2]
         notes.append("A Markdown code fence around the file was skipped.")
-    table = Table(name, "line", f"encoding {encoding}", notes=notes, encoding=encoding)
+    table = Table(
+        name, "line", f"encoding {encoding}", notes=[*map(Note, notes)], encoding=encoding
+    )
     suffix = unpacked_name(name).suffix.lower()
     if suffix in YAML_SUFFIXES:
         return [read_yaml(text, table, options)]

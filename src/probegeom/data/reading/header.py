@@ -34,7 +34,7 @@ def fill_table(table: Table, rows: Sequence[Record], options: ReadOptions) -> Ta
         return table
     if given := options.columns or _evident_columns(rows, options):
         if not options.columns:
-            table.notes.append(f"There is no header, so the columns were read as {listed(given)}.")
+            table.add_note(f"There is no header, so the columns were read as {listed(given)}.")
         rows = [(0, given), *rows]
     start = 0 if given else find_header(rows, options)
     header = rows[start][1]

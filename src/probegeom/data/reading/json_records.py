@@ -165,7 +165,7 @@ def _unwrap(value: Any, table: Table, options: ReadOptions) -> list[Any] | None:
         is_texts = isinstance(parts[0], list) and not _holds_objects(parts[0])
         return parts[0] if is_texts and len(parts) == 1 else None
     if others := [key for key in value if key != lists[0]]:
-        table.notes.append(f"The rows are under {listed(lists)}; ignored: {listed(others)}.")
+        table.add_note(f"The rows are under {listed(lists)}; ignored: {listed(others)}.")
     return list(value[lists[0]])
 
 

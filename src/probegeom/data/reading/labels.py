@@ -93,7 +93,7 @@ def map_labels(
     given = {1: options.positive_label, 0: options.negative_label}
     if given == {1: None, 0: None} and len(class_names) == 2 and not _is_usual(class_names):
         given[1] = class_names[1]
-        table.notes.append(f"Class 1, {quoted(given[1])}, is positive. See data.positive_label.")
+        table.add_note(f"Class 1, {quoted(given[1])}, is positive. See data.positive_label.")
     chosen = {
         label: _Choice(_KEYS[label], value, class_names)
         for label, value in given.items()
@@ -114,15 +114,13 @@ def map_labels(
     if not is_as_in_study and len(chosen) < 2 and all(one.is_single for one in chosen.values()):
         _check_binary(table, counts, first, is_chosen=bool(chosen))
     if missing:
-        table.notes.append(f"Read as no label: {listed(first[m][1] for m in sorted(missing))}.")
+        table.add_note(f"Read as no label: {listed(first[m][1] for m in sorted(missing))}.")
     if is_as_in_study:
         by_class = {name: known[name] for name in spelled}
     else:
         by_class = _labels_of_classes(table, spelled, chosen, known)
     if chosen and len(spelled) == 1:
-        table.notes.append(
-            f"{listed(spelled.values())}, the only label, is {max(by_class.values())}."
-        )
+        table.add_note(f"{listed(spelled.values())}, the only label, is {max(by_class.values())}.")
     return {
         spelling: by_class.get(name)
         for spelling, name in classes.items()

@@ -24,8 +24,6 @@ from probegeom.data.reading.table import (
 )
 from probegeom.errors import InputError
 
-UNUSED_LABELS = "The labels are not used"
-
 _TEXTLESS = "Rows skipped for having no text"
 _PROMPTLESS = "Rows skipped for having no prompt"
 _PLAIN = "Rows read as plain text, among chats"
@@ -109,7 +107,7 @@ def read_every_record(
         if not may_drop_labels:
             raise InputError(f"{error} To ignore its labels, set data.label_column=''.") from None
         labels = {}
-        table.notes.append(f"{UNUSED_LABELS}. {error}")
+        table.add_note(f"The labels are not used. {error}", severity="warning")
     rows = _rows(entries, labels, table.row_numbers(first))
     return zip(rows, (problem for _, problem in found), strict=True)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from probegeom.data.decoding import encodable
+from probegeom.notes import Kind, Note, Severity
 
 Record = tuple[int, Sequence[object]]
 
@@ -35,7 +36,7 @@ class Table:
     format: str
     columns: list[str] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     sheet: str | None = None
     blank_records: set[int] = field(default_factory=set)
     class_names: dict[str, list[str]] = field(default_factory=dict)
@@ -55,11 +56,14 @@ class Table:
     def place(self, number: int) -> str:
         return f"{self.source}, {self.unit} {number}"
 
+    def add_note(self, text: str, kind: Kind = "general", severity: Severity = "note") -> None:
+        self.notes.append(Note(text, kind, severity))
+
     def note(self, what: str, numbers: Sequence[int]) -> None:
         """Count the records to which `what` applies, if there are any."""
         if numbers:
             first = "first " if len(numbers) > 1 else ""
-            self.notes.append(f"{what}: {len(numbers):,} ({first}at {self.unit} {numbers[0]}).")
+            self.add_note(f"{what}: {len(numbers):,} ({first}at {self.unit} {numbers[0]}).")
 
 
 def is_blank(cell: object) -> bool:

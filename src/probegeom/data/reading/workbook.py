@@ -30,7 +30,7 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> list[Table]
     empty = {table.sheet for table in tables if not table.columns}
     skipped = [t for t in titles if t not in empty | {table.sheet for table in kept}]
     if skipped and options.sheet is None:
-        kept[0].notes.append(
+        kept[0].add_note(
             f"Sheets skipped as hidden or without data: {listed(skipped)}. data.sheet reads one."
         )
     kept[0].leaves_out |= len(set(titles) - empty) > 1

@@ -87,8 +87,8 @@ def read_prompts(source: str, options: ReadOptions, *, as_chats: bool) -> Prompt
                     prompts.sets.setdefault(prompts.set_of(domain) or domain, []).append(one)
             table.note("Repeated prompts skipped", repeats)
             # The reader's note on chats is about domains; these prompts may stay plain text.
-            notes = (note for note in table.notes if not note.startswith("Each row is a chat"))
-            prompts.notes += [f"{table.source}: {note}" for note in notes]
+            notes = (note for note in table.notes if note.kind != "as_chats")
+            prompts.notes += [note.about(table.source) for note in notes]
             sources.append(table.source)
     prompts.provenance = f"the prompts of {listed(sources)}"
     return prompts

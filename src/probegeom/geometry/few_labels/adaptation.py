@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from probegeom.geometry.arrays import EPSILON, Flags, Floats, Integers
-from probegeom.geometry.few_labels.pool import AGREEMENT_SLOPE
+from probegeom.geometry.few_labels.pool import AGREEMENT_SLOPE, GeneralProbe
 from probegeom.geometry.outliers import dead_features
-from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.fits import grouped_folds
+from probegeom.geometry.probes.linear import Probe, Probes
 from probegeom.geometry.probes.scores import correlations, standardised
 
 # These were chosen on the built-in domains; docs/adaptation.md has the alternatives.
@@ -32,6 +33,19 @@ class Sources:
 
     weights: Floats
     general: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class SourceDomains:
+    """Each domain's probe, and the `spreads` (m, d) of its features."""
+
+    probes: Probes
+    spreads: Floats
+    general: GeneralProbe
+
+    def among(self, kept: Flags) -> Sources:
+        weights = self.probes.weights * self.spreads
+        return Sources(weights[kept], self.general.weights(without=~kept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +83,11 @@ class Adaptation:
         prior = CONSENSUS_WEIGHT * _with_unit_variance(consensus[None], rows)[0]
 
         # The first block's kernel is the square root of the Gram matrix, as `Pool`'s is.
-        of_axes = axes * np.sqrt(ACTIVATION_VARIANCE / (spreads * spreads.sum()))[:, None]
-        basis = np.vstack([of_axes, units * np.sqrt(SOURCE_VARIANCE * votes)[:, None]])
+        scaled_axes = axes * np.sqrt(ACTIVATION_VARIANCE / (spreads * spreads.sum()))[:, None]
+        basis = np.vstack([scaled_axes, units * np.sqrt(SOURCE_VARIANCE * votes)[:, None]])
         return cls(raw.mean(axis=0, dtype=np.float64), scale, rows, axes, spreads**2, prior, basis)
 
-    def probes(self, picked: Integers, positive: Flags) -> list[Probe]:
+    def probes(self, picked: Integers, positive: Flags) -> Probes:
         """One for each draw of the rows `picked` and their labels, both (draws, k). k may be 0."""
         signs = 2.0 * positive - 1
         weights, intercepts = self._posterior_mean(picked, signs)
@@ -89,7 +103,7 @@ class Adaptation:
 
         # Alone, that would cost accuracy where a class is rare or the rows are few.
         raw = (weights + _with_unit_variance(refitted, self.rows)) / 2 * self.scale
-        return [Probe(*pair) for pair in zip(raw, intercepts[:, 0] - raw @ self.mean, strict=True)]
+        return Probes(raw, intercepts[:, 0] - raw @ self.mean)
 
     def _posterior_mean(self, picked: Integers, signs: Floats) -> tuple[Floats, Floats]:
         """Weights (draws, d) and intercepts (draws, 1), by equation 2.12 about the prior mean."""
@@ -98,6 +112,26 @@ class Adaptation:
         dual = _dual_weights(features @ features.mT + offset[..., None], residuals)
         weights = self.prior + (features * dual).sum(axis=1) @ self.basis
         return weights, offset * dual.sum(axis=1)
+
+
+def adapt(rows: Floats, labels: Floats, sources: Sources) -> Probe:
+    """`labels` are 0, 1 or NaN."""
+    picked = np.flatnonzero(~np.isnan(labels))[None]
+    found = Adaptation.of(rows, sources).probes(picked, labels[picked] == 1)
+    return Probe(found.weights[0], float(found.biases[0]))
+
+
+def out_of_fold_adapted(
+    rows: Floats, labels: Floats, groups: Integers, sources: Sources, seed: int
+) -> Floats:
+    """Each labelled row's score under a probe that saw neither it nor any row of its group."""
+    known = np.flatnonzero(~np.isnan(labels))
+    folds, scores = grouped_folds(labels[known] == 1, groups[known], seed), np.empty(len(known))
+    for fold in np.unique(folds):
+        held = known[folds == fold]
+        seen = ~np.isin(groups, groups[held])
+        scores[folds == fold] = adapt(rows[seen], labels[seen], sources).score(rows[held])
+    return scores
 
 
 def _intercept_variance(signs: Floats) -> Floats:

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import (
     centred_ranks,
     correlations,
-    linear_scores,
     standardised,
 )
 
@@ -41,11 +41,11 @@ class Pool:
     groups: Integers
 
     @classmethod
-    def of(cls, rows: Floats, weights: Floats, groups: Integers | None = None) -> "Pool":
-        scores = linear_scores(rows, weights, np.zeros(len(weights)))
+    def of(cls, rows: Floats, probes: Probes, groups: Integers | None = None) -> "Pool":
+        scores = probes.ranking_scores(rows)
         if groups is None or len(set(groups)) < MIN_GROUPS:
             groups = np.unique(scores, axis=1, return_inverse=True)[1]
-        if_independent = np.square(weights) @ rows.var(axis=0, dtype=np.float64)
+        if_independent = np.square(probes.weights) @ rows.var(axis=0, dtype=np.float64)
         gains = scores.var(axis=1) / np.where(if_independent > 0, if_independent, np.inf)
         features = standardised(rows.T)
         eigenvalues, vectors = np.linalg.eigh(features.T @ features)

@@ -1,7 +1,8 @@
-"""A trained probe, apart from what fits it."""
+"""Trained linear probes, apart from what fits them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,3 +46,34 @@ class Probe:
 
     def as_arrays(self) -> dict[str, Floats]:
         return {"weights": self.weights, "bias": np.array(self.bias)}
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """Probes of one width along leading axes, such as split and domain, which index as an array's
+    do. Scoring takes one axis."""
+
+    weights: Floats
+    biases: Floats
+
+    @classmethod
+    def stack(cls, probes: "Sequence[Probe | Probes]", axis: int = 0) -> Self:
+        biases = [one.bias if isinstance(one, Probe) else one.biases for one in probes]
+        return cls(np.stack([one.weights for one in probes], axis), np.stack(biases, axis))
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.weights[index], self.biases[index])
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def width(self) -> int:
+        return int(self.weights.shape[-1])
+
+    def ranking_scores(self, rows: Floats) -> Floats:
+        """By probe and row, without the biases, which change no ranking and may be unknown."""
+        return linear_scores(rows, self.weights, np.zeros(len(self)))

@@ -16,7 +16,7 @@ import yaml
 
 from probegeom.files import write_whole
 from probegeom.pipeline.locations import WORKFLOW_ROOT
-from probegeom.pipeline.manifest import Manifest, Run, write_manifest
+from probegeom.pipeline.manifest import Manifest, PointRecord, Run, write_manifest
 from probegeom.pipeline.plan import Point, flatten, spelled
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.reporting.findings import Findings
@@ -53,7 +53,7 @@ def write_study(folder: Path, stage: WriteReport, output: Stored) -> None:
         code_version=code_version(),
         printed=printed,
         figures=report.figures,
-        points=[{"config": one.config, "tags": one.tags, "facts": one.facts} for one in points],
+        points=[PointRecord.model_validate(vars(one)) for one in points],
         runs=runs,
         command=" ".join(stage.overrides),
         shown=kind.TRACKED or list(kind.COMPARED),

@@ -83,11 +83,10 @@ def _points(manifest: Manifest) -> Iterator[Entry]:
     for run in manifest.runs:
         curves[_curve_of(run)].append(run)
     for main in (run for run in manifest.runs if run.main):
-        shown = manifest.shown or list(main.metrics)
         metrics = [
             (key, run.metrics[key], int(run.params.get("layer", 0)))
             for run in curves[_curve_of(main)]
-            for key in shown
+            for key in manifest.shown
             if key in run.metrics
         ]
         if layer := main.params.get("layer"):
@@ -106,10 +105,10 @@ def _params(manifest: Manifest, run: Run) -> dict[str, str]:
     # The UI plots a param only if it reads as a number, so `probe.C=[0.1]` loses its brackets.
     return {
         key: spelled(value[0] if isinstance(value, list) and len(value) == 1 else value)
-        for key, value in flatten(manifest.points[run.point]["config"]).items()
+        for key, value in flatten(manifest.points[run.point].config).items()
     } | run.params
 
 
 def _tags(manifest: Manifest, run: Run) -> dict[str, str]:
-    own: dict[str, str] = manifest.points[run.point]["tags"]
+    own = manifest.points[run.point].tags
     return own | {"sweep": manifest.name, "code_version": manifest.code_version}

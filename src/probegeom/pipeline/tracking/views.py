@@ -39,8 +39,8 @@ def save_views(
         only_these = {"searchFilter": f"tags.sweep_id = '{manifest.key}'"}
         views[manifest.key] = f"{manifest.name[:60]}-{manifest.key}", state | only_these
     for key, (name, view) in views.items():
-        # A study of the first release does not say what to show, and so replaces no view.
-        if manifest.shown or VIEW_TAG + key not in experiment.tags:
+        # A view that ranks no points replaces none.
+        if manifest.best or VIEW_TAG + key not in experiment.tags:
             saved = {"name": name, "createdAt": int(time.time() * 1000), "state": json.dumps(view)}
             store.client.set_experiment_tag(
                 experiment.experiment_id, VIEW_TAG + key, json.dumps(saved)
@@ -49,7 +49,7 @@ def save_views(
 
 def _page_state(manifest: Manifest, points: Sequence[Entry], least_name: int = 0) -> dict[str, Any]:
     logged = dict.fromkeys(key for one in points for key, *_ in one.metrics)
-    shown = [key for key in manifest.shown or logged if key in logged][:MAX_COLUMNS]
+    shown = [key for key in manifest.shown if key in logged][:MAX_COLUMNS]
     columns = {
         key: f"metrics.`{key + HEADLINE if key + HEADLINE in logged else key}`" for key in shown
     }

@@ -19,6 +19,7 @@ from probegeom.probing.rehearsal import (
     Rehearsal,
     calibrate_intervals,
     calibrate_lines,
+    generator,
     without_labels,
 )
 
@@ -89,7 +90,9 @@ def trials(
             lines |= calibrate_lines(domains, families, [without_labels], [0], **unseen)
         for whole in (one for one in targets if families[one.domain] == family):
             target = whole.without(families)
-            order, given = labelling.draw(target.positive, n_draws, target.generator(seed, TESTING))
+            order, given = labelling.draw(
+                target.positive, n_draws, generator(target, seed, TESTING)
+            )
             ours = {SHIPPED: (order, None)}
             if not labelling.by_class:
                 ours[CHOSEN] = chosen_rows(target.pool, order, max(budgets)), None

@@ -14,7 +14,6 @@ from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL, N_DR
 from probegeom.geometry.probes.scores import percentile_interval, resampling_counts
 from probegeom.pipeline.plan import Cost, Point
 from probegeom.pipeline.progress import progress_bar
-from probegeom.probing.adapting import held_out_domains
 from probegeom.probing.labelling import Labelling
 from probegeom.probing.protocol import family_numbers
 from probegeom.probing.rehearsal import rehearsals
@@ -52,16 +51,14 @@ class FewLabels(AcrossDomains, name="few_labels", version=5):
         at, seed = self.probed.at_headline(), self.probed.protocol.seed
         families = family_numbers(self.families)
         unlabelled = [None, *set(families)] if 0 in self.labels else []
-        rehearse = partial(
-            rehearsals, at.labels, at.activations, at.weights, families, unlabelled=unlabelled
-        )
-        domains = targets = rehearse(seed=seed)
+        rehearse = partial(rehearsals, at, families, unlabelled=unlabelled)
+        domains = targets = rehearse()
         if self.labelling.positive_share:
-            targets = rehearse(seed=seed, labelling=self.labelling)
+            targets = rehearse(labelling=self.labelling)
         about = {"layer": at.layer, "fewest_rows": min(target.pool.n_rows for target in targets)}
         with progress_bar("Holding out", len(set(families)), "family") as bar:
             options: dict[str, Any] = {"n_draws": self.draws, "seed": seed, "progress": bar.update}
-            compared = rival_methods(at.weights), self.labels, self.labelling
+            compared = rival_methods(at.probes.weights), self.labels, self.labelling
             found = trials(domains, targets, families, *compared, **options)
             write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
@@ -81,23 +78,18 @@ class Adapt(AcrossDomains, name="adaptation", version=3):
         return Cost(reading.memory_mb + held, reading.seconds + seconds)
 
     def write(self, folder: Path) -> None:
-        at, seed = self.probed.at_headline(), self.probed.protocol.seed
-        weights, families = at.weights, family_numbers(self.families)
+        at, families = self.probed.at_headline(), family_numbers(self.families)
+        tried = self.labels, self.probe, self.labelling
         found: list[dict[str, Any]] = []
-        with progress_bar("Adapting", len(weights) * len(families), "target") as bar:
-            for target in held_out_domains(
-                at.labels, at.activations, weights, families, seed=seed, labelling=self.labelling
-            ):
-                found += adaptation_trials(
-                    target,
-                    weights[target.split],
-                    self.labels,
-                    self.probe,
-                    self.labelling,
-                    n_draws=self.draws,
-                    seed=seed,
-                )
-                bar.update()
+        with progress_bar("Adapting", len(at.probes) * len(families), "target") as bar:
+            for split, probes in enumerate(at.probes):
+                sources = at.sources(split, probes)
+                for target in at.targets(split, labelling=self.labelling):
+                    others = families != families[target.domain]
+                    found += adaptation_trials(
+                        target, sources, others, *tried, n_draws=self.draws, seed=at.seed
+                    )
+                    bar.update()
         write_json(folder / FOUND_FILE, found)
 
 
@@ -109,7 +101,7 @@ class FewRows(AcrossDomains, name="few_rows", version=2):
 
     def write(self, folder: Path) -> None:
         at, seed = self.probed.at_headline(), self.probed.protocol.seed
-        found = r2_by_rows(at.labels, at.activations, at.weights, self.covariance, seed=seed)
+        found = r2_by_rows(at.labels, at.activations, at.probes.weights, self.covariance, seed=seed)
         write_json(folder / FOUND_FILE, found)
 
 

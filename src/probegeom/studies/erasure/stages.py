@@ -16,9 +16,10 @@ from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import slugify
 from probegeom.probing.pooled import PooledDomains
 from probegeom.probing.protocol import family_numbers
+from probegeom.probing.rehearsal import ProbedLayer
 from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.similarities import explain
-from probegeom.stages.probe import AcrossDomains, ProbedLayer, count_fits
+from probegeom.stages.probe import AcrossDomains, count_fits
 from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC, write_probes
 from probegeom.studies.erasure.damage import SHARES, Damage, Erasing, Parts
 from probegeom.studies.erasure.directions import DirectionScores, StratifiedInlp
@@ -42,7 +43,7 @@ class WithErasers(AcrossDomains):
             for domain, labels in zip(self.probed.domains.values(), at.labels, strict=True)
         ]
         return Erasing(
-            parts, at.activations, at.weights, self.probe, self.covariance, protocol.seed
+            parts, at.activations, at.probes.weights, self.probe, self.covariance, protocol.seed
         )
 
     def refitting(self, n_erasers: int) -> Cost:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probegeom.data.reading.columns import UNSEEN
 from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown
@@ -173,7 +172,7 @@ class TransferFindings(Findings):
 def _unseen_text(found: Sequence[TransferFindings]) -> list[str]:
     domains: dict[str, dict[str, None]] = defaultdict(dict)
     for facts in (facts for one in found for facts in one.point.facts["domains"]):
-        for note in (note for note in facts["notes"] if UNSEEN in note):
+        for note in facts["warnings"]:
             domains[note][facts["domain"]] = None
     return [f"In {', '.join(names)}: {note}" for note, names in domains.items()]
 

@@ -233,7 +233,8 @@ class RunControls(AcrossDomains, name="controls", version=3):
         at, protocol = self.probed.at_headline(), self.probed.protocol
         rows = [domain.rows for domain in self.probed.domains.values()]
         texts = rows if self.has_text else None
-        found = run_controls(at.labels, at.activations, texts, at.probes, self.probe, protocol)
+        probes = [own[self.probed.layers.index(at.layer)] for own in self.probed.read_probes()]
+        found = run_controls(at.labels, at.activations, texts, probes, self.probe, protocol)
         write_fields(folder / CONTROLS_FILE, vars(found))
         flaws = map(asdict, find_flaws(rows, at.labels, at.activations, has_text=self.has_text))
         write_json(folder / FLAWS_FILE, dict(zip(self.probed.domains, flaws, strict=True)))

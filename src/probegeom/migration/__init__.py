@@ -1,0 +1,1 @@
+"""What earlier releases stored, brought to today's form where it is read."""

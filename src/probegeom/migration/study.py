@@ -1,0 +1,28 @@
+"""Studies of earlier releases."""
+
+from typing import Any
+
+import numpy as np
+
+LABELS = {"positive_label": 1, "negative_label": 0}
+
+
+def upgrade_manifest(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of `study.json`, with what 150dc90 did not write. Settings stay as they were
+    run, since MLflow has them so."""
+    for point in content["points"]:
+        data = point["config"].get("data", {})
+        named = [(word, label) for key, label in LABELS.items() for word in _words(data.get(key))]
+        for domain in point["facts"].get("domains", ()):
+            domain.setdefault("spellings", named)
+    metrics = (key for run in content["runs"] if run["main"] for key in run["metrics"])
+    return {"command": "", "shown": list(dict.fromkeys(metrics)), "best": None} | content
+
+
+def lacks_groups(config: dict[str, Any]) -> bool:
+    """Up to 0402b62, rows were stored with only the groups that their files gave them."""
+    return "find_groups" not in config["data"]
+
+
+def _words(setting: Any) -> list[str]:
+    return [] if setting is None else [str(word) for word in np.ravel(setting)]
