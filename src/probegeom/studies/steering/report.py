@@ -103,7 +103,7 @@ class SteeringFindings(Findings):
         random = asked[["domain"]].drop_duplicates().merge(typical, how="cross")
         rows = pd.concat([asked, random])
         summary = rows[self.KEYS].merge(over_prompts(own, self.KEYS), how="left").merge(rows)
-        summary["prompts"] = summary["domain"].map(self.homes).fillna("(all)")
+        summary["prompts"] = [self.homes.get(domain, "(all)") for domain in summary["domain"]]
         for column, table, keys in [
             ("random_effect", summary[summary["direction"] == RANDOM], ["domain", "kl"]),
             ("mean_effect", self.overall, ["direction", "kl"]),
