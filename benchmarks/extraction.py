@@ -84,7 +84,7 @@ def race(
     rounds: int,
 ) -> None:
     # A new extractor for each round, so that none inherits the trial of the one before.
-    extractors = [Extractor(settings, depth=LAYER) for _ in range(rounds)]
+    extractors = [Extractor(settings, [LAYER]) for _ in range(rounds)]
     loaded = extractors[0].loaded
     texts = [as_text(prompt, extractors[0].tokenizer) for prompt in prompts]
     batches = {
@@ -92,14 +92,12 @@ def race(
         for name, peer in peers.items()
     }
 
-    def ours(extractor: Extractor) -> np.ndarray:
-        return extractor.pool(extractor.tokenize(prompts), [(LAYER, "last")])[LAYER, "last"]
-
     seconds: dict[str, list[float]] = {name: [] for name in [OURS, *peers]}
     errors = {}
     for extractor in extractors:
         extractor.loaded = loaded
-        elapsed, found = timed(partial(ours, extractor))
+        elapsed, pooled = timed(partial(extractor.pool, prompts, "last"))
+        found = pooled[LAYER]
         seconds[OURS].append(elapsed)
         fastest = min(min(seconds[name], default=np.inf) for name in peers)
         for name, peer in peers.items():

@@ -17,14 +17,14 @@ LAYER, ROUNDS = 22, 3
 
 def main() -> None:
     prompts = [Prompt(row.text) for row in builtin_domain("cities").rows[:300]]
-    prepacked, plain = Extractor(MODEL, depth=LAYER), Extractor(MODEL, depth=LAYER)
+    prepacked, plain = Extractor(MODEL, [LAYER]), Extractor(MODEL, [LAYER])
     _ = prepacked.loaded
     with mock.patch.object(loading, "prepack_weights"):
         _ = plain.loaded
     seconds, states = {prepacked: np.inf, plain: np.inf}, {}
     for extractor in [prepacked, plain] * ROUNDS:
-        rows, started = extractor.tokenize(prompts), time.perf_counter()
-        states[extractor] = extractor.pool(rows, [(LAYER, "last")])[LAYER, "last"]
+        started = time.perf_counter()
+        states[extractor] = extractor.pool(prompts, "last")[LAYER]
         seconds[extractor] = min(seconds[extractor], time.perf_counter() - started)
     difference = np.linalg.norm(states[prepacked] - states[plain]) / np.linalg.norm(states[plain])
     print(

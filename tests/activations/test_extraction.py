@@ -11,6 +11,7 @@ import probegeom as pg
 from probegeom.activations.devices import choose_dtype
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.prompts import Prompt
+from probegeom.activations.readouts import PooledState
 from probegeom.activations.settings import ModelSettings, resolve_layers
 from probegeom.activations.tokens import tokenize
 
@@ -65,8 +66,7 @@ def test_batched_states_equal_hooks_on_single_rows(architecture, tmp_path):
 def test_rows_keep_their_order_across_many_batches(tiny_llama):
     def pooled(batch_tokens):
         settings = ModelSettings(name=tiny_llama, dtype="float32", batch_tokens=batch_tokens)
-        extractor = Extractor(settings)
-        return extractor.pool(extractor.tokenize(PROMPTS), [(2, "last")])[2, "last"]
+        return Extractor(settings, [2]).pool(PROMPTS, "last")[2]
 
     np.testing.assert_allclose(pooled(1), pooled(1000), atol=1e-4)
     assert pooled(20).base is None  # Not a view that keeps a batch alive.
@@ -77,12 +77,13 @@ def test_no_block_past_the_deepest_layer_runs(tiny_llama):
     ran = set()
     for number, block in enumerate(extractor.loaded.blocks, start=1):
         block.register_forward_pre_hook(lambda *_, number=number: ran.add(number))
-    extractor.pool(extractor.tokenize(PROMPTS), [(1, "last"), (2, "mean")])
+    rows = extractor.tokenize(dict(enumerate(PROMPTS)))
+    list(extractor.stream(rows, [PooledState(1, "last"), PooledState(2, "mean")]))
     assert ran == {1, 2}
 
 
 def test_blocks_past_the_depth_are_not_loaded_and_the_config_keeps_its_depth(tiny_llama):
-    model = Extractor(ModelSettings(name=tiny_llama), depth=2).loaded.model
+    model = Extractor(ModelSettings(name=tiny_llama), [2]).loaded.model
     assert (len(model.layers), model.config.num_hidden_layers) == (2, N_LAYERS)
 
 

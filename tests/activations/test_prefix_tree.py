@@ -1,3 +1,7 @@
+from collections import ChainMap
+from contextlib import ExitStack
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -8,15 +12,15 @@ from tiny_models import save_tiny, tiny_model
 from probegeom.activations import extractor as extractor_module
 from probegeom.activations import layouts
 from probegeom.activations.extractor import Extractor
-from probegeom.activations.layouts import error_against_singles
 from probegeom.activations.prefix_tree import PrefixTree, packs_as_batch
+from probegeom.activations.readouts import PooledState
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import prepack_weights
 from probegeom.activations.tokens import TokenRow
 from probegeom.activations.tree_mask import TreeMask
 
-SITES = [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+STATES = [PooledState(*one) for one in [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]]
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=20)
 
 
@@ -24,11 +28,11 @@ def branching_rows(stem=12, n_rows=120):
     """Rows with two stems, short tails and an end that is not pooled, as chats have."""
     rng = np.random.default_rng(0)
     stems = rng.integers(2, 300, size=(2, stem)).tolist()
-    rows = []
+    rows = {}
     for index in range(n_rows):
         ids = stems[index % 2] + rng.integers(2, 9, size=rng.integers(1, 4)).tolist()
         pooled = list(range(stem, len(ids)))
-        rows.append(TokenRow([*ids, 1], {"last": pooled[-1:], "mean": pooled}))
+        rows[index] = TokenRow([*ids, 1], {"last": pooled[-1:], "mean": pooled})
     return rows
 
 
@@ -37,8 +41,36 @@ def extractor_of(folder, model, **settings):
     return Extractor(ModelSettings(name=save_tiny(folder, model), **settings))
 
 
-def error_of(extractor, rows):
-    return error_against_singles(extractor.loaded, extractor.pool(rows, SITES), rows)
+def read(extractor, rows, states=STATES):
+    return ChainMap(*extractor.stream(rows, states))
+
+
+@torch.no_grad()
+def stock_states(loaded, lines):
+    """(layer, line, position, feature) from whole passes over lines of one length, with no mask."""
+    states = []
+
+    def keep(tensors):
+        states.append(tensors if torch.is_tensor(tensors) else tensors[0])
+
+    with ExitStack() as hooks:
+        hooks.enter_context(loaded.blocks[0].register_forward_pre_hook(lambda _, args: keep(args)))
+        for block in loaded.blocks:
+            hooks.enter_context(block.register_forward_hook(lambda *call: keep(call[2])))
+        loaded.model(torch.tensor(lines, device=loaded.device), use_cache=False)
+    return torch.stack(states).cpu().numpy()
+
+
+def error_of(extractor, rows, reference=None):
+    """The worst distance of a row's state from the stock model's, relative to its norm."""
+    found, errors = read(extractor, rows), []
+    for length in {len(row.ids) for row in rows.values()}:
+        alike = {number: row for number, row in rows.items() if len(row.ids) == length}
+        states = stock_states((reference or extractor).loaded, [row.ids for row in alike.values()])
+        for (line, (number, row)), state in product(enumerate(alike.items()), STATES):
+            exact = states[state.layer, line, row.pooled[state.pooling]].mean(axis=0)
+            errors.append(np.linalg.norm(found[number][state] - exact) / np.linalg.norm(exact))
+    return np.max(errors)
 
 
 @given(SEQUENCES, st.integers(1, 30))
@@ -86,7 +118,7 @@ def test_attention_by_blocks_equals_attention_with_the_dense_mask(key_heads):
 @pytest.mark.parametrize(
     "architecture", ["llama", "qwen2", "gpt_neox", "gpt2", "mistral", "gemma2"]
 )
-def test_the_tree_is_used_and_equals_single_rows(architecture, device, tmp_path):
+def test_the_tree_is_used_and_equals_the_stock_model(architecture, device, tmp_path):
     wide_window = {"sliding_window": 64} if architecture in ("mistral", "gemma2") else {}
     extractor = extractor_of(tmp_path, tiny_model(architecture, **wide_window), device=device)
     assert error_of(extractor, branching_rows()) < 1e-4
@@ -106,8 +138,8 @@ def test_bfloat16_with_prepacked_weights_stays_near_float32(tmp_path):
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):
             parameter.data.normal_()
-    found = extractor_of(tmp_path, model, dtype="bfloat16").pool(rows, SITES)
-    assert 0 < error_against_singles(extractor_of(tmp_path, model).loaded, found, rows) < 0.05
+    rounded, exact = extractor_of(tmp_path, model, dtype="bfloat16"), extractor_of(tmp_path, model)
+    assert 1e-4 < error_of(rounded, rows, exact) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -145,7 +177,7 @@ def test_a_later_longer_row_is_tried_again(tmp_path, monkeypatch):
 
 def test_unrelated_rows_are_not_packed(tmp_path):
     sequences = np.random.default_rng(0).integers(2, 300, size=(8, 60)).tolist()
-    rows = [TokenRow(ids, {"last": [59], "mean": [1, 2]}) for ids in sequences]
+    rows = {n: TokenRow(ids, {"last": [59], "mean": [1, 2]}) for n, ids in enumerate(sequences)}
     extractor = extractor_of(tmp_path, tiny_model())
     assert error_of(extractor, rows) < 1e-4
     assert "share too little" in extractor.account.fallback
@@ -164,17 +196,17 @@ def test_out_of_memory_is_retried_with_smaller_batches(tmp_path, monkeypatch):
     assert error_of(extractor, rows) < 1e-4
     room = 5
     with pytest.raises(ValueError, match="Out of memory with one row at a time"):
-        extractor.pool(rows, SITES)
+        read(extractor, rows)
 
 
 def test_a_nan_in_a_pack_is_traced_to_its_own_row(tmp_path):
     model, rows = tiny_model(), branching_rows(n_rows=200)
     model.model.embed_tokens.weight.data[350] = torch.nan
     extractor = extractor_of(tmp_path, model)
-    extractor.pool(rows, SITES)
+    read(extractor, rows)
     rows[41].ids[-2] = 350
     with pytest.raises(ValueError, match="Row 41 has NaN"):
-        extractor.pool(rows, [(3, "last")])
+        read(extractor, rows, [PooledState(3, "last")])
 
 
 @pytest.mark.parametrize(("processor", "is_prepacked"), [("AMD EPYC", True), ("Intel Xeon", False)])

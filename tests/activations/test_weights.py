@@ -138,7 +138,9 @@ def check(in_empty_folder, capsys):
         main(["check", f"model.name={folder}", "model.dtype=float32", "data.path=rows.json"])
         return capsys.readouterr().out
 
-    return run
+    gc.freeze()  # The command collects garbage, and would go through all of the libraries' objects.
+    yield run
+    gc.unfreeze()
 
 
 def loss_of(model):
@@ -211,3 +213,10 @@ def test_check_holds_one_model_at_a_time(check, monkeypatch):
     finally:
         gc.enable()
     assert len(embeddings) == 2
+
+
+def test_check_names_the_domain_and_the_row_that_cannot_be_used(tiny_llama, in_empty_folder):
+    rows = [{"text": text, "label": number % 2} for number, text in enumerate(["", *CORPUS])]
+    (in_empty_folder / "rows.json").write_text(json.dumps(rows))
+    with pytest.raises(SystemExit, match=r"Domain 'rows': Row 1 .*the limit is 3"):
+        main(["check", f"model.name={tiny_llama}", "model.max_tokens=3", "data.path=rows.json"])

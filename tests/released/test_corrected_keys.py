@@ -1,16 +1,21 @@
-"""Activations that the first release got right keep its keys, and those it got wrong lose them."""
+"""Activations that an earlier release got right keep its keys, and those it got wrong lose them."""
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tiny_models import save_tiny, tiny_tokenizer
 
-from probegeom.activations import extractor
+import probegeom as pg
+from probegeom.activations import checkpoint, tokens
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.domains import read_domain
 from probegeom.hashing import digest
+from probegeom.pipeline.adapter.command import make
 from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.store import KEY_LENGTH, Stored
 from probegeom.stages.domains import add_domain
 from probegeom.stages.extract import plan_layers
 from probegeom.stages.models import pinned_model
@@ -29,22 +34,67 @@ LONGROPE = {
 }
 
 
-def released_key(commit, rows, **added):
-    """The recipe of the first release, which saw each turn's role and content alone."""
-    contents = [
-        [row, [], None]
-        if isinstance(row, str)
-        else [row[-1]["content"], [[turn["role"], turn["content"]] for turn in row], None]
-        for row in rows
-    ]
-    numerics = {
-        "dtype": "auto",
-        "max_tokens": 2048,
-        "prefix_tree": True,
-        "trust_remote_code": False,
-    }
-    settings = {"commit": commit, "pooling": "last", "texts": digest(contents), "layer": 2}
-    return digest(["activations", 1, numerics | settings | added, {}])
+class Store:
+    """A folder of results, with one tiny model and one domain of `rows`."""
+
+    def __init__(self, folder, rows, *, adds="$A", template=None, files=None, span=None):
+        self.root, self.rows, self.span = folder / "results", rows, span
+        self.model = save_tiny(folder / "model", None, tiny_tokenizer(adds, chat_template=template))
+        for name, values in (files or {}).items():
+            path = Path(self.model, name)
+            before = json.loads(path.read_text()) if path.exists() else {}
+            path.write_text(json.dumps(before | values))
+        records = [{"id": 1, "text": row} | ({"span": span} if span else {}) for row in rows]
+        (folder / "rows.json").write_text(json.dumps(records))
+        self.domain = read_domain(folder / "rows.json")
+
+    def planned(self):
+        plan = Plan(self.root)
+        domain = add_domain(plan, self.domain)
+        return plan, plan_layers(plan, ModelSettings(name=self.model), [2], "last", domain, 0)
+
+    def key(self):
+        return self.planned()[1].layers[2].key
+
+    def extract(self):
+        plan, stored = self.planned()
+        make(plan, list(stored.labelled().values()), slurm=None)
+        return stored
+
+    def released_key(self, *added):
+        """By the recipe of the first release, which saw each turn's role and content alone."""
+        contents = [
+            [row, [], self.span and [row.index(self.span), row.index(self.span) + len(self.span)]]
+            if isinstance(row, str)
+            else [row[-1]["content"], [[turn["role"], turn["content"]] for turn in row], None]
+            for row in self.rows
+        ]
+        settings = {
+            "dtype": "auto",
+            "max_tokens": 2048,
+            "prefix_tree": True,
+            "trust_remote_code": False,
+            "commit": pinned_model(Plan(self.root), ModelSettings(name=self.model))[0].commit,
+            "pooling": "last",
+            "texts": digest(contents),
+            "layer": 2,
+        }
+        return digest(["activations", 1, settings | dict.fromkeys(added, True), {}])[:KEY_LENGTH]
+
+    def add_released(self, *added):
+        """An output as an earlier release left it."""
+        output = Stored(self.root, "activations", f"rows-{self.released_key(*added)}")
+        with output.writing({}):
+            return output
+
+    def add_probe(self, activations):
+        with Stored(self.root, "probe", "rows-0").writing({"inputs": {"layer2": str(activations)}}):
+            pass
+
+
+@pytest.fixture
+def without_tokeniser(monkeypatch):
+    return lambda: monkeypatch.delattr(checkpoint, "load_tokenizer")
 
 
 @pytest.mark.parametrize(
@@ -56,75 +106,115 @@ def released_key(commit, rows, **added):
         (["A robin"], None, {"chat_template.json": {"chat_template": PLAIN}}, True),
         (["A robin"], None, {"config.json": LONGROPE}, True),
         (["A robin"], None, {"config.json": {"cross_attention_layers": [0]}}, True),
+        (["A robin." * 9], None, {"config.json": LONGROPE}, True),
         (["A robin", "<s>A bird"], None, {}, False),
         ([CHAT], LATE_SYSTEM, {}, False),
-        ([[*CHAT[:2], CHAT[2] | {"reasoning_content": "A"}]], None, {}, False),
         ([CHAT], None, {"chat_template.json": {"chat_template": PLAIN}}, False),
-        (["A robin", "A robin " * 9], None, {"config.json": LONGROPE}, False),
+        (["A robin", "A robin." * 9], None, {"config.json": LONGROPE}, False),
         (["A robin"], None, {"config.json": {"cross_attention_layers": [1]}}, False),
     ],
 )
 def test_a_key_is_kept_exactly_where_the_numbers_were_right(
-    tmp_path, rows, template, files, is_kept
+    tmp_path, without_tokeniser, rows, template, files, is_kept
 ):
-    folder = save_tiny(tmp_path / "model", None, tiny_tokenizer("<s> $A", chat_template=template))
-    for name, values in files.items():
-        path = Path(folder, name)
-        path.write_text(
-            json.dumps((json.loads(path.read_text()) if path.exists() else {}) | values)
-        )
-    (tmp_path / "rows.json").write_text(json.dumps([{"id": 1, "text": row} for row in rows]))
-    settings = ModelSettings(name=folder)
-    for _ in ("asking the tokeniser", "from its pinned answer"):
-        plan = Plan(tmp_path / "results")
-        planned = add_domain(plan, read_domain(tmp_path / "rows.json"))
-        key = plan_layers(plan, settings, [2], "last", planned, 0).layers[2].key
-        assert released_key(pinned_model(plan, settings)[0].commit, rows).startswith(key) == is_kept
+    store = Store(tmp_path, rows, adds="<s> $A", template=template, files=files)
+    store.add_released()
+    expected = store.released_key() if is_kept else store.released_key("corrected")
+    assert store.key() == expected
+    without_tokeniser()  # Its answer is pinned.
+    assert store.key() == expected
 
 
-def planned_key(tmp_path, records, adds="$A"):
-    """The key of a domain's activations, and the model's commit."""
-    if not (folder := tmp_path / "model").exists():
-        save_tiny(folder, None, tiny_tokenizer(adds))
-    (tmp_path / "rows.json").write_text(json.dumps(records))
-    plan, settings = Plan(tmp_path / "results"), ModelSettings(name=str(folder))
-    planned = add_domain(plan, read_domain(tmp_path / "rows.json"))
-    key = plan_layers(plan, settings, [2], "last", planned, 0).layers[2].key
-    return key, pinned_model(plan, settings)[0].commit
+def test_a_chat_with_reasoning_is_not_the_one_that_the_first_release_saw(tmp_path):
+    store = Store(tmp_path, [[*CHAT[:2], CHAT[2] | {"reasoning_content": "A"}]])
+    assert store.add_released().key != store.key()
 
 
 @pytest.mark.parametrize(
     ("adds", "word", "is_kept"), [("$A", "A", False), ("$A", "zebra", True), ("<s> $A", "A", True)]
 )
 def test_only_a_row_pooled_at_position_0_costs_a_key(tmp_path, adds, word, is_kept):
-    rows = ["A robin", word]
-    key, commit = planned_key(tmp_path, [{"text": row} for row in rows], adds)
-    assert released_key(commit, rows).startswith(key) == is_kept
+    store = Store(tmp_path, ["A robin", word], adds=adds)
+    assert (store.add_released().key == store.key()) == is_kept
 
 
 @pytest.mark.parametrize(("span", "is_started"), [("A", True), ("A robin", False), ("is", False)])
 def test_a_span_over_the_first_token_alone_is_noticed(tmp_path, span, is_started):
-    planned_key(tmp_path, [{"text": "A robin is", "span": span}])
+    store = Store(tmp_path, ["A robin is"], span=span)
+    store.add_released()
+    assert store.key() == (store.released_key("started") if is_started else store.released_key())
     pins = [json.loads(path.read_text()) for path in tmp_path.glob("results/pins/tokens-*")]
     assert [pin["started"] for pin in pins] == ([True] if is_started else [])
 
 
-@pytest.mark.parametrize("was_corrected", [False, True])
-def test_an_answer_pinned_before_the_start_token_does_not_keep_a_wrong_key(tmp_path, was_corrected):
-    rows = ["A robin." * 9 if was_corrected else "<b>A bird", "A"]
-    save_tiny(tmp_path / "model")
-    if was_corrected:
-        config = tmp_path / "model/config.json"
-        config.write_text(json.dumps(json.loads(config.read_text()) | LONGROPE))
-    first = planned_key(tmp_path, [{"text": row} for row in rows])
+@pytest.mark.parametrize("earlier", [(), ("corrected",)])
+def test_an_answer_pinned_before_the_start_token_does_not_keep_a_wrong_key(tmp_path, earlier):
+    rows = ["A robin." * 9 if earlier else "<b>A bird", "A"]
+    store = Store(tmp_path, rows, files={"config.json": LONGROPE if earlier else {}})
+    store.add_released(*earlier)
+    first = store.key()
     (pin,) = tmp_path.glob("results/pins/tokens-*")
-    pin.write_text(json.dumps({"format": 1, "corrected": was_corrected}))
-    key, commit = planned_key(tmp_path, [{"text": row} for row in rows])
-    earlier = {"corrected": True} if was_corrected else {}
-    assert (key, commit) == first
-    assert released_key(commit, rows, **earlier, started=True).startswith(key)
+    pin.write_text(json.dumps({"format": 1, "corrected": bool(earlier)}))
+    assert store.key() == first == store.released_key(*earlier, "started")
 
 
-def test_ordinary_sentences_are_planned_without_the_tokeniser(tmp_path, monkeypatch):
-    monkeypatch.delattr(extractor, "Extractor")
-    planned_key(tmp_path, [{"text": "A robin"}, {"text": "A robin is a bird."}])
+@pytest.mark.parametrize(
+    ("rows", "added"),
+    [([CHAT], ["corrected"]), (["A"], ["started"]), ([CHAT, "A"], ["corrected", "started"])],
+)
+def test_what_a_later_release_mended_is_reused(tmp_path, rows, added):
+    store = Store(tmp_path, rows, template=LATE_SYSTEM)
+    assert store.add_released(*added).key == store.key()
+
+
+def test_ordinary_sentences_are_planned_without_the_tokeniser(tmp_path, without_tokeniser):
+    store = Store(tmp_path, ["A robin", "A robin is a bird."])
+    without_tokeniser()
+    assert store.add_released().key == store.key()
+
+
+def test_a_new_store_keeps_the_plain_key_without_the_tokeniser(in_empty_folder, without_tokeniser):
+    store = Store(in_empty_folder, [CHAT, "A"], template=LATE_SYSTEM)
+    output = store.extract().layers[2]
+    without_tokeniser()
+    assert store.key() == output.key == store.released_key()
+    store.add_probe(output)
+    shutil.rmtree(output.folder)
+    assert store.key() == output.key
+    assert not list(store.root.glob("pins/tokens-*"))
+
+
+def test_a_wrong_output_that_is_copied_over_a_new_one_is_not_reused(in_empty_folder):
+    store = Store(in_empty_folder, ["A robin", "A"])
+    shutil.rmtree(store.extract().layers[2].folder)
+    assert store.add_released().key != store.key()
+
+
+def test_what_followed_from_wrong_activations_is_not_reused_once_they_are_deleted(tmp_path):
+    store = Store(tmp_path, ["A robin", "A"])
+    store.add_probe(wrong := store.add_released())
+    shutil.rmtree(wrong.folder)
+    assert store.key() != wrong.key
+
+
+def test_mended_activations_lie_beside_wrong_ones_and_outlast_them(in_empty_folder):
+    store = Store(in_empty_folder, ["A robin", "A"])
+    wrong, mended = store.add_released(), store.extract()
+    np.testing.assert_array_equal(
+        mended.activations(2), pg.extract(store.model, store.rows, layers=[2])[2]
+    )
+    assert wrong.is_whole()
+    shutil.rmtree(wrong.folder)
+    assert store.key() == mended.layers[2].key != wrong.key
+
+
+def test_the_stage_tokenises_each_row_once(in_empty_folder, monkeypatch):
+    store, encode, texts = Store(in_empty_folder, ["A robin", "A bird"]), tokens.encode, []
+
+    def counting(tokenizer, rendered):
+        texts.append(rendered.text)
+        return encode(tokenizer, rendered)
+
+    monkeypatch.setattr(tokens, "encode", counting)
+    store.extract()
+    assert texts == store.rows

@@ -41,7 +41,7 @@ class Adapter:
         if head or task == "CAUSAL_LM":
             return causal_loader(config), {}
         if task in CLASSIFIERS:
-            n_labels = self._rows_of(("score", "classifier", "out_proj"))
+            n_labels = self._count_rows(("score", "classifier", "out_proj"))
             return CLASSIFIERS[task], {"num_labels": n_labels or config.num_labels}
         usual = transformers.AutoModel if task else causal_loader(config)
         return getattr(transformers, mapping.get("base_model_class", ""), usual), {}
@@ -53,7 +53,7 @@ class Adapter:
         # An adapter that was trained with added tokens brings its embeddings.
         embeddings = model.get_input_embeddings()
         path = next(name for name, module in model.named_modules() if module is embeddings)
-        if (size := self._rows_of((path,))) and size != embeddings.num_embeddings:
+        if (size := self._count_rows((path,))) and size != embeddings.num_embeddings:
             model.resize_token_embeddings(size, mean_resizing=False)
         # peft's own strict check also refuses the second copy that peft saves of embeddings.
         options: dict[str, Any] = {"strict_adapter_check": "ignore", "torch_device": "cpu"}
@@ -71,7 +71,7 @@ class Adapter:
             f"The adapter {self.name} does not fit its base model ({cause}). Check model.base."
         )
 
-    def _rows_of(self, modules: tuple[str, ...]) -> int | None:
+    def _count_rows(self, modules: tuple[str, ...]) -> int | None:
         """Of the whole matrix that the adapter holds for one of these modules, if it does."""
         endings = tuple(f".{one}{inner}.weight" for one in modules for inner in ("", ".base_layer"))
         return next(

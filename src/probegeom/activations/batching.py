@@ -3,8 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+
+from probegeom.activations.devices import input_device
+from probegeom.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,16 @@ class Batch:
     inputs: dict[str, torch.Tensor]
     slots: dict[int, Sequence[int]]
     is_packed: bool = False
+
+    @torch.inference_mode()
+    def run(self, model: Any) -> Any:
+        inputs = {name: value.to(input_device(model)) for name, value in self.inputs.items()}
+        return model(**inputs, use_cache=False)
+
+    def by_slot(self, states: torch.Tensor) -> torch.Tensor:
+        if states.shape[:-1] != self.inputs["input_ids"].shape:
+            raise InputError("The model does not keep one vector a token. Choose another model.")
+        return states.flatten(0, 1)
 
 
 def sorted_batches(

@@ -71,9 +71,9 @@ def log_odds(
         numbers, signs, slots_read, tokens = np.transpose(terms)
         distinct, places = np.unique(slots_read, return_inverse=True)
         steered = SteeredBatch(loaded, layer, batch, distinct.tolist())
-        for of_vector, vector in zip(found, vectors, strict=True):
+        for totals, vector in zip(found, vectors, strict=True):
             chosen = steered.logits(vector).log_softmax(-1)[places, tokens].cpu().numpy()
-            np.add.at(of_vector, numbers, signs * chosen)
+            np.add.at(totals, numbers, signs * chosen)
             progress(len(pairs) * len(batch.slots) / len(sides))
     return found
 

@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from probegeom.activations.hub import TEKKEN, fetch_model
-from probegeom.activations.identity import adapter_config, base_of, is_folder, supported_config
+from probegeom.activations.identity import find_base, is_folder, named_base, supported_config
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 
@@ -37,15 +37,12 @@ class Checkpoint:
     adapter: Path | None = None
 
     @classmethod
-    def of(cls, settings: ModelSettings, *, weights: bool) -> Self:
+    def locate(cls, settings: ModelSettings, *, weights: bool) -> Self:
         name, folder = settings.name, _folder(settings.name, settings.revision, weights)
-        if not (adapter := adapter_config(name, folder)):
+        if not (found := find_base(settings, *named_base(name, folder))):
             supported_config(name, folder)
-            if settings.base:
-                raise InputError(f"model.base is for LoRA adapters, and {name} is none. Drop it.")
             return cls(settings, folder)
-        named = adapter.get("base_model_name_or_path")
-        base, revision = base_of(settings, named, adapter.get("revision"))
+        base, revision = found
         supported_config(base, base_folder := _folder(base, revision, weights))
         return cls(settings, base_folder, folder)
 
@@ -71,12 +68,12 @@ class Checkpoint:
 
 
 def load_config(settings: ModelSettings) -> Any:
-    return Checkpoint.of(settings, weights=False).load(AutoConfig).get_text_config()
+    return Checkpoint.locate(settings, weights=False).load(AutoConfig).get_text_config()
 
 
 def load_tokenizer(settings: ModelSettings) -> Any:
     """An adapter's own, if it has one."""
-    checkpoint = Checkpoint.of(settings, weights=False)
+    checkpoint = Checkpoint.locate(settings, weights=False)
     folders = [one for one in (checkpoint.adapter, checkpoint.folder) if one]
     folder, kind = next(
         ((one, kind) for one in folders for kind in VOCABULARIES if any(one.glob(kind))),
@@ -109,10 +106,6 @@ def stated_context(config: Any, tokenizer: Any) -> int | None:
     if positions and (is_kin or tokenizer.model_max_length == positions - 2):
         return positions - 2
     return positions
-
-
-def has_processor_template(tokenizer: Any) -> bool:
-    return tokenizer.chat_template is not None and not tokenizer.init_kwargs.get("chat_template")
 
 
 def _from_tekken(name: str, path: Path) -> Any:

@@ -1,6 +1,5 @@
 """Running one model over rows of tokens, as quickly as is exact."""
 
-import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,26 +15,27 @@ from probegeom.activations import layouts
 from probegeom.activations.batching import Batch, sorted_batches
 from probegeom.activations.checkpoint import load_config, load_tokenizer, stated_context
 from probegeom.activations.devices import input_device
-from probegeom.activations.hidden import Activations, Site, pool_batch
+from probegeom.activations.hidden import pool_batch
+from probegeom.activations.hub import is_commit
 from probegeom.activations.identity import short_context
 from probegeom.activations.loading import LoadedModel, load_model
+from probegeom.activations.model_record import weights_of
 from probegeom.activations.prefix_tree import Pack, group_packs, packs_as_batch
 from probegeom.activations.prompts import Prompt
+from probegeom.activations.readouts import Activations, PooledState, Readings, Readout
 from probegeom.activations.settings import (
     Dtype,
     LayerChoice,
+    Layers,
     ModelSettings,
     Pooling,
     resolve_layers,
 )
-from probegeom.activations.tokens import TokenRow, tokenize
+from probegeom.activations.tokens import TokenRow, tokenize_numbered
 from probegeom.data.chats import PooledPart
 from probegeom.data.reading.arrow import is_in_memory
 from probegeom.data.reading.domains import read_domain
-from probegeom.errors import InputError, RowError, naming_model, suggest
-from probegeom.geometry.arrays import Floats
-
-Pooled = tuple[list[int], dict[Site, Activations]]
+from probegeom.errors import InputError, RowError, suggest
 
 
 class OutOfMemoryError(InputError):
@@ -52,85 +52,76 @@ class Account:
 
 
 class Extractor:
-    """One model, whose first `depth` blocks load only once the rows have been checked."""
+    """One model, to be read at `layers`. Its blocks up to the deepest of them load only once the
+    rows have been checked. Rows come and go under the caller's numbers, which errors name."""
 
-    def __init__(self, settings: ModelSettings, *, depth: int | None = None) -> None:
+    def __init__(self, settings: ModelSettings, layers: Layers = "all") -> None:
+        config = load_config(settings)
         self.settings = settings
-        self.depth = depth
-        self.config = load_config(settings)
+        self.layers = resolve_layers(layers, config.num_hidden_layers)
         self.tokenizer = load_tokenizer(settings)
-        self.context = stated_context(self.config, self.tokenizer)
+        self.context = stated_context(config, self.tokenizer)
         self.account = Account()
         self._batch_tokens = settings.batch_tokens
         self._tree_fault = None if settings.prefix_tree else "model.prefix_tree is off"
-        self._short_context = short_context(self.config.to_dict())
+        # A row that is longer would change the rotations of shorter ones in its batch.
+        self._short_context = short_context(config.to_dict()) or sys.maxsize
         self._passed: list[tuple[int, int, int]] = []
 
     @cached_property
     def loaded(self) -> LoadedModel:
-        return load_model(self.settings, depth=self.depth)
+        return load_model(self.settings, depth=self.layers[-1])
 
-    def tokenize(self, prompts: Sequence[Prompt], *, any_length: bool = False) -> list[TokenRow]:
-        """`any_length` is for a caller that cuts long rows into pieces."""
+    def tokenize(
+        self,
+        prompts: Mapping[int, Prompt],
+        problems: dict[int, str] | None = None,
+        *,
+        any_length: bool = False,
+    ) -> dict[int, TokenRow]:
+        """As `tokenize_numbered`. `any_length` is for a caller that cuts long rows into pieces."""
         limit = min(self.settings.max_tokens, self.context or sys.maxsize)
         limit = sys.maxsize if any_length else limit
-        return list(map(self._shortened, tokenize(self.tokenizer, prompts, max_tokens=limit)))
+        rows = tokenize_numbered(self.tokenizer, prompts, limit, problems)
+        for number, row in rows.items():
+            if len(row.needed) <= self._short_context < len(row.ids):
+                rows[number] = replace(row, ids=row.needed)
+        return rows
 
-    def _shortened(self, row: TokenRow) -> TokenRow:
-        """Without what follows the pooled tokens, if that alone makes the row long."""
-        if not self.is_long(row):
-            return row
-        cut = replace(row, ids=row.ids[: row.pooled["last"][0] + 1], is_reworked=True)
-        return row if self.is_long(cut) else cut
+    def pool(self, prompts: Sequence[Prompt], pooling: Pooling) -> dict[int, Activations]:
+        """A float32 array (n_rows, n_features) for each layer."""
+        rows = self.tokenize(dict(enumerate(prompts)))
+        pooled: dict[int, Activations] = {}
+        for readings in self.stream(rows, self.states(pooling)):
+            for number, reading in readings.items():
+                for state, vector in reading.items():
+                    if state.layer not in pooled:
+                        pooled[state.layer] = np.empty((len(rows), len(vector)), np.float32)
+                    pooled[state.layer][number] = vector
+        return dict(sorted(pooled.items()))
 
-    def _check_embeddings(self, rows: Sequence[TokenRow]) -> None:
-        model, size = self.loaded.model, np.inf
-        with suppress(NotImplementedError, AttributeError):  # A model's own code need not say.
-            size = model.get_input_embeddings().num_embeddings
-        for index, row in enumerate(rows):
-            if (token := max(row.ids)) >= size:
-                raise RowError(
-                    index,
-                    f"has the token {self.tokenizer.decode([token])!r}, for which "
-                    "the model has no embedding. Save the model after resize_token_embeddings, "
-                    "or use its own tokeniser.",
-                )
-
-    def is_long(self, row: TokenRow) -> bool:
-        """Whether the row would change the rotations of shorter ones in its batch."""
-        return len(row.ids) > (self._short_context or np.inf)
-
-    def pool(self, rows: Sequence[TokenRow], sites: Collection[Site]) -> dict[Site, Activations]:
-        """A float32 array (n_rows, n_features) for each layer and pooling."""
-        pooled: dict[Site, Activations] = {}
-        for indices, arrays in self.stream(rows, sites):
-            for site, array in arrays.items():
-                if site not in pooled:
-                    pooled[site] = np.empty((len(rows), array.shape[1]), dtype=np.float32)
-                pooled[site][indices] = array
-        return pooled
+    def states(self, pooling: Pooling) -> list[PooledState]:
+        return [PooledState(layer, pooling) for layer in self.layers]
 
     def stream(
-        self, rows: Sequence[TokenRow], sites: Collection[Site], direction: Floats | None = None
-    ) -> Iterator[Pooled]:
-        """Each batch's row numbers and arrays, as `pool_batch` gives them. Afterwards `account`
-        describes these rows."""
-        self.account = Account(tokens=sum(len(row.ids) for row in rows))
+        self, rows: Mapping[int, TokenRow], readouts: Collection[Readout]
+    ) -> Iterator[Readings]:
+        """Batch by batch, in any order. Afterwards `account` describes these rows."""
+        self.account = Account(tokens=sum(len(row.ids) for row in rows.values()))
         # This loads the model, which smaller batches would not help to fit.
         self._check_embeddings(rows)
-        waiting = dict(enumerate(rows))
+        waiting = dict(rows)
         while waiting:
-            long = [number for number, row in waiting.items() if self.is_long(row)]
+            long = [number for number, row in waiting.items() if len(row.ids) > self._short_context]
             numbers = long or list(waiting)
             try:
-                for done, arrays in self._passes(
-                    [waiting[one] for one in numbers], sites, direction
-                ):
-                    indices = [numbers[row] for row in done]
-                    _check_finite(arrays, indices)
-                    for index in indices:
-                        del waiting[index]
-                    yield indices, arrays
+                for found in self._passes([waiting[number] for number in numbers], readouts):
+                    readings = {numbers[index]: reading for index, reading in found.items()}
+                    if error := _not_finite(readings):
+                        raise error
+                    for number in readings:
+                        del waiting[number]
+                    yield readings
             except (RuntimeError, MemoryError) as error:
                 if not _is_out_of_memory(error):
                     raise
@@ -141,81 +132,76 @@ class Extractor:
                     ) from None
                 self._batch_tokens //= 2
 
-    def _passes(
-        self, rows: list[TokenRow], sites: Collection[Site], direction: Floats | None
-    ) -> Iterator[Pooled]:
-        # What follows the last pooled token, such as the end of a turn, cannot affect it.
-        needed = [row.ids[: row.pooled["last"][0] + 1] for row in rows]
+    def _check_embeddings(self, rows: Mapping[int, TokenRow]) -> None:
+        model, size = self.loaded.model, np.inf
+        with suppress(NotImplementedError, AttributeError):  # A model's own code need not say.
+            size = model.get_input_embeddings().num_embeddings
+        for number, row in rows.items():
+            if (token := max(row.ids)) >= size:
+                raise RowError(
+                    number,
+                    f"has the token {self.tokenizer.decode([token])!r}, for which "
+                    "the model has no embedding. Save the model after resize_token_embeddings, "
+                    "or use its own tokeniser.",
+                )
+
+    def _passes(self, rows: list[TokenRow], readouts: Collection[Readout]) -> Iterator[Readings]:
         whole, budget = [row.ids for row in rows], self._batch_tokens
-        fault = self._tree_fault or self.is_long(rows[0]) * "a row is past LongRoPE's short context"
-        layout = (
-            layouts.Layout(reason=fault)
-            if fault
-            else layouts.choose_layout(self.loaded.model, whole, needed, batch_tokens=budget)
-        )
+        if self._tree_fault:
+            layout = layouts.Layout(reason=self._tree_fault)
+        elif len(whole[0]) > self._short_context:
+            layout = layouts.Layout(reason="a row is past LongRoPE's short context")
+        else:
+            needed = [row.needed for row in rows]
+            layout = layouts.choose_layout(self.loaded.model, whole, needed, batch_tokens=budget)
         if layout.packs:
-            yield from self._tree_passes(layout.packs, rows, needed, sites, direction)
+            yield from self._tree_passes(layout.packs, rows, readouts)
             return
         self.account.fallback = layout.reason
         for batch in sorted_batches(whole, batch_tokens=budget):
-            yield list(batch.slots), self._run(batch, rows, sites, direction)
+            yield self._run(batch, rows, readouts)
 
     def _tree_passes(
-        self,
-        packs: Sequence[Pack],
-        rows: list[TokenRow],
-        needed: list[list[int]],
-        sites: Collection[Site],
-        direction: Floats | None,
-    ) -> Iterator[Pooled]:
+        self, packs: Sequence[Pack], rows: list[TokenRow], readouts: Collection[Readout]
+    ) -> Iterator[Readings]:
         """Stops at the first sign of a fault, which leaves the other rows to sorted batches."""
-        longest = max(range(len(rows)), key=lambda row: len(needed[row]))
-        extra, rows = len(rows), [*rows, rows[longest]]
+        longest = max(rows, key=lambda row: len(row.needed))
+        extra, rows = len(rows), [*rows, longest]
         # The extra row goes in even if it is not compared, so that no domain's passes, and with
         # them its rounding, depend on the domains before it.
         groups = group_packs(packs, batch_tokens=self._batch_tokens)
-        groups, tried = layouts.with_trial_first(groups, extra, needed[longest])
-        extent = max(map(len, packs)), len(needed[longest]), max(sites)[0]
+        groups, tried = layouts.with_trial_first(groups, extra, longest.needed)
+        # The trial compares states, whose norm says how much rounding can explain.
+        states = {PooledState(readout.layer, readout.pooling) for readout in readouts}
+        extent = max(map(len, packs)), len(longest.needed), max(one.layer for one in states)
         model = self.loaded.model
         for group in groups:
             batch = packs_as_batch(group, model.dtype, input_device(model))
-            order = list(batch.slots)
             try:
-                arrays = self._run(batch, rows, sites, direction)
+                readings = self._run(batch, rows, {*readouts, *states})
             except Exception as failure:  # A model may fail on a custom mask in any way.
                 if _is_out_of_memory(failure):
                     raise
                 self._tree_fault = f"a trial pack raised {type(failure).__name__}"
                 return
-            if not all(np.isfinite(array).all() for array in arrays.values()):
+            if _not_finite(readings):
                 # A NaN spreads through a mask, so only plain batches can name its row.
                 self._tree_fault = "a pack gave NaN or infinite values"
                 return
             if not any(np.less_equal(extent, passed).all() for passed in self._passed):
-                found = {site: arrays[site][[order.index(row) for row in tried]] for site in sites}
-                error = layouts.error_against_singles(
-                    self.loaded, found, [rows[row] for row in tried]
-                )
+                singles = {row: rows[row] for row in tried}
+                error = layouts.error_against_singles(self.loaded, readings, singles, states)
                 if not error <= layouts.tolerance(model.dtype):
                     self._tree_fault = f"a trial pack was off by {error:.2g} of a row's norm"
                     return
                 self._passed.append(extent)
-            real = np.not_equal(order, extra)
-            yield (
-                [row for row in order if row != extra],
-                {site: one[real] for site, one in arrays.items()},
-            )
+            readings.pop(extra, None)
+            yield readings
 
-    def _run(
-        self,
-        batch: Batch,
-        rows: Sequence[TokenRow],
-        sites: Collection[Site],
-        direction: Floats | None,
-    ) -> dict[Site, Activations]:
-        arrays = pool_batch(self.loaded, batch, rows, sites, direction)
+    def _run(self, batch: Batch, rows: list[TokenRow], readouts: Collection[Readout]) -> Readings:
+        readings = pool_batch(self.loaded, batch, rows, readouts)
         self.account.computed_tokens += batch.inputs["input_ids"].numel()
-        return arrays
+        return readings
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -225,14 +211,15 @@ def _is_out_of_memory(error: Exception) -> bool:
     return is_typed or any(phrase in str(error) for phrase in phrases)
 
 
-def _check_finite(arrays: dict[Site, Activations], indices: list[int]) -> None:
-    for (layer, _), array in arrays.items():
-        if len(faulty := np.flatnonzero(~np.isfinite(array).all(axis=1))):
-            raise RowError(
-                indices[faulty[0]],
-                f"has NaN or infinite activations at layer {layer}. "
+def _not_finite(readings: Readings) -> RowError | None:
+    for number, reading in readings.items():
+        if layers := [one.layer for one, found in reading.items() if not np.isfinite(found).all()]:
+            return RowError(
+                number,
+                f"has NaN or infinite activations at layer {min(layers)}. "
                 "Try model.dtype=float32; if they remain, the checkpoint is damaged.",
             )
+    return None
 
 
 def extract(
@@ -268,17 +255,12 @@ def extract(
         raise InputError(f"Unknown pooled_part '{pooled_part}'. {hint}")
     names = {"name": str(model), "revision": revision, "base": base and str(base)}
     # A study states an adapter's commit together with its base's.
-    if joined := re.fullmatch(r"([0-9a-f]{40})\+(\S+)", revision):
-        names |= {"revision": joined[1], "base_revision": joined[2]}
+    if is_commit((parts := weights_of(revision))[0].commit):
+        names |= {part.revision_key: part.commit for part in parts}
     running = {"dtype": dtype, "device": device, "trust_remote_code": trust_remote_code}
     wanted = LayerChoice.checked({"layers": [*layers]}).layers
-    extractor = Extractor(ModelSettings.checked(names | running))
-    with naming_model(str(model)):
-        chosen = resolve_layers(wanted, extractor.config.num_hidden_layers)
-    extractor.depth = chosen[-1]
-    rows = extractor.tokenize([Prompt.of(text, pooled_part) for text in texts])
-    pooled = extractor.pool(rows, [(layer, pooling) for layer in chosen])
-    return {layer: pooled[layer, pooling] for layer in chosen}
+    extractor = Extractor(ModelSettings.checked(names | running), wanted)
+    return extractor.pool([Prompt.of(text, pooled_part) for text in texts], pooling)
 
 
 def _texts_in(table: Any) -> list[Any]:

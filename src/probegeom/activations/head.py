@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from accelerate.hooks import remove_hook_from_module
 from accelerate.utils import align_module_device
-from numpy.typing import NDArray
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -19,9 +18,10 @@ from transformers import (
 
 from probegeom.activations.batching import sorted_batches
 from probegeom.activations.devices import input_device
+from probegeom.activations.readouts import Activations
 from probegeom.errors import InputError
+from probegeom.geometry.arrays import Floats
 
-States = NDArray[np.float32]
 CAP_KEYS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 # A variance under this share of the largest is float32's rounding.
 CONSTANT_VARIANCE = 1e-12
@@ -82,7 +82,7 @@ def _looks_ahead(model: Any) -> bool:
 
 def head_states(
     model: Any, sequences: Sequence[list[int]], *, batch_tokens: int
-) -> Iterator[tuple[int, States]]:
+) -> Iterator[tuple[int, Activations]]:
     """Each sequence's number, and what the output matrix reads at each position: λ, which comes
     after the final norm. Longer sequences come first."""
     seen: list[torch.Tensor] = []
@@ -92,17 +92,15 @@ def head_states(
         raise _HeadReached
 
     for batch in sorted_batches(sequences, batch_tokens=batch_tokens):
-        hook = model.get_output_embeddings().register_forward_pre_hook(read)
-        inputs = {name: value.to(input_device(model)) for name, value in batch.inputs.items()}
-        with hook, torch.inference_mode(), suppress(_HeadReached):
-            model(**inputs, use_cache=False)
+        with model.get_output_embeddings().register_forward_pre_hook(read), suppress(_HeadReached):
+            batch.run(model)
         states = as_states(seen.pop())
         for row, slots in batch.slots.items():
             yield row, states[slots[: len(sequences[row])]]
 
 
-def as_states(tensor: torch.Tensor) -> States:
-    states: States = tensor.detach().float().cpu().numpy()
+def as_states(tensor: torch.Tensor) -> Activations:
+    states: Activations = tensor.detach().float().cpu().numpy()
     if not np.isfinite(states).all():
         raise NotFiniteError(
             "The model gave NaN or infinite values. Try model.dtype=float32; if they remain, the "
@@ -111,7 +109,7 @@ def as_states(tensor: torch.Tensor) -> States:
     return states
 
 
-def output_weights(model: Any, tokenizer: Any) -> tuple[States, States]:
+def output_weights(model: Any, tokenizer: Any) -> tuple[Activations, Activations]:
     """The output matrix and its bias, without the rows that only pad the vocabulary.
 
     They may share memory with the model's input embeddings, so they are read-only.
@@ -149,7 +147,7 @@ def logit_scale_and_cap(model: Any) -> tuple[float, float | None]:
     return scale, cap
 
 
-def constant_directions(model: Any) -> NDArray[np.float64]:
+def constant_directions(model: Any) -> Floats:
     """The directions (d, k) along which λ cannot vary: one after LayerNorm, none after RMSNorm."""
     last: dict[str, Any] = {}
 

@@ -10,9 +10,9 @@ from accelerate.utils.memory import clear_device_cache
 from probegeom.activations.checkpoint import stated_context
 from probegeom.activations.devices import input_device
 from probegeom.activations.head import NoHeadError, NotFiniteError
-from probegeom.activations.hidden import Activations
 from probegeom.activations.loading import load_model
 from probegeom.activations.passages import plain_tokens
+from probegeom.activations.readouts import Activations
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 

@@ -27,7 +27,7 @@ def fetch_config(name: str, revision: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     with _explaining(name, revision):
-        if _is_commit(revision) and (folder := cached_folder(name, revision)):
+        if is_commit(revision) and (folder := cached_folder(name, revision)):
             return folder
         with suppress(errors.EntryNotFoundError):
             return Path(hf_hub_download(name, ADAPTER_CONFIG, revision=revision)).parent
@@ -49,7 +49,7 @@ def fetch_model(name: str, revision: str, *, weights: bool = True) -> Path:
     `weights` to tokenise for it. A commit that is there already needs no request."""
     from huggingface_hub import errors
 
-    if _is_commit(revision) and (folder := _cached(name, revision, weights=weights)):
+    if is_commit(revision) and (folder := _cached(name, revision, weights=weights)):
         return folder
     with _explaining(name, revision):
         try:
@@ -64,7 +64,7 @@ def fetch_model(name: str, revision: str, *, weights: bool = True) -> Path:
     raise InputError(f"{name} has no safetensors or PyTorch weights. Choose another model.")
 
 
-def _is_commit(revision: str) -> bool:
+def is_commit(revision: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{40}", revision))
 
 
@@ -92,7 +92,9 @@ def _files_read(folder: Path) -> list[str]:
         files += ["chat_template.json"]
     if not (folder / "tokenizer.json").exists():
         files += ["vocab.*", "merges.txt", "*.model", "*.tiktoken", TEKKEN]
-    return files + ["*.py"] * ('"auto_map"' in configs)
+    if '"auto_map"' in configs:
+        files += ["*.py"]
+    return files
 
 
 def _has_weights(folder: Path) -> bool:

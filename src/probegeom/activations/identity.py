@@ -1,14 +1,11 @@
 """What a model's name stands for, found without loading the model or torch."""
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-from safetensors import SafetensorError, safe_open
 
 from probegeom.activations.hub import (
     ADAPTER_CONFIG,
@@ -25,8 +22,6 @@ from probegeom.hashing import digest, file_digest
 LAYER_COUNT_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 WIDTH_KEYS = ("hidden_size", "n_embd", "d_model", "dim")
 EXPERT_COUNT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
-# A quantised matrix's scale in the text model's first block, which every use of a model loads.
-FIRST_SCALE = re.compile(r"((model|language_model|transformer)\.)*(layers|h)\.0\..*weight_scale")
 
 
 @dataclass(frozen=True)
@@ -71,7 +66,9 @@ def identify_folder(name: str, digest_file: Callable[[Path], str]) -> ModelIdent
     facts = _facts(name, folder)
     if not any(any(folder.glob(pattern)) for pattern in WEIGHT_FILES):
         raise InputError(f"{name} has no weights. Give a folder written by save_pretrained.")
-    patterns = SUPPORT_FILES + WEIGHT_FILES + (TEKKEN,) * (not (folder / "tokenizer.json").exists())
+    patterns: tuple[str, ...] = SUPPORT_FILES + WEIGHT_FILES
+    if not (folder / "tokenizer.json").exists():
+        patterns += (TEKKEN,)
     files = {path for pattern in patterns for path in folder.glob(pattern)}
     content = digest({path.name: digest_file(path) for path in files if path.is_file()})
     return ModelIdentity(folder.name, folder_commit(content), **facts)
@@ -96,11 +93,9 @@ def exact_model(
     caller remember answers."""
     own = identify(settings.name, settings.revision)
     revision = settings.revision if is_folder(settings.name) else own.commit
-    if own.base is None:
-        if settings.base or settings.base_revision:
-            raise InputError(f"model.base is for LoRA adapters, and {own.name} is none. Drop it.")
+    if not (found := find_base(settings, own.base, own.base_revision)):
         return own, settings.model_copy(update={"revision": revision})
-    name, wanted = base_of(settings, own.base, own.base_revision)
+    name, wanted = found
     base = identify(name, wanted)
     if base.base is not None:
         raise InputError(f"The base model {name} is an adapter too. Merge it, and set model.base.")
@@ -133,20 +128,6 @@ def ignored_weights(name: str, tensors: Sequence[str]) -> InputError:
     )
 
 
-def check_scales(name: str, folder: Path) -> None:
-    """What the files' headers already show of the loader's check. A plan that finds its outputs
-    stored loads no model, and earlier releases stored them without that check."""
-    config = {}
-    with suppress(InputError):  # An adapter has none.
-        config = _read_config(name, folder / "config.json")
-    if not config or quantisation(config) or config.get("auto_map"):
-        return
-    for path in sorted(folder.glob("model*.safetensors")):
-        with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
-            if scales := list(filter(FIRST_SCALE.match, file.keys())):
-                raise ignored_weights(name, scales)
-
-
 def adapter_config(name: str, folder: Path) -> dict[str, Any] | None:
     """None for a whole model. Other kinds of adapter than LoRA need peft's own forward pass."""
     if not (folder / ADAPTER_CONFIG).exists():
@@ -162,14 +143,23 @@ def adapter_config(name: str, folder: Path) -> dict[str, Any] | None:
     return config
 
 
-def base_of(settings: ModelSettings, named: str | None, revision: str | None) -> tuple[str, str]:
-    """The base model and its revision, from the settings or else as the adapter names them."""
+def find_base(
+    settings: ModelSettings, named: str | None, revision: str | None
+) -> tuple[str, str] | None:
+    """The base model and its revision, from the settings or else as the adapter names them. A
+    whole model has `named` None, and no base."""
+    if named is None:
+        if settings.base or settings.base_revision:
+            raise InputError(
+                f"model.base is for LoRA adapters, and {settings.name} is none. Drop it."
+            )
+        return None
     if settings.base:
         return settings.base, settings.base_revision or "main"
-    return _find_base(settings.name, named), settings.base_revision or revision or "main"
+    return _locate_base(settings.name, named), settings.base_revision or revision or "main"
 
 
-def _find_base(adapter: str, named: str | None) -> str:
+def _locate_base(adapter: str, named: str) -> str:
     """The Hub id or folder of the base model that an adapter names. A relative path starts from
     where it was trained: above the adapter's folder, or else here."""
     if named:
@@ -223,10 +213,17 @@ def _read_config(name: str, path: Path) -> dict[str, Any]:
     )
 
 
+def named_base(name: str, folder: Path) -> tuple[str | None, str | None]:
+    """And its revision, as an adapter's config has them."""
+    if not (adapter := adapter_config(name, folder)):
+        return None, None
+    return adapter.get("base_model_name_or_path") or "", adapter.get("revision")
+
+
 def _facts(name: str, folder: Path) -> dict[str, Any]:
-    if adapter := adapter_config(name, folder):
-        base = adapter.get("base_model_name_or_path") or ""
-        return {"base": base, "base_revision": adapter.get("revision")}
+    base, base_revision = named_base(name, folder)
+    if base is not None:
+        return {"base": base, "base_revision": base_revision}
     config = supported_config(name, folder)
     merged = config | (config.get("text_config") or {})
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,10 @@ import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from probegeom.activations.batching import sorted_batches
-from probegeom.activations.hidden import Activations, Site, pool_batch
+from probegeom.activations.hidden import pool_batch
 from probegeom.activations.loading import LoadedModel
 from probegeom.activations.prefix_tree import Pack, PrefixTree
+from probegeom.activations.readouts import PooledState, Readings
 from probegeom.activations.tokens import TokenRow
 from probegeom.activations.tree_mask import BLOCK
 
@@ -128,14 +129,18 @@ def with_trial_first(
 
 
 def error_against_singles(
-    loaded: LoadedModel, found: Mapping[Site, Activations], rows: Sequence[TokenRow]
+    loaded: LoadedModel,
+    found: Readings,
+    rows: Mapping[int, TokenRow],
+    states: Collection[PooledState],
 ) -> float:
-    """The worst distance of a row of `found` from that row run alone, relative to its norm."""
+    """The worst distance of the `states` that were `found` for one of `rows` from those of that
+    row run alone, relative to their norm."""
     errors = []
-    for index, row in enumerate(rows):
+    for number, row in rows.items():
         (batch,) = sorted_batches([row.ids], batch_tokens=1)
-        for site, (alone,) in pool_batch(loaded, batch, [row], found).items():
+        for state, alone in pool_batch(loaded, batch, [row], states)[0].items():
             with np.errstate(invalid="ignore"):
-                distance = np.linalg.norm(found[site][index] - alone)
+                distance = np.linalg.norm(found[number][state] - alone)
                 errors.append(distance / (np.linalg.norm(alone) or 1))
     return float(np.max(errors))

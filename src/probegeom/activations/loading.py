@@ -27,6 +27,10 @@ class LoadedModel:
     device: torch.device
     quantisation: str | None = None
 
+    @property
+    def dtype_name(self) -> str:
+        return str(self.model.dtype).removeprefix("torch.")
+
     @cached_property
     def blocks(self) -> torch.nn.ModuleList:
         return _find_blocks(self.model, self.n_blocks)
@@ -44,7 +48,7 @@ def load_model(
     With `head` it is whole, and must predict the next token. Without, it has no head and no blocks
     past `depth`, unless an adapter or its own code needs them.
     """
-    checkpoint = Checkpoint.of(settings, weights=True)
+    checkpoint = Checkpoint.locate(settings, weights=True)
     config = checkpoint.load(AutoConfig)
     n_blocks = config.get_text_config().num_hidden_layers
     own_classes = getattr(config, "auto_map", {}) if settings.trust_remote_code else {}
@@ -54,8 +58,8 @@ def load_model(
     loader: Any = AutoModel
     options = _quantisation_options(settings.name, config)
     if adapter:
-        loader, of_class = adapter.loader(config, head=head)
-        options |= of_class
+        loader, class_options = adapter.loader(config, head=head)
+        options |= class_options
     elif head or ("AutoModelForCausalLM" in own_classes and "AutoModel" not in own_classes):
         loader = causal_loader(config)
     elif depth is not None and not own_classes and type(config) in MODEL_MAPPING:

@@ -10,7 +10,8 @@ import torch
 from transformers import GenerationConfig
 
 from probegeom.activations.devices import input_device
-from probegeom.activations.head import States, as_states, head_states
+from probegeom.activations.head import as_states, head_states
+from probegeom.activations.readouts import Activations
 
 PASSAGE_TOKENS = 48
 SAMPLED_TOGETHER = 128
@@ -42,7 +43,7 @@ def cut_passages(tokenizer: Any, text: str, n_states: int) -> list[list[int]]:
 
 def read_passages(
     model: Any, passages: list[list[int]], *, batch_tokens: int, progress: Callable[[int], object]
-) -> States:
+) -> Activations:
     """The states in the order of the text, but for position 0, which is the attention sink."""
     found = {}
     for row, states in head_states(model, passages, batch_tokens=batch_tokens):
@@ -59,7 +60,7 @@ def sample_passages(
     *,
     seed: int,
     progress: Callable[[int], object],
-) -> tuple[list[list[int]], States]:
+) -> tuple[list[list[int]], Activations]:
     """Passages drawn from the model's own distribution, and their states from the second token.
 
     Each starts with the first token of one of `openings`, since a chat model that starts from
@@ -78,7 +79,7 @@ def sample_passages(
         max_new_tokens=PASSAGE_TOKENS + 1,
         suppress_tokens=sorted(set(range(head.out_features)) - real),
     )
-    steps: list[States] = []
+    steps: list[Activations] = []
 
     def read(_head: Any, args: tuple[torch.Tensor, ...]) -> None:
         steps.append(as_states(args[0][:, -1]))

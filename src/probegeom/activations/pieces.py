@@ -2,19 +2,16 @@
 
 import logging
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from probegeom.activations.extractor import Extractor, OutOfMemoryError, Pooled
-from probegeom.activations.hidden import PROJECTIONS, Activations, Site
+from probegeom.activations.extractor import Extractor, OutOfMemoryError
 from probegeom.activations.layouts import PACK_SIZES, attention_fits
+from probegeom.activations.readouts import Activations, Readings, Readout
 from probegeom.activations.tokens import TokenRow
 from probegeom.errors import RowError
-from probegeom.geometry.arrays import Floats
 
 # If a piece of this length does not fit in memory, the row's length is not the cause.
 SHORTEST_FALLBACK = 32
@@ -42,10 +39,8 @@ def cut(row: TokenRow, length: int, tokenizer: Any) -> list[Piece]:
         start = first if waiting[0] < first + size else waiting[0] - size // 2
         start = max(min(start, last + 1 - size), first)
         n_read = bisect_left(waiting, start + size)
-        read, waiting = (
-            [position - start + first for position in waiting[:n_read]],
-            waiting[n_read:],
-        )
+        read = [position - start + first for position in waiting[:n_read]]
+        del waiting[:n_read]
         # A mean leaves out a last token that is special.
         n_averaged = n_read - 1 if not waiting and last != averaged[-1] else n_read
         ids = opening + body[start : start + size] + closing
@@ -69,64 +64,50 @@ class PieceReader:
 
     extractor: Extractor
     length: int
-    sites: Collection[Site]
-    direction: Floats | None
+    readouts: Collection[Readout]
 
-    def stream(self, rows: Sequence[TokenRow]) -> Iterator[Pooled]:
+    def stream(self, rows: Mapping[int, TokenRow]) -> Iterator[Readings]:
         # Rows that no pack could hold go alone, so that the others keep the prefix tree.
         limit = min(self.length, PACK_SIZES[-1])
-        short = [index for index, row in enumerate(rows) if len(row.ids) <= limit]
-        waiting = set(range(len(rows)))
+        short = {number: row for number, row in rows.items() if len(row.ids) <= limit}
+        done: set[int] = set()
         with suppress(OutOfMemoryError):
-            for done, arrays in self._stream([rows[index] for index in short], short):
-                waiting -= {short[one] for one in done}
-                yield [short[one] for one in done], arrays
-        for index in sorted(waiting):
-            yield [index], self._read_alone(rows[index], index)
+            for readings in self.extractor.stream(short, self.readouts):
+                done.update(readings)
+                yield readings
+        for number, row in rows.items():
+            if number not in done:
+                try:
+                    yield {number: self._read_alone(row)}
+                except RowError as error:  # It names a piece.
+                    raise RowError(number, error.problem) from None
 
-    def _stream(self, rows: list[TokenRow], indices: list[int]) -> Iterator[Pooled]:
-        """An error names its row by `indices`."""
-        try:
-            yield from self.extractor.stream(rows, self.sites, self.direction)
-        except RowError as error:
-            raise RowError(indices[error.index], error.problem) from None
-
-    def _read_alone(self, row: TokenRow, index: int) -> dict[Site, Activations]:
+    def _read_alone(self, row: TokenRow) -> dict[Readout, Activations]:
         length = min(self.length, len(row.ids))
         while length > SHORTEST_FALLBACK:
             with suppress(OutOfMemoryError):
                 if attention_fits(self.extractor.loaded, length):
-                    return self._read(row, index, length)
+                    return self._read_pieces(row, length)
             length = -(-length // 2)
             logging.getLogger(__name__).warning(
                 "Memory is short for a row of %d tokens, so it is read in pieces of %d.",
                 len(row.ids),
                 length,
             )
-        return self._read(row, index, length)
+        return self._read_pieces(row, length)
 
-    def _read(self, row: TokenRow, index: int, length: int) -> dict[Site, Activations]:
+    def _read_pieces(self, row: TokenRow, length: int) -> dict[Readout, Activations]:
         pieces = cut(row, length, self.extractor.tokenizer)
-        if self.direction is None and all(pooling == "last" for _, pooling in self.sites):
+        if all(readout.pooling == "last" for readout in self.readouts):
             pieces = pieces[-1:]
-        found: dict[int, dict[Site, Activations]] = {}
+        found: Readings = {}
         step = max(self.extractor.settings.batch_tokens // length, 1)
         for first in range(0, len(pieces), step):
-            some = [piece.row for piece in pieces[first : first + step]]
-            for done, arrays in self._stream(some, [index] * len(some)):
-                for line, one in enumerate(done):
-                    found[first + one] = {site: array[line] for site, array in arrays.items()}
+            some = dict(enumerate((piece.row for piece in pieces[first : first + step]), first))
+            for readings in self.extractor.stream(some, self.readouts):
+                found |= readings
         counts = [piece.n_averaged for piece in pieces]
         return {
-            site: _joined(site, [found[one][site] for one in range(len(pieces))], counts)[None]
-            for site in found[0]
+            readout: readout.join([found[index][readout] for index in sorted(found)], counts)
+            for readout in self.readouts
         }
-
-
-def _joined(site: Site, parts: list[Activations], counts: list[int]) -> Activations:
-    if site == PROJECTIONS:
-        return np.concatenate([part[:count] for part, count in zip(parts, counts, strict=True)])
-    if site[1] == "last":
-        return parts[-1]
-    mean: Activations = np.average(parts, axis=0, weights=counts).astype(np.float32)
-    return mean

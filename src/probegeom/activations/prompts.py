@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from probegeom.activations.templates import Writer, choose_writer, whole
+from probegeom.activations.templates import Writer, choose_writer
 from probegeom.data.chats import REASONING, Chat, Message, PooledPart, Span, Turn, split_reply
 from probegeom.data.reading.arrow import plain
 from probegeom.data.reading.table import CellError
@@ -38,16 +38,21 @@ class Prompt:
             raise InputError(f"Expected a text, or a list of turns with a role: {error}") from None
         return cls(chat.text, chat.messages, None, chat.details, pooled_part)
 
+    @property
+    def chat(self) -> Chat:
+        chat = Chat.of(self.messages, self.details)
+        if "tool_calls" in chat.turns[chat.pooled]:  # They are found by being the text's end.
+            return replace(chat, turns=chat.turns[: chat.pooled + 1])
+        return chat
+
 
 @dataclass(frozen=True)
 class Rendered:
-    """`is_complete` says that a chat template has already written the special tokens, and
-    `is_reworked` that the template's text for the whole chat had lost a part."""
+    """`is_complete` says that a chat template has already written the special tokens."""
 
     text: str
     pooled: list[Span]
     is_complete: bool = False
-    is_reworked: bool = False
     lacks_earlier_reasoning: bool = False
 
 
@@ -65,14 +70,12 @@ def render(tokenizer: Any, prompt: Prompt) -> Rendered:
         parts = ("reasoning", "answer")[-len(spans) :]
         pieces = [_Piece(part, one, one[0]) for part, one in zip(parts, spans, strict=True)]
         return Rendered(prompt.text, _pooled(pieces, prompt))
-    chat = Chat.of(prompt.messages, prompt.details)
-    if "tool_calls" in chat.turns[chat.pooled]:  # They are found by being the text's end.
-        chat = replace(chat, turns=chat.turns[: chat.pooled + 1])
+    chat = prompt.chat
     write, lacks_earlier_reasoning = choose_writer(tokenizer, chat)
     text = write(chat)
     pooled = _pooled(list(_pieces(write, chat, text, prompt.pooled_part)), prompt)
     is_complete = tokenizer.chat_template is not None
-    return Rendered(text, pooled, is_complete, write.way is not whole, lacks_earlier_reasoning)
+    return Rendered(text, pooled, is_complete, lacks_earlier_reasoning)
 
 
 def _pooled(pieces: list[_Piece], prompt: Prompt) -> list[Span]:
@@ -100,8 +103,9 @@ def _pieces(write: Writer, chat: Chat, text: str, part: PooledPart | None) -> It
         value = turn[key]
         before, found, after = around(turn | {key: value[:start] + PLACEHOLDER + value[end:]})
         # Templates may trim a turn, or rework the reasoning that opens it; its end stays in place.
-        wanted, limit = value[start:end].strip(), len(text) - len(after) * text.endswith(after)
-        position = text.rfind(wanted, len(before) * text.startswith(before), limit)
+        wanted = value[start:end].strip()
+        earliest = len(before) if text.startswith(before) else 0
+        position = text.removesuffix(after).rfind(wanted, earliest)
         return (position, position + len(wanted)) if found and position >= 0 else None
 
     def piece(name: str, key: str, start: int, end: int) -> _Piece:

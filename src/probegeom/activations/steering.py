@@ -7,10 +7,8 @@ from typing import Any
 import torch
 
 from probegeom.activations.batching import Batch
-from probegeom.activations.devices import input_device
 from probegeom.activations.hidden import FINAL, Place, at_layer
 from probegeom.activations.loading import LoadedModel
-from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats
 
 
@@ -40,9 +38,7 @@ class SteeredBatch:
     def __init__(
         self, loaded: LoadedModel, layer: Place, batch: Batch, slots: Sequence[int]
     ) -> None:
-        self._loaded, self._layer, self._slots = loaded, layer, list(slots)
-        device = input_device(loaded.model)
-        self._inputs = {name: value.to(device) for name, value in batch.inputs.items()}
+        self._loaded, self._layer, self._batch, self._slots = loaded, layer, batch, list(slots)
         self._skipped = list(loaded.blocks[: None if layer == FINAL else layer])
         outputs: list[Any] = []
         with self._skipped[-1].register_forward_hook(lambda *call: outputs.append(_copy(call[2]))):
@@ -53,7 +49,8 @@ class SteeredBatch:
                 is_exact = torch.allclose(self._run(), self.unsteered, rtol=1e-5, atol=1e-5)
         except Exception:  # A model may fail on a skipped block in any way.
             is_exact = False
-        self._skipped *= is_exact
+        if not is_exact:
+            self._skipped = []
 
     def logits(self, vectors: Floats) -> torch.Tensor:
         """(slot, token) in float32, for `vectors` as `steering` takes them."""
@@ -63,13 +60,11 @@ class SteeredBatch:
     @torch.inference_mode()
     def _run(self) -> torch.Tensor:
         def at_slots(_head: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
-            if args[0].shape[:-1] != self._inputs["input_ids"].shape:
-                raise InputError("The model does not keep one vector a token. Choose another.")
-            return (args[0].flatten(0, 1)[None, self._slots],)
+            return (self._batch.by_slot(args[0])[None, self._slots],)
 
         model = self._loaded.model
         with model.get_output_embeddings().register_forward_pre_hook(at_slots):
-            logits: torch.Tensor = model(**self._inputs, use_cache=False).logits[0].float()
+            logits: torch.Tensor = self._batch.run(model).logits[0].float()
         return logits
 
     @contextmanager

@@ -53,7 +53,7 @@ class Writer:
     def apply(self, turns: list[Message], tools: list[Any] | None, *, asking: bool = False) -> str:
         """`asking` ends the text with the generation prompt."""
         if self.tokenizer.chat_template is None:
-            return _plain(turns, tools) + "\nAssistant:" * asking
+            return _plain(turns, tools) + ("\nAssistant:" if asking else "")
         switches = {"enable_thinking": True, "thinking": True} if self.is_thinking else {}
         try:
             text: str = self.tokenizer.apply_chat_template(
@@ -199,14 +199,15 @@ def _marked(chat: Chat) -> tuple[Chat, dict[str, str], set[str]]:
         if not value or (isinstance(value, str) and value.isspace()):
             return value
         parts[marker := f"part{len(parts)}ofthechat"] = name
-        earlier_reasoning.update([marker] * is_earlier_reasoning)
+        if is_earlier_reasoning:
+            earlier_reasoning.add(marker)
         return {"argument": marker} if isinstance(value, dict) else marker
 
     def mark_turn(number: int, turn: Message) -> Message:
-        role, content, of_turn = turn["role"], turn["content"], f"of turn {number + 1}"
+        role, content, where = turn["role"], turn["content"], f"of turn {number + 1}"
         kind = {"system": "system prompt", "tool": "tool result"}.get(role, f"{role}'s text")
         thinking = partial(
-            mark, name=f"the reasoning {of_turn}", is_earlier_reasoning=number < chat.pooled
+            mark, name=f"the reasoning {where}", is_earlier_reasoning=number < chat.pooled
         )
         spans = split_reply(content) if role == "assistant" else ((0, 0), (0, len(content)))
         thought, said = (slice(*span) for span in spans)
@@ -216,10 +217,10 @@ def _marked(chat: Chat) -> tuple[Chat, dict[str, str], set[str]]:
             content[: thought.start]
             + thinking(content[thought])
             + content[thought.stop : said.start]
-            + mark(content[said], f"the {kind} {of_turn}")
+            + mark(content[said], f"the {kind} {where}")
             + content[said.stop :]
         )
-        calling = partial(mark, name=f"the tool call {of_turn}")
+        calling = partial(mark, name=f"the tool call {where}")
         for call in turn.get("tool_calls", ()):
             function = {key: calling(value) for key, value in call["function"].items()}
             new.setdefault("tool_calls", []).append(call | {"function": function})

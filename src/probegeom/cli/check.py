@@ -1,20 +1,23 @@
 """`probegeom check`: what is pooled, and whether this model works and is batched exactly."""
 
 from argparse import ArgumentParser, Namespace
+from collections import ChainMap
 from contextlib import nullcontext
+
+import numpy as np
 
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.health import check_states, judge_loss
-from probegeom.activations.hidden import Site
 from probegeom.activations.layouts import error_against_singles, tolerance
 from probegeom.activations.prompts import Prompt
-from probegeom.activations.settings import Pooling, resolve_layers
+from probegeom.activations.settings import Pooling
 from probegeom.activations.tokens import TokenRow
 from probegeom.cli import add_overrides
 from probegeom.data.sources import load_domains
 from probegeom.errors import InputError, naming_model
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.plan import Plan
+from probegeom.stages.domains import naming_rows
 from probegeom.stages.models import pinned_model
 from probegeom.stages.upstream import UpstreamSettings
 
@@ -43,38 +46,39 @@ def _check_one(settings: UpstreamSettings) -> None:
         raise InputError("data.path names ready activations, so there is no extraction to check.")
     domains = load_domains(settings.data)
     identity, model = pinned_model(Plan(), settings.model)
-    layers = resolve_layers(settings.layers, identity.n_layers)
-    extractor = Extractor(model, depth=max(layers))
-    tokens = [extractor.tokenize([Prompt(*row.content) for row in one.rows]) for one in domains]
+    extractor, tokens = Extractor(model, settings.layers), []
+    for domain in domains:
+        prompts = {index: Prompt(*row.content) for index, row in enumerate(domain.rows)}
+        with naming_rows(domain.name, domain.rows):
+            tokens.append(list(extractor.tokenize(prompts).values()))
     if not all(tokens):
         raise InputError("A domain has no labelled rows. See `probegeom inspect`.")
 
-    print(f"{identity.name} at {identity.commit[:19]}, layers {layers}")
+    print(f"{identity.name} at {identity.commit[:19]}, layers {extractor.layers}")
     print(f"\nTokens are parted by |, and ⟦these⟧ are pooled ({settings.pooling}):")
     for index in range(0, len(domains), -(-len(domains) // N_SHOWN_ROWS)):
         print(f"  {domains[index].name}: {_marked(extractor, tokens[index][0], settings.pooling)}")
 
     longest = max((row for rows in tokens for row in rows), key=lambda row: len(row.ids))
-    sites: list[Site] = [(layer, settings.pooling) for layer in layers]
-    _check_batching(extractor, [longest, *tokens[0][: N_RUN_ROWS - 1]], sites)
+    _check_batching(extractor, [longest, *tokens[0][: N_RUN_ROWS - 1]], settings.pooling)
     del extractor.loaded  # The whole model takes its place in memory.
     print(judge_loss(model, extractor.tokenizer))
 
 
-def _check_batching(extractor: Extractor, rows: list[TokenRow], sites: list[Site]) -> None:
-    step = -(-len(rows) // N_COMPARED_ROWS)
-    found = {site: array[::step] for site, array in extractor.pool(rows, sites).items()}
-    for (layer, _), states in found.items():
-        check_states(states, layer)
-    error = error_against_singles(extractor.loaded, found, rows[::step])
-    account, network = extractor.account, extractor.loaded.model
-    dtype = str(network.dtype).removeprefix("torch.")
-    print(f"\nRan {len(rows)} rows in {dtype} on {extractor.loaded.device}.")
+def _check_batching(extractor: Extractor, rows: list[TokenRow], pooling: Pooling) -> None:
+    states = extractor.states(pooling)
+    found = dict(ChainMap(*extractor.stream(dict(enumerate(rows)), states)))
+    compared = dict(list(enumerate(rows))[:: -(-len(rows) // N_COMPARED_ROWS)])
+    for state in states:
+        check_states(np.array([found[number][state] for number in compared]), state.layer)
+    error = error_against_singles(extractor.loaded, found, compared, states)
+    account, loaded = extractor.account, extractor.loaded
+    print(f"\nRan {len(rows)} rows in {loaded.dtype_name} on {loaded.device}.")
     if account.fallback:
         print(f"Sorted batches are used, as {account.fallback}.")
     else:
         print(f"The prefix tree is used: {account.computed_tokens} tokens for {account.tokens}.")
-    limit = tolerance(network.dtype)
+    limit = tolerance(loaded.model.dtype)
     verdict = f"Batched rows differ from single ones by at most {error:.2g} of their norm"
     if not error <= limit:
         raise InputError(

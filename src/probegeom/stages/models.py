@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from probegeom.activations.hub import cached_folder, fetch_model
+from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import (
     ModelIdentity,
-    check_scales,
     exact_model,
     identify_folder,
     identify_on_hub,
@@ -19,11 +18,12 @@ from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError, naming_model
 from probegeom.files import check_format, read_json, write_json
 from probegeom.hashing import digest, file_digest
+from probegeom.migration.pins import PINS, refuse_ignored_scales, upgrade_pin
 from probegeom.pipeline.memos import remembered
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import KEY_LENGTH, Stored, slugify
 
-PINS, PIN_FORMAT = "pins", 2
+PIN_FORMAT = 2
 
 
 class FetchModel(Stage, name="fetch_model", version=1, folder="models"):
@@ -93,11 +93,9 @@ def _identify(plan: Plan, name: str, revision: str) -> ModelIdentity:
     def identify() -> ModelIdentity:
         if is_folder(name):
             identity = identify_folder(name, partial(remembered, plan.root, file_digest))
-            check_scales(name, Path(name).expanduser())
-            return identity
-        identity = _pin(plan.root, name, revision)
-        if folder := cached_folder(name, identity.commit):
-            check_scales(name, folder)
+        else:
+            identity = _pin(plan.root, name, revision)
+        refuse_ignored_scales(name, identity)
         return identity
 
     return plan.once((name, revision), identify)
@@ -107,18 +105,14 @@ def _pin(root: Path, name: str, revision: str) -> ModelIdentity:
     """Ask the Hub only once, so that a branch cannot move under a study and runs work offline."""
     key = digest([name, revision])[:KEY_LENGTH]
     path = Path(root, PINS, f"{slugify(f'{name} {revision}')}-{key}.json")
-    if path.exists():
-        try:
-            pin = read_json(path)
-            check_format(path, pin["format"], PIN_FORMAT)
-            identity = ModelIdentity(**pin["model"])
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged. Delete it to resolve {name} again.") from None
-        if pin["format"] == PIN_FORMAT:
-            return identity
-        revision = identity.commit  # Format 1 says less of the same commit.
-    identity = identify_on_hub(name, revision)
-    write_json(path, {"format": PIN_FORMAT, "model": asdict(identity)})
-    return identity
+    upgrade_pin(path, name)
+    if not path.exists():
+        write_json(path, {"format": PIN_FORMAT, "model": asdict(identify_on_hub(name, revision))})
+    try:
+        pin = read_json(path)
+        check_format(path, pin["format"], PIN_FORMAT)
+        return ModelIdentity(**pin["model"])
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it to resolve {name} again.") from None

@@ -1,0 +1,120 @@
+"""Which activations of earlier releases are right, and under what key they lie.
+
+150dc90 got some rows wrong. 0402b62 mended most and added `corrected` to their keys, and b510eec
+added `started` for rows that had been pooled at position 0. A store that knows of such outputs
+keeps to those keys, so that right ones are reused, and wrong ones and all that followed from them
+are not. Everywhere else an extraction has the plain key.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from probegeom.activations.identity import ModelIdentity
+from probegeom.activations.prompts import Prompt, render
+from probegeom.activations.settings import ModelSettings
+from probegeom.activations.templates import choose_writer, whole
+from probegeom.activations.tokens import encode, tokenize
+from probegeom.data.domain import Domain, Row
+from probegeom.files import read_json, write_json
+from probegeom.hashing import digest
+from probegeom.migration.pins import PINS
+from probegeom.pipeline.plan import Plan
+from probegeom.pipeline.store import KEY_LENGTH, Stored
+
+FOLDER = "activations"
+FAULTS = ("corrected", "started")
+# How every tokeniser's BOS begins.
+BOS_OPENINGS = ("<", "[")
+
+
+def mark_as_current(output: Stored) -> None:
+    """The mark lies outside the output, so that it still vouches for later ones once that goes."""
+    write_json(_mark(output), output.finished_at())
+
+
+def earlier_key_settings(
+    plan: Plan,
+    settings: dict[str, Any],
+    identity: ModelIdentity,
+    model: ModelSettings,
+    domain: Domain,
+) -> tuple[str, ...]:
+    """Those of FAULTS that the key of the extraction with these `settings` must have."""
+    is_idle = settings["layer"] in identity.idle_layers
+    may_be_long = (identity.short_context or model.max_tokens) < model.max_tokens
+    may_be_wrong = may_be_long or any(map(_may_be_affected, domain.rows))
+    if not (is_idle or may_be_wrong) or not _has_earlier_output(plan, settings):
+        return ()
+    found = _faults(plan, identity, model, domain, settings["texts"]) if may_be_wrong else {}
+    return tuple(name for name in FAULTS if found.get(name) or (is_idle and name == "corrected"))
+
+
+def _may_be_affected(row: Row) -> bool:
+    if row.messages or row.pooled_part or row.text.startswith(BOS_OPENINGS):
+        return True
+    # Tokenisers part words at spaces, so pooling that reaches a second word is past position 0.
+    up_to_pooled = row.text[: row.span[1]] if row.span else row.text
+    return len(up_to_pooled.split(maxsplit=1)) < 2
+
+
+def _has_earlier_output(plan: Plan, settings: dict[str, Any]) -> bool:
+    known = plan.once("known activations", lambda: _known_outputs(plan.root))
+    plain, *others = (
+        known.get(digest([FOLDER, 1, settings | dict.fromkeys(added, True), {}])[:KEY_LENGTH])
+        for added in [(), FAULTS[:1], FAULTS[1:], FAULTS]
+    )
+    if plain:
+        with suppress(OSError, ValueError):
+            return plain.finished_at() not in (read_json(_mark(plain)), None)
+    return bool(plain or any(others))
+
+
+def _known_outputs(root: Path) -> dict[str, Stored]:
+    """By key: the activations in the store, and deleted ones that a later output was made from."""
+    stored = [Stored(root, path.parent.name, path.name) for path in root.glob("*/[!.]*/")]
+    sources = [source for output in stored for source in output.sources().values()]
+    return {output.key: output for output in sources + stored if output.stage == FOLDER}
+
+
+def _mark(output: Stored) -> Path:
+    return Path(output.root, PINS, "extracted", f"{output.key}.json")
+
+
+def _faults(
+    plan: Plan, identity: ModelIdentity, model: ModelSettings, domain: Domain, texts: str
+) -> dict[str, bool]:
+    """The tokeniser is slow to load, so its answer is kept."""
+    key = digest([identity.commit, model.trust_remote_code, texts])[:KEY_LENGTH]
+    path = Path(plan.root, PINS, f"tokens-{key}.json")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        pinned = read_json(path)  # One that lacks an answer is from before that correction.
+        return {name: bool(pinned[name]) for name in FAULTS}
+
+    from probegeom.activations.checkpoint import load_tokenizer
+
+    tokenizer = plan.once(("tokeniser", repr(model)), lambda: load_tokenizer(model))
+    prompts = [Prompt(*row.content) for row in domain.rows]
+    rows = tokenize(tokenizer, prompts, max_tokens=model.max_tokens)
+    # Under LongRoPE, a long row changed the rotations of a short one in its batch.
+    short, longest = identity.short_context or 0, max((len(row.ids) for row in rows), default=0)
+    corrected, started = any(len(row.needed) <= short < longest for row in rows), False
+    for prompt in prompts:
+        rendered = render(tokenizer, prompt)
+        ids, pooled = encode(tokenizer, rendered)
+        started |= pooled == [0]
+        options = {"add_special_tokens": not rendered.is_complete, "verbose": False}
+        had_second_bos = ids != tokenizer.encode(rendered.text, **options)
+        corrected |= had_second_bos or _lost_a_part(tokenizer, prompt)
+    found = {"corrected": corrected, "started": started}
+    write_json(path, {"format": 1} | found)
+    return found
+
+
+def _lost_a_part(tokenizer: Any, prompt: Prompt) -> bool:
+    """150dc90 put each chat through the template whole, and missed a processor's template."""
+    if not prompt.messages:
+        return False
+    if tokenizer.chat_template is not None and not tokenizer.init_kwargs.get("chat_template"):
+        return True
+    return choose_writer(tokenizer, prompt.chat)[0].way is not whole
