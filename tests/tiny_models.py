@@ -1,5 +1,7 @@
 """Tiny models with random weights, and tokenisers that need no download."""
 
+from functools import cache
+
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -25,26 +27,30 @@ ARCHITECTURES = {
     "mpt": ({}, "blocks"),
     "gpt_neo": ({"attention_types": [[["local"], N_LAYERS]], "window_size": 24}, "h"),
 }
-
-
 OTHERS = {"gpt_oss": LLAMA_LIKE | {"intermediate_size": 32, "num_local_experts": 4}}
+SPECIALS = ["<s>", "</s>"]
 
 
-def tiny_tokenizer(template="$A", **options):
-    """A byte-level tokeniser with no pad token. `template` adds special tokens: "<s> $A"."""
-    specials = ["<s>", "</s>"]
+@cache
+def _trained_tokenizer():
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY - 10,
-        special_tokens=specials,
+        special_tokens=SPECIALS,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
     tokenizer.train_from_iterator(CORPUS, trainer)
+    return tokenizer.to_str()
+
+
+def tiny_tokenizer(template="$A", **options):
+    """A byte-level tokeniser with no pad token. `template` adds special tokens: "<s> $A"."""
+    tokenizer = Tokenizer.from_str(_trained_tokenizer())
     tokenizer.post_processor = processors.TemplateProcessing(
-        single=template, special_tokens=[(token, index) for index, token in enumerate(specials)]
+        single=template, special_tokens=[(token, index) for index, token in enumerate(SPECIALS)]
     )
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", **options

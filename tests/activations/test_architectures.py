@@ -89,7 +89,7 @@ def test_offloaded_embeddings_and_head_give_the_same_numbers(tmp_path, monkeypat
     def offloading(checkpoint, loader, *folder, **options):
         if "device_map" in options:
             has_head = loader is transformers.AutoModelForCausalLM
-            prefix = "model." * has_head
+            prefix = "model." if has_head else ""
             places = {"embed_tokens": "disk", "norm": "disk", "layers": "cpu", "rotary_emb": "cpu"}
             places = {prefix + name: place for name, place in places.items()}
             options["device_map"] = places | ({"lm_head": "disk"} if has_head else {})

@@ -51,7 +51,7 @@ def hub(tiny_llama, tmp_path, monkeypatch):
             for key, value in headers.items():
                 self.send_header(key, value)
             self.end_headers()
-            self.wfile.write(body * (self.command == "GET"))
+            self.wfile.write(body if self.command == "GET" else b"")
 
         do_HEAD = do_GET
 

@@ -1,4 +1,6 @@
-"""Steering against a plain hook on a stock model that reads one row at a time."""
+"""Steering against a plain hook on a stock model that reads one text at a time."""
+
+from functools import cache
 
 import numpy as np
 import pytest
@@ -26,33 +28,39 @@ def loaded_model(kind):
     return LoadedModel(model, 4 if kind in CONFIGS else N_LAYERS, torch.device("cpu"))
 
 
+# For the tests that leave a model as it was.
+shared_model = cache(loaded_model)
+
+
 @torch.no_grad()
-def hooked_logits(loaded, layer, ids, vector):
+def hooked_logits(loaded, layer, ids, vectors):
+    """Under one vector, or under each of several."""
+    added = torch.tensor(vectors, dtype=torch.float32).reshape(-1, 1, WIDTH)
+
     def add(_block, _args, output):
         states = output if torch.is_tensor(output) else output[0]
-        states[:, 1:] += torch.tensor(vector, dtype=torch.float32)
+        states[:, 1:] += added
 
     with loaded.blocks[layer - 1].register_forward_hook(add):
-        return loaded.model(input_ids=torch.tensor([ids])).logits[0].double()
+        return loaded.model(input_ids=torch.tensor([ids] * len(added))).logits.squeeze(0).double()
 
 
-def log_probability(loaded, layer, ids, vector):
-    predicted = hooked_logits(loaded, layer, ids, vector).log_softmax(-1)
-    return float(predicted[range(len(ids) - 1), ids[1:]].sum())
+def log_probability(loaded, layer, ids, vectors):
+    predicted = hooked_logits(loaded, layer, ids, vectors).log_softmax(-1)
+    return predicted[..., range(len(ids) - 1), ids[1:]].sum(-1).numpy()
 
 
 @pytest.mark.parametrize("kind", [*ARCHITECTURES, *CONFIGS])
 @pytest.mark.parametrize("layer", [1, 3])
 def test_log_odds_equal_those_under_a_plain_hook(kind, layer):
-    loaded, vectors = loaded_model(kind), np.outer([1, 0, -1], VECTOR)
-    expected = [
+    loaded, vectors = shared_model(kind), np.outer([1, 0, -1], VECTOR)
+    expected = np.column_stack(
         [
-            log_probability(loaded, layer, pair.positive, vector)
-            - log_probability(loaded, layer, pair.negative, vector)
+            log_probability(loaded, layer, pair.positive, vectors)
+            - log_probability(loaded, layer, pair.negative, vectors)
             for pair in PAIRS
         ]
-        for vector in vectors
-    ]
+    )
     assert np.ptp(expected, axis=0).min() > 1e-3
     for batch_tokens in (1, 64):
         found = log_odds(loaded, layer, PAIRS, vectors, batch_tokens=batch_tokens)
@@ -62,7 +70,7 @@ def test_log_odds_equal_those_under_a_plain_hook(kind, layer):
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 @pytest.mark.parametrize("layer", [1, N_LAYERS, FINAL])
 def test_zero_strength_changes_no_logit_and_steering_leaves_no_trace(kind, layer):
-    loaded, ids = loaded_model(kind), [0, 5, 6, 7, 8]
+    loaded, ids = shared_model(kind), [0, 5, 6, 7, 8]
 
     @torch.no_grad()
     def logits():
