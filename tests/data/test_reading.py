@@ -126,7 +126,23 @@ def test_doubtful_files_are_refused(read, content, message):
 
 @pytest.mark.parametrize("text", ["Hyvää päivää, äiti.", "naïve", "£5", "Ärger – „süß“"])
 def test_short_western_files_are_read(read, text):
-    assert pairs(read(f'text,label\n"{text}",1\n'.encode("cp1252"))) == [(text, 1)]
+    domain = read(f'text,label\n"{text}",1\n'.encode("cp1252"))
+    assert pairs(domain) == [(text, 1)]
+    (note,) = domain.notes
+    assert (note.severity, text[:5] in note, "data.encoding" in note) == ("warning", True, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("text", ["É", "東京", "😀 $$$ <=> |~^", "# coding: latin-1 é"])
+def test_unicode_is_read_without_a_guess(read, text, encoding):
+    domain = read(f'text,label\n"{text}",1\n'.encode(encoding))
+    assert (pairs(domain), domain.notes) == ([(text, 1)], ())
+
+
+def test_one_line_of_another_script_is_found_among_many(read):
+    content = PLAIN + "e f,1\n" * 997 + "Москва большая,1\n" + "g h,0\n" * 300
+    with pytest.raises(InputError, match=r"line 1001.*data\.encoding"):
+        read(content.encode("cp1251"))
 
 
 def test_stray_quotes_do_not_swallow_rows(read):

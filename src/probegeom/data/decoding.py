@@ -1,19 +1,18 @@
 """From a text file's bytes to its characters."""
 
+import json
 import re
 from pathlib import Path
 
 from charset_normalizer import from_bytes
-from charset_normalizer.utils import identify_sig_or_bom
 
 from probegeom.errors import InputError
+from probegeom.notes import Note, warning
 
-# What other code pages turn into when they are read as Western European.
-_NOT_WESTERN = re.compile(
-    r"[À-ÿ]{4}|[a-z][À-ÖØ-ÞŠŒŽŸ]|[A-Za-z][À-ÖØ-ÞŠŒŽŸ][a-z]|[A-Za-z][¡-¬¯-³µ¶¸-¿†‡ˆ‰‹›˜ƒ‚„][a-z]"
-    r"|[ÒÔ]\w[^\n]*[ÓÕ]|[^\x00-\x7f]{6}"
-)
-_GARBLED = re.compile("Ã[\xa0-\xbf]|â€|\ufffd")
+# What UTF-8 turns into when it is read as Windows-1252, and the mark of a letter that was lost.
+_GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€|\ufffd")
+# charset-normalizer's default, 0.2, refuses ordinary Finnish. Other scripts score over 1.
+_MAX_MESS = 1.0
 _SETTING = ", or set data.encoding=... to the encoding of all its lines"
 
 
@@ -28,9 +27,13 @@ def encodable(name: str) -> str:
 
 def decode(
     data: bytes, source: str, chosen: str | None, *, other_fix: str = _SETTING
-) -> tuple[str, str, list[str]]:
+) -> tuple[str, str, list[Note]]:
     """The text, with LF line ends, its encoding, and notes on whatever is unsure."""
-    encoding = (identify_sig_or_bom(data)[0] or chosen or _detect(data, source)).replace("_", "-")
+    # It knows UTF-16 and UTF-32 by their marks or leading zeros, and says "utf-8" of all else.
+    encoding: str = json.detect_encoding(data)
+    if encoding == "utf-8":
+        encoding = chosen or ("cp1252" if _is_cp1252(data) else "utf-8")
+    encoding = encoding.removesuffix("-sig")  # Marks are removed below.
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -53,12 +56,17 @@ def decode(
         )
     notes = []
     if encoding == "cp1252" and not chosen:
+        example = next(word for word in re.split("[ \t\n,;]", text) if not word.isascii())
         notes.append(
-            "The file is not UTF-8, so its encoding was guessed as cp1252. "
-            "Check its accented letters, or set data.encoding."
+            warning(
+                f"The file is not UTF-8, so it was read as cp1252, which gives {example[:40]!r}. "
+                "If that is misspelt, set data.encoding."
+            )
         )
     if not text.isascii() and _GARBLED.search(text):
-        notes.append("Some letters look garbled by an earlier conversion. They were kept as found.")
+        notes.append(
+            Note("Some letters look garbled by an earlier conversion. They were kept as found.")
+        )
     return text, encoding, notes
 
 
@@ -70,23 +78,14 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def _detect(data: bytes, source: str) -> str:
-    """Libraries that guess misread or refuse short Western files, so theirs is only a hint."""
-    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
-    if abs(even - odd) > len(data[:2000]) / 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if data.isascii():
-        return "utf-8"
-    text = data.decode(errors="surrogateescape")
-    # UTF-8 with a few stray bytes must fail at those: another encoding would garble the rest.
-    n_stray = len(re.findall("[\udc80-\udcff]", text))
-    if len(text) - len(text.encode("ascii", "ignore")) >= 2 * n_stray:
-        return "utf-8"
-    text = data.decode("cp1252", "replace")
-    if not (unlikely := _NOT_WESTERN.search(text) or _GARBLED.search(text)):
-        return "cp1252"
-    line, best = text.count("\n", 0, unlikely.start()) + 1, from_bytes(data[:200_000]).best()
-    raise EncodingError(
-        f"{source}, line {line}: neither UTF-8 nor Western European text. Save it as UTF-8, or "
-        f"set data.encoding=...{f' (perhaps {best.encoding})' if best else ''}."
-    )
+def _is_cp1252(data: bytes) -> bool:
+    """The library only accepts or rejects it. Left to choose, it misreads most short Western
+    files as another code page, and some valid UTF-8 too."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        # It samples a few stretches, which must not be those that every encoding reads alike.
+        lines = b"\n".join(line for line in data.splitlines() if not line.isascii())
+        match = from_bytes(lines, cp_isolation=["cp1252"], threshold=_MAX_MESS).best()
+        return match is not None and not _GARBLED.search(str(match))
+    return False

@@ -68,10 +68,8 @@ def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
     # A chatbot's answer is often saved with its code fence. Its line stays, for the numbering.
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
         text = fenced[1] + fenced[2]
-        notes.append("A Markdown code fence around the file was skipped.")
-    table = Table(
-        name, "line", f"encoding {encoding}", notes=[*map(Note, notes)], encoding=encoding
-    )
+        notes.append(Note("A Markdown code fence around the file was skipped."))
+    table = Table(name, "line", f"encoding {encoding}", notes=notes, encoding=encoding)
     suffix = unpacked_name(name).suffix.lower()
     if suffix in YAML_SUFFIXES:
         return [read_yaml(text, table, options)]
