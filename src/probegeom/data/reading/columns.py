@@ -27,6 +27,8 @@ _OUTPUT_NAMES = (*REPLY_NAMES, "prediction")
 
 def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> Roles:
     """There is either `text`, or `true` and `false`."""
+    if not table.records:
+        raise InputError(f"{table.source} has no rows. It needs a header and rows below it.")
     given = options.named_columns()
     roles = {role: [_named(table, role, name) for name in given[role]] for role in given}
     roles = {role: indices for role, indices in roles.items() if indices}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from probegeom.data.chats import REASONING, Chat
+from probegeom.data.reading import limits
 from probegeom.data.reading.json_records import parse_cell
 from probegeom.data.reading.table import CellError, Unreadable, as_key, is_blank, quoted
 from probegeom.data.reading.turns import TURN_EXAMPLE, is_chat, read_chat, read_tools
@@ -100,6 +101,13 @@ def _text(cell: object, role: str) -> str:
     if not isinstance(content := read_content(_joined(cell)), str):
         raise CellError(f"data.{role}_column holds turns. It should hold text.")
     return content.strip()
+
+
+def check_text(place: str, whole: str) -> None:
+    """`whole` is all that the model would read of one row."""
+    limits.check_row_length(place, len(whole))
+    if re.search("[\ud800-\udfff]", whole):
+        raise CellError("the text holds half of a character (a lone surrogate). Correct it.")
 
 
 def read_span(cell: object, text: str) -> tuple[int, int] | None:

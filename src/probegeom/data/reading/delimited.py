@@ -112,7 +112,7 @@ def _parse(text: str, separator: str, table: Table, options: ReadOptions) -> lis
     # Two stray quotes would otherwise swallow the rows between them.
     if broken and separator == "\t" and (plain := unquoted()):
         return plain
-    table.note("Rows whose quoted text runs over several lines", broken)
+    table.note_records("Rows whose quoted text runs over several lines", broken)
     return rows
 
 

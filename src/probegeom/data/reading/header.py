@@ -62,10 +62,10 @@ def fill_table(table: Table, rows: Sequence[Record], options: ReadOptions) -> Ta
                 short.append(number)
             table.records.append((number, [*cells[:width], *[None] * (width - len(cells))]))
     table.leaves_out = bool(start or comments)
-    table.note("Rows skipped above the header", [number for number, _ in rows[:start]])
-    table.note("Repeats of the header skipped", repeated)
-    table.note("Comment lines skipped", comments)
-    table.note("Rows with fewer cells than the header, the rest read as blank", short)
+    table.note_records("Rows skipped above the header", [number for number, _ in rows[:start]])
+    table.note_records("Repeats of the header skipped", repeated)
+    table.note_records("Comment lines skipped", comments)
+    table.note_records("Rows with fewer cells than the header, the rest read as blank", short)
     return table
 
 

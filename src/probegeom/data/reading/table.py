@@ -44,10 +44,10 @@ class Table:
     leaves_out: bool = False
     spellings: Sequence[tuple[str, int]] = ()
 
-    def row_numbers(self, first: int) -> dict[int, int]:
-        """For each record's number, its place from `first` on. Blank records count too."""
-        numbers = sorted([*(number for number, _ in self.records), *self.blank_records])
-        return {number: place for place, number in enumerate(numbers, first)}
+    def with_blank_records(self) -> list[Record]:
+        """Every record in the file's order, which is how rows are numbered."""
+        blanks = [(number, [None] * len(self.columns)) for number in self.blank_records]
+        return sorted([*self.records, *blanks], key=lambda record: record[0])
 
     @property
     def n_records(self) -> int:
@@ -59,7 +59,7 @@ class Table:
     def add_note(self, text: str, kind: Kind = "general", severity: Severity = "note") -> None:
         self.notes.append(Note(text, kind, severity))
 
-    def note(self, what: str, numbers: Sequence[int]) -> None:
+    def note_records(self, what: str, numbers: Sequence[int]) -> None:
         """Count the records to which `what` applies, if there are any."""
         if numbers:
             first = "first " if len(numbers) > 1 else ""

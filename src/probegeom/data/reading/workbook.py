@@ -72,7 +72,9 @@ def _read_sheet(values: Any, formulas: Any, source: str, options: ReadOptions) -
     fill_table(table, rows, options)
     limits.check_row_count(table.source, len(table.records))
     hidden = {number for number, row in values.row_dimensions.items() if row.hidden}
-    table.note("Hidden rows, read like the rest", [n for n, _ in table.records if n in hidden])
+    table.note_records(
+        "Hidden rows, read like the rest", [n for n, _ in table.records if n in hidden]
+    )
     return table
 
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from probegeom.data.builtin.facts import read_table
 from probegeom.data.chats import Chat
 from probegeom.data.domain import Row
-from probegeom.data.reading import limits
 from probegeom.data.reading.columns import Roles, choose_columns
-from probegeom.data.reading.content import assemble_chat, holds_chat, read_content
+from probegeom.data.reading.content import assemble_chat, check_text, holds_chat, read_content
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import PAIRS, ReadOptions, simplified
 from probegeom.data.reading.table import CellError, Table, as_key, is_blank, listed
@@ -85,7 +84,7 @@ def read_prompts(source: str, options: ReadOptions, *, as_chats: bool) -> Prompt
                 else:
                     seen.add((domain, one.sides))
                     prompts.sets.setdefault(prompts.set_of(domain) or domain, []).append(one)
-            table.note("Repeated prompts skipped", repeats)
+            table.note_records("Repeated prompts skipped", repeats)
             # The reader's note on chats is about domains; these prompts may stay plain text.
             notes = (note for note in table.notes if note.kind != "as_chats")
             prompts.notes += [note.about(table.source) for note in notes]
@@ -118,9 +117,9 @@ def _contrast(cells: Sequence[object], roles: Roles, place: str, *, as_chats: bo
     texts = [reply if isinstance(reply, str) else reply.text for reply in replies]
     if all(map(is_blank, asked)):
         raise CellError("the prompt is blank. Fill it in, or remove the row.")
-    for text, side in zip(texts, ("positive", "negative"), strict=True):
+    for text, name in zip(texts, ("positive", "negative"), strict=True):
         if not text.strip():
-            raise CellError(f"the {side} continuation is blank. Fill it in, or remove the row.")
+            raise CellError(f"the {name} continuation is blank. Fill it in, or remove the row.")
     if texts[0].strip() == texts[1].strip():
         raise CellError("the two continuations are the same. Change one, or remove the row.")
     system, tools = (cells[roles[key][0]] if key in roles else None for key in ("system", "tools"))
@@ -137,10 +136,8 @@ def _contrast(cells: Sequence[object], roles: Roles, place: str, *, as_chats: bo
     else:
         parts = (str(read_content(cell)) for cell in asked if not is_blank(cell))
         contrast = _plain("\n\n".join(parts), texts)
-    for whole in map(whole_text, contrast.sides):
-        limits.check_row_length(place, len(whole))
-        if re.search("[\ud800-\udfff]", whole):
-            raise CellError("the text holds half of a character (a lone surrogate). Correct it.")
+    for side in contrast.sides:
+        check_text(place, whole_text(side))
     return contrast
 
 
