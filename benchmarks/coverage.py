@@ -15,14 +15,15 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from probegeom.detection.new_domain import NewDomain
-from probegeom.detection.source import open_study
+from probegeom.detection.fingerprints import fingerprint_arrays
+from probegeom.detection.opening import open_study
+from probegeom.geometry.arrays import as_numbers
 from probegeom.geometry.few_labels.calibration import Predicted, measure
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.geometry.probes.linear import Probes
 from probegeom.probing.labelling import Labelling, first_labels
-from probegeom.probing.protocol import Labels, Split, family_numbers
+from probegeom.probing.protocol import Labels, Split
 from probegeom.probing.rehearsal import TESTING, ProbedLayer, Rehearsal, generator, rehearsals
 from probegeom.studies.budget.few_labels import (
     DIRECT,
@@ -59,7 +60,7 @@ class Suite:
     @classmethod
     def from_study(cls, folder: str) -> "Suite":
         study = open_study(Path(folder))
-        return cls(study.probed.at_headline(), family_numbers(study.families))
+        return cls(study.at_headline, study.families)
 
     @classmethod
     def simulated(cls, seed: int, n_domains: int = 10, n_rows: int = 800) -> "Suite":
@@ -108,7 +109,7 @@ def case_trials(suite: Suite, n_draws: int) -> Iterator[tuple[str, Trial]]:
         for rows in Labelling().draw(target.positive, 4, generator(target, 0, TESTING))[0]:
             copies = np.repeat(rows[:40], 10)
             scores, positive = target.pool.scores[:, copies], target.positive[copies]
-            found = measure(scores, positive, NewDomain(scores.T, positive).group_numbers)
+            found = measure(scores, positive, as_numbers(fingerprint_arrays(scores.T).tolist()))
             yield (
                 COPIED,
                 (target, 400, SHIPPED, Predicted(*np.array([*vars(found).values()])[:, None])),

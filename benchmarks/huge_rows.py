@@ -17,7 +17,8 @@ from tabulate import tabulate
 from transformers import AutoModel, AutoTokenizer
 
 import probegeom as pg
-from probegeom.detection.source import SourceStudy, open_study
+from probegeom.detection.opening import open_study
+from probegeom.detection.source import SourceStudy
 from probegeom.geometry.outliers import HUGE, huge_rows
 
 N_SPLITS = 40
@@ -28,7 +29,7 @@ USUAL, TRIMMED = "all tokens", "no huge tokens"
 @torch.inference_mode()
 def token_states(study: SourceStudy) -> dict[str, list[np.ndarray]]:
     """By domain and row, the states of the tokens that a mean takes."""
-    name, pinned = study.config["model"]["name"], {"revision": study.facts["commit"]}
+    name, pinned = study.model.name, {"revision": study.facts.commit}
     tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right", **pinned)
     model = AutoModel.from_pretrained(name, dtype=torch.float32, **pinned)
     # One block more than is read, since the last block's output is normalised.

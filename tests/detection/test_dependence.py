@@ -18,7 +18,7 @@ import probegeom as pg
 from probegeom.cli import main
 from probegeom.data.domain import Row
 from probegeom.data.groups import grouped
-from probegeom.detection.fingerprints import of_rows
+from probegeom.detection.fingerprints import fingerprint_rows
 from probegeom.detection.training_groups import TrainingGroups
 from probegeom.geometry.near_copies.positions import project
 
@@ -102,7 +102,7 @@ def trained_among(training, new, arrays=None):
     old, fresh = arrays or (dependent.read_words(training), dependent.read_words(new))
     (domain,) = grouped([dependent.as_domain(training)], None)
     known = TrainingGroups.of([domain.rows], lambda _: old, [np.arange(len(old))], [True])
-    found = known.locate(new, None, of_rows(new), project(fresh, known.scales), search=True)
+    found = known.locate(new, (), fingerprint_rows(new), project(fresh, known.scales), search=True)
     return found.trained.mean()
 
 

@@ -17,8 +17,9 @@ from running import probegeom
 from synthetic import related_domains
 
 import probegeom as pg
-from probegeom.cli import calibrate, main
+from probegeom.cli import main
 from probegeom.data.domain import Row
+from probegeom.detection import detector
 from probegeom.detection.new_domain import NewDomain
 from probegeom.detection.outputs import claim
 from probegeom.detection.sheets import claim_sheet, write_sheet
@@ -122,13 +123,13 @@ def test_commands_replace_their_own_earlier_outputs(run):
 
 def test_a_detector_fitted_during_calibration_stays(run, monkeypatch):
     run("fit results/latest --out raw")
-    loaded, original = pg.load_detector("raw"), calibrate.calibrate
+    loaded, original = pg.load_detector("raw"), detector.calibrate
 
     def slow(*arguments, **options):
         run("fit results/latest --domains d1 --out raw")
         return original(*arguments, **options)
 
-    monkeypatch.setattr(calibrate, "calibrate", slow)
+    monkeypatch.setattr(detector, "calibrate", slow)
     with pytest.raises(SystemExit, match="raw changed while this command ran"):
         run("calibrate raw new.npz")
     with pytest.raises(pg.InputError, match="another probe since this one was loaded"):
@@ -195,7 +196,9 @@ def test_notes_in_a_code_page_are_never_garbled(run, note):
 
 def test_a_workbook_spells_out_what_xml_cannot_hold(in_empty_folder):
     rows = (Row("a\uffff\ufffe\x0b b", None, ""),)
-    new = NewDomain(np.zeros((1, 2)), np.full(1, np.nan), ids=["\uffff"], rows=rows)
+    new = NewDomain(
+        "", [0], np.full(1, np.nan), 1, rows, ids=["\uffff"], activations=np.zeros((1, 2))
+    )
     write_sheet(claim_sheet("e.xlsx", None, None), new, [0], None)
     found = pd.read_excel("e.xlsx").iloc[0]
     assert (found["id"], found["text"]) == (r"\uffff", r"a\uffff\ufffe\x0b b")

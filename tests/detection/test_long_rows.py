@@ -16,7 +16,6 @@ from probegeom.activations.tokens import TokenRow
 from probegeom.cli import main
 from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.detection import cluster_scoring
-from probegeom.detection.inputs import read_inputs
 
 WORDS = " ".join(CORPUS).split()
 TOKENIZER = tiny_tokenizer("<s> $A")
@@ -116,11 +115,10 @@ def test_the_commands_score_long_rows_and_show_them(folder, in_empty_folder, loa
 
 
 def test_lengths_count_the_tokens_of_a_mean(load):
-    scorer, texts = load()._scorer, [words(400), "", words(4)]
+    detector, texts = load(), [words(400), "", words(4)]
 
     def lengths(rows):
-        inputs = read_inputs(rows, scorer.file.about, {})
-        return scorer.run(inputs, scorer.combining(None, None), strict=False).lengths.tolist()
+        return detector.evaluate(rows).scored.lengths.tolist()
 
     assert lengths(texts) == [len(TOKENIZER(text).input_ids) - 1 for text in texts]
     assert lengths(np.ones((2, 32))) == [0, 0]
@@ -138,7 +136,7 @@ def test_a_row_that_memory_cannot_hold_is_read_in_shorter_pieces(load, monkeypat
     monkeypatch.setattr(extractor, "pool_batch", within_memory)
     detector, texts = load(batch_tokens=128), [words(600), words(5), words(6)]
     if cause == "an estimate":
-        config = detector._scorer.text._extractor.loaded.model.config
+        config = detector.model.text._extractor.loaded.model.config
         config.sliding_window = 200
         monkeypatch.setattr(layouts.os, "sysconf", lambda _: 600)
     expected = [plain_scores(detector, text, 128).mean() for text in texts]
@@ -157,11 +155,9 @@ def test_a_clusters_job_cuts_rows_as_a_local_one(
     load, monkeypatch, in_empty_folder, settings, length
 ):
     def stop(**fields):
-        raise InterruptedError(fields["scorer"])
+        raise InterruptedError(fields["model"])
 
     monkeypatch.setattr(cluster_scoring, "Score", stop)
-    scorer = load(**settings)._scorer
-    inputs = read_inputs([words(5)], scorer.file.about, {})
     with pytest.raises(InterruptedError) as stopped:
-        cluster_scoring.score_on_cluster(scorer, inputs, scorer.combining(None, None), 0, None)
+        load(**settings).evaluate([words(5)], slurm=True)
     assert stopped.value.args[0].text._piece_tokens == length

@@ -4,13 +4,17 @@ import shlex
 import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError, suggest
+from probegeom.notes import Note, with_severity
 from probegeom.pipeline.adapter.command import Slurm
 from probegeom.pipeline.overrides import read_overrides
+
+if TYPE_CHECKING:
+    from probegeom import Detector
 
 WIDTH = 100
 READING_KEYS = [f"data.{name}" for name in ReadOptions.model_fields]
@@ -74,22 +78,48 @@ def add_scoring_options(command: ArgumentParser) -> None:
     )
 
 
-def scoring_settings(arguments: Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The `data.` and the `model.` settings."""
+def open_detector(arguments: Namespace) -> "tuple[Detector, dict[str, Any]]":
+    """With the options for scoring."""
+    from probegeom import load_detector  # `inspect` shares this module, and needs no detector.
+
     found = _read_settings(arguments.overrides, SCORING_KEYS, "scoring")
-    named = {"name": arguments.model, "base": arguments.base}
-    return found["data"], found["model"] | {key: one for key, one in named.items() if one}
+    model = found["model"] | ({"base": arguments.base} if arguments.base else {})
+    detector = load_detector(
+        arguments.detector,
+        model=arguments.model,
+        allow_other_model=arguments.allow_other_model,
+        **model,
+    )
+    return detector, found["data"] | {"aggregate": arguments.aggregate, "window": arguments.window}
+
+
+def new_domain_options(arguments: Namespace, overrides: Sequence[str]) -> dict[str, Any]:
+    named = {name: getattr(arguments, name) for name in ("domain", "model", "base")}
+    reading = read_options(overrides).model_dump(exclude_none=True)
+    return named | {"slurm": slurm_of(arguments)} | reading
 
 
 def repeated(arguments: Namespace, *flags: str) -> list[str]:
     """Those of these flags that were given, for a command that follows."""
     values = {flag: getattr(arguments, flag.replace("-", "_")) for flag in flags}
-    return [f"--{flag}" + f"={one}" * (one is not True) for flag, one in values.items() if one]
+    return [
+        f"--{flag}" if one is True else f"--{flag}={one}" for flag, one in values.items() if one
+    ]
 
 
 def as_command(*words: object, flags: Sequence[str] = ()) -> str:
     """`flags` are Snakemake's."""
-    return f"  {shlex.join(['probegeom', *map(str, words), *['--'] * bool(flags), *flags])}"
+    after = ["--", *flags] if flags else []
+    return f"  {shlex.join(['probegeom', *map(str, words), *after])}"
+
+
+def as_paragraphs(notes: Sequence[Note]) -> list[str]:
+    """The warnings, and then the other notes."""
+    return [
+        as_paragraph(f"{severity.capitalize()}: {text}")
+        for severity in ("warning", "note")
+        for text in with_severity(notes, severity)
+    ]
 
 
 def as_paragraph(text: str) -> str:

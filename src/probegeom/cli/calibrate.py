@@ -1,5 +1,6 @@
 """`probegeom calibrate`: store a threshold in a detector, and say what it promises."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -9,14 +10,13 @@ from probegeom.cli.arguments import (
     add_scoring_options,
     as_command,
     as_paragraph,
+    as_paragraphs,
+    open_detector,
     repeated,
-    scoring_settings,
 )
-from probegeom.detection.calibrating import calibrate, check_fpr
-from probegeom.detection.detector_file import DetectorFile, objection_to_detector
-from probegeom.detection.inputs import read_inputs
+from probegeom.detection.detector import ResultWarning
+from probegeom.detection.detector_file import objection_to_detector
 from probegeom.detection.outputs import claim
-from probegeom.detection.scoring import Scorer
 from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.geometry.probes.lengths import FAR_LONGER, ByLength
@@ -34,35 +34,30 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    out, (data, model) = arguments.out or arguments.detector, scoring_settings(arguments)
-    check_fpr(arguments.fpr)
+    out = arguments.out or arguments.detector
     # DETECTOR itself is checked by reading it, which must follow the claim.
     objection = partial(objection_to_detector, has_threshold=True) if arguments.out else None
     output = claim(out, objection, [arguments.path])
-    scorer = Scorer(DetectorFile.read(arguments.detector), model, arguments.allow_other_model)
-    combining = scorer.combining(arguments.aggregate, arguments.window)
-    inputs = read_inputs(arguments.path, scorer.file.about, data, are_controls=True)
-    file, warnings, notes = calibrate(scorer, inputs, arguments.fpr, combining, strict=False)
-    output.write(file.as_bytes())
+    detector, options = open_detector(arguments)
+    with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are printed.
+        detector = detector.calibrated(arguments.path, arguments.fpr, strict=False, **options)
+    output.write(detector.file.as_bytes())
 
-    threshold = file.about.threshold
+    threshold = detector.file.about.threshold
     assert threshold
     bins = threshold.lengths.bins if threshold.lengths else []
     n_groups = threshold.groups or threshold.controls
     fewest = min((one.groups for one in bins), default=n_groups)
     low, high = map(_percent, realised_fpr_range(fewest, threshold.fpr, LEVEL))
     in_groups = f" in {n_groups:,} groups" if n_groups < threshold.controls else ""
-    scores = f"scores by {combining}" if combining.aggregate else "scores"
+    scores = f"scores by {threshold.combining}" if threshold.aggregate else "scores"
     lines = [
         f"Wrote {out}. It flags {scores} above {threshold.value:.4g}, a threshold set on "
         f"{threshold.controls:,} harmless rows{in_groups}.",
         f"On other rows like those, expect at most {_percent(threshold.fpr)} false positives on "
         f"average. The rate of this threshold has a {LEVEL:.0%} range of {low} to {high}, which "
         "more rows would narrow. On rows of another kind it may be anything.",
-        *_of_lengths(threshold.lengths),
-        *(f"Note: {note}" for note in notes),
-        *(f"Warning: {warning}" for warning in warnings),
-        "Next, score new rows:",
+        *_about_lengths(threshold.lengths),
     ]
     words = [
         out,
@@ -70,12 +65,13 @@ def main(arguments: Namespace) -> None:
         *arguments.overrides,
         *repeated(arguments, "model", "base", "allow-other-model"),
     ]
-    page = ["--html", "tokens.html"] if inputs.rows else []
+    page = ["--html", "tokens.html"] if threshold.lengths else []
     command = as_command("score", *words, "--out", "scores.csv", *page)
-    print(printable("\n\n".join(map(as_paragraph, lines)) + f"\n{command}"))
+    parts = [*map(as_paragraph, lines), *as_paragraphs(detector.notes)]
+    print(printable("\n\n".join([*parts, f"Next, score new rows:\n{command}"])))
 
 
-def _of_lengths(by_length: ByLength | None) -> Iterator[str]:
+def _about_lengths(by_length: ByLength | None) -> Iterator[str]:
     if by_length and len(by_length.bins) > 1:
         spans = ", ".join(f"{one.shortest:,} to {one.longest:,}" for one in by_length.bins)
         yield (

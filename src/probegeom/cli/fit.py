@@ -1,23 +1,22 @@
 """`probegeom fit`: write a detector, and say what to expect of it."""
 
 import re
+import warnings
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+from probegeom import fit_detector
 from probegeom.cli.arguments import (
     add_new_domain_options,
     as_command,
     as_paragraph,
-    read_options,
-    slurm_of,
+    as_paragraphs,
+    new_domain_options,
 )
+from probegeom.detection.detector import ResultWarning
 from probegeom.detection.detector_file import Expectation, objection_to_detector
-from probegeom.detection.fitting import choose_domains, fit
-from probegeom.detection.new_domain import open_new_domain
 from probegeom.detection.outputs import claim
-from probegeom.detection.sheets import with_labels
-from probegeom.detection.source import open_for_use
 from probegeom.errors import InputError, printable
 
 
@@ -52,34 +51,27 @@ def main(arguments: Namespace) -> None:
         )
     objection = partial(objection_to_detector, has_threshold=False)
     output = claim(arguments.out, objection, [path, arguments.labels])
-    options, slurm = read_options(overrides), slurm_of(arguments)
-    is_plain = path is None and not arguments.domains
-    study = open_for_use(
-        arguments.study, arguments.model, arguments.base, slurm=slurm, takes_direction=is_plain
-    )
-    names = [
-        name
-        for word in arguments.domains or ()
-        for name in ([word] if word in study.probes else word.split(","))
-    ]
-    members, new = choose_domains(study, names or None), None
-    if path is not None:
-        new = open_new_domain(study, path, arguments.domain, options, slurm=slurm)
-        new, _ = with_labels(new, arguments.labels, study.conventions.spellings)
-    file, warnings, notes = fit(study, members, new, arguments.flag_label)
-    output.write(file.as_bytes())
+    with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are printed.
+        detector = fit_detector(
+            arguments.study,
+            path,
+            arguments.labels,
+            domains=arguments.domains,
+            flag_label=arguments.flag_label,
+            **new_domain_options(arguments, overrides),
+        )
+    output.write(detector.file.as_bytes())
 
-    about = file.about
+    about = detector.file.about
     lines = [
         f"Wrote {arguments.out}. {about.training} It reads layer {about.layer}, and gives the "
         f"higher score to label {about.flag_label}. Label 1 is {about.label_1}.",
         *map(_in_words, about.expected),
-        *(f"Note: {note}" for note in notes),
-        *(f"Warning: {warning}" for warning in warnings),
-        "Next, set its threshold on harmless rows that are new to it:",
     ]
     command = as_command("calibrate", arguments.out, "HARMLESS_FILE", "--fpr", 0.05)
-    print(printable("\n\n".join(map(as_paragraph, lines)) + f"\n{command}"))
+    following = f"Next, set its threshold on harmless rows that are new to it:\n{command}"
+    parts = [*map(as_paragraph, lines), *as_paragraphs(detector.notes), following]
+    print(printable("\n\n".join(parts)))
 
 
 def _in_words(expected: Expectation) -> str:

@@ -12,15 +12,12 @@ from probegeom.cli.arguments import (
     add_new_domain_options,
     as_command,
     as_paragraph,
-    read_options,
+    new_domain_options,
     repeated,
-    slurm_of,
 )
 from probegeom.detection.prediction import Prediction, predict
-from probegeom.detection.source import open_study
 from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
-from probegeom.stages.domains import meaning_of_label_1
 
 SHEET_ROWS = 16
 
@@ -38,13 +35,14 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("domain", "model", "base")}
-    options["slurm"] = slurm_of(arguments)
-    options |= read_options(arguments.overrides).model_dump()
-    options["positive_share"] = arguments.positive_share
-    options["label_next"] = arguments.next or SHEET_ROWS * bool(arguments.sheet)
     found = predict(
-        arguments.study, arguments.path, arguments.labels, label_sheet=arguments.sheet, **options
+        arguments.study,
+        arguments.path,
+        arguments.labels,
+        positive_share=arguments.positive_share,
+        label_next=arguments.next or (SHEET_ROWS if arguments.sheet else 0),
+        label_sheet=arguments.sheet,
+        **new_domain_options(arguments, arguments.overrides),
     )
     if arguments.json:
         print(_as_json(found))
@@ -100,10 +98,9 @@ def _next_step(prediction: Prediction, arguments: Namespace) -> str:
     command = as_command("fit", *given, *labels, "--out", "detector.safetensors", flags=flags)
     if not to_fill:
         return f"Next, adapt a detector to these rows:\n{command}"
-    meaning = meaning_of_label_1(open_study(Path(arguments.study).expanduser()).facts["domains"])
     request = (
         f"{arguments.sheet} has {len(prediction.label_next)} rows to label. Fill in its column "
-        f"'label' as in the study, where label 1 is {meaning}, and save it. Then give it back to "
-        "this command with --labels, or adapt a detector:"
+        f"'label' as in the study, where label 1 is {prediction.label_1}, and save it. Then give "
+        "it back to this command with --labels, or adapt a detector:"
     )
     return f"{as_paragraph(request)}\n{command}"

@@ -5,38 +5,39 @@ from dataclasses import replace
 import numpy as np
 
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
-from probegeom.detection.fingerprints import of_rows
+from probegeom.detection.fingerprints import fingerprint_rows
 from probegeom.detection.inputs import Inputs
-from probegeom.detection.scoring import Scorer
+from probegeom.detection.scoring import DetectorModel, score_inputs
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.thresholds import Neighbourhood, conformal_threshold, controls_needed
+from probegeom.notes import Note, warning
 
 MAX_NEIGHBOURHOOD_ROWS = 2000
 TRAINED = "are of groups that trained the probe"
 
 
-def check_fpr(fpr: float) -> None:
-    if not 0 < fpr < 1:
-        raise InputError(f"The false-positive rate is a share, such as 0.05 for 5%, not {fpr:g}.")
-
-
 def calibrate(
-    scorer: Scorer, inputs: Inputs, fpr: float, combining: Combining, *, strict: bool
-) -> tuple[DetectorFile, list[str], list[str]]:
-    """The detector with its new threshold, warnings and notes."""
-    file = scorer.file
+    file: DetectorFile,
+    model: DetectorModel,
+    inputs: Inputs,
+    fpr: float,
+    combining: Combining,
+    *,
+    strict: bool,
+) -> tuple[DetectorFile, list[Note]]:
+    """The detector with its new threshold."""
     flagged = file.about.flag_label
     unfit = {f"have label {flagged}, which the detector is to flag": inputs.labels == flagged}
     if inputs.rows:  # Too few rows are refused before the model loads.
-        marks = of_rows(inputs.rows)
+        marks = fingerprint_rows(inputs.rows)
         _usable(unfit | {TRAINED: np.isin(marks, file.groups.digests)}, marks, fpr)
-    scored = scorer.run(
-        inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS, sketch=True
+    scored = score_inputs(
+        file, model, inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS, sketch=True
     )
-    grouping, scores = scorer.grouping(inputs, scored), scored.raw_scores
+    grouping, scores = scored.grouping, scored.raw_scores
     groups = grouping.groups
     unfit |= {TRAINED: grouping.trained, "could not be scored": np.isnan(scores)}
     kept, left_out = _usable(unfit, groups, fpr)
@@ -67,15 +68,12 @@ def calibrate(
     )
     about = file.about.model_copy(update={"threshold": threshold})
     calibrated = replace(file, about=about, control=scored.fingerprints[kept], neighbourhood=near)
-    warnings = [
-        *scored.warnings,
-        *inputs.doubts,
-        *(f"{one}, and are left out." for one in left_out),
-    ]
-    notes = [*inputs.notes, grouping.domain.grouping]
+    notes = [*scored.input_notes, *grouping.notes]
+    notes += [warning(f"{one}, and are left out.") for one in left_out]
     if n_seen := np.isin(scored.fingerprints[kept], file.unlabelled).sum():
-        notes.append(f"The probe was adapted to {n_seen:,} of these rows, without their labels.")
-    return calibrated, warnings, [note for note in notes if note and note not in warnings]
+        seen = f"The probe was adapted to {n_seen:,} of these rows, without their labels."
+        notes.append(Note(seen))
+    return calibrated, notes
 
 
 def _usable(unfit: dict[str, Flags], groups: Integers, fpr: float) -> tuple[Flags, list[str]]:

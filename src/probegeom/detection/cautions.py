@@ -1,19 +1,13 @@
-"""Reasons to distrust a prediction or an adapted probe, each as a sentence."""
-
-from collections.abc import Sequence
+"""Reasons to distrust a prediction, each as a sentence."""
 
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from probegeom.data.domain import Row
-from probegeom.detection.conventions import form_of
-from probegeom.detection.new_domain import NewDomain
 from probegeom.detection.source import SourceStudy
 from probegeom.geometry.arrays import Flags, Integers
-from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
+from probegeom.geometry.few_labels.pool import Pool
 from probegeom.geometry.few_labels.posterior import left_out_scores
-from probegeom.geometry.outliers import HUGE
 from probegeom.geometry.probes import theory
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
 
@@ -42,7 +36,7 @@ ONE_CLASS = (
 )
 
 
-def of_probes(table: pd.DataFrame, names: list[str], pool: Pool) -> list[str]:
+def about_ranking(table: pd.DataFrame, names: list[str], pool: Pool) -> list[str]:
     """`names` follow the pool's probes."""
     warnings = []
     flipped = table["probe"][(table["auroc"] < FLIPPED_BELOW) | (table["auroc_high"] < 0.5)]
@@ -61,7 +55,7 @@ def of_probes(table: pd.DataFrame, names: list[str], pool: Pool) -> list[str]:
     return warnings
 
 
-def of_labels(pool: Pool, picked: Integers, positive: Flags, *, is_measured: bool) -> list[str]:
+def about_labels(pool: Pool, picked: Integers, positive: Flags, *, is_measured: bool) -> list[str]:
     """The theory's conditions, as far as the labelled rows `picked` can show them."""
     n_positive, measures = int(positive.sum()), dict.fromkeys(("skew", "kurtosis"), np.nan)
     fewest = min(n_positive, len(picked) - n_positive)
@@ -89,7 +83,7 @@ def of_labels(pool: Pool, picked: Integers, positive: Flags, *, is_measured: boo
     return warnings
 
 
-def of_estimated_share(share: float) -> list[str]:
+def about_estimated_share(share: float) -> list[str]:
     if min(share, 1 - share) >= UNEVEN_BELOW:
         return []
     return [
@@ -98,7 +92,7 @@ def of_estimated_share(share: float) -> list[str]:
     ]
 
 
-def of_stated_share(share: float, positive: Flags) -> list[str]:
+def about_stated_share(share: float, positive: Flags) -> list[str]:
     """Labels of one class, or as many of each, were most likely picked by class."""
     count, n_labels = int(positive.sum()), len(positive)
     if 2 * count in (0, n_labels, 2 * n_labels) or binomtest(count, n_labels, share).pvalue > 0.01:
@@ -109,16 +103,7 @@ def of_stated_share(share: float, positive: Flags) -> list[str]:
     ]
 
 
-def of_huge_rows(new: NewDomain) -> list[str]:
-    if not len(huge := np.flatnonzero(~new.is_ordinary)):
-        return []
-    return [
-        f"Huge rows, over {HUGE} times the median distance from the centre, are not fitted on: "
-        f"{len(huge):,}, the first of which is row {new.numbers[huge[0]]}."
-    ]
-
-
-def of_calibration(study: SourceStudy, n_rows: int) -> list[str]:
+def about_calibration(study: SourceStudy, n_rows: int) -> list[str]:
     warnings = []
     if (n_families := len(set(study.families))) < MIN_FAMILIES_FOR_INTERVAL:
         warnings.append(
@@ -127,34 +112,4 @@ def of_calibration(study: SourceStudy, n_rows: int) -> list[str]:
         )
     if n_rows < FEW_ROWS:
         warnings.append(f"{n_rows} rows say little of a domain. Add more; they need no labels.")
-    return warnings
-
-
-def of_form(study: SourceStudy, new: NewDomain) -> list[str]:
-    return of_other_form(study.forms(study.probes), new.rows)
-
-
-def of_other_form(trained: Sequence[str], rows: Sequence[Row]) -> list[str]:
-    """A file with other columns than the study's may have been read another way."""
-    if not rows or not trained or (form := form_of(rows[0])) in trained:
-        return []
-    return [
-        f"These rows are {form}, and the probes were trained on {trained[0]}. If that is not "
-        "meant, name the file's columns with data.text_column and data.prompt_column."
-    ]
-
-
-def of_adapting(new: NewDomain) -> list[str]:
-    known = new.labels[~np.isnan(new.labels)]
-    warnings = []
-    if not len(known):
-        warnings.append(
-            "Without labels, this trusts the probes' consensus, which may be flipped on these "
-            "rows, as under negation. Label 8 rows or more."
-        )
-    if len(known) > MAX_POOL_ROWS:
-        warnings.append(
-            f"Adapting uses {MAX_POOL_ROWS:,} of the {len(known):,} labelled rows. To train on all "
-            "of them, run a study on the file."
-        )
     return warnings

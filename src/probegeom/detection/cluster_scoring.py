@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from probegeom.detection.detector_file import Combining
+from probegeom.detection.detector_file import Combining, DetectorFile
 from probegeom.detection.inputs import Inputs
-from probegeom.detection.scoring import Scored, Scorer
+from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
 from probegeom.detection.token_page import token_page
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
@@ -25,7 +25,8 @@ SCORED_FILE, PAGE_FILE = "scored.pickle", "tokens.html"
 class Score(Stage, name="score", version=1):
     """Its store serves one command, so nothing needs a key. `n_shown` rows go on the token page."""
 
-    scorer: Unkeyed[Scorer]
+    file: Unkeyed[DetectorFile]
+    model: Unkeyed[DetectorModel]
     rows: Unkeyed[Inputs]
     combining: Unkeyed[Combining]
     n_shown: Unkeyed[int]
@@ -35,34 +36,43 @@ class Score(Stage, name="score", version=1):
         return self.fetched
 
     def write(self, folder: Path) -> None:
-        scored = self.scorer.run(
-            self.rows, self.combining, strict=False, sketch=self.rows.has_labels
+        scored = score_inputs(
+            self.file,
+            self.model,
+            self.rows,
+            self.combining,
+            strict=False,
+            sketch=self.rows.has_labels,
         )
         (folder / SCORED_FILE).write_bytes(pickle.dumps(scored))
         if self.n_shown:
-            page = token_page(self.scorer, self.rows, scored, self.n_shown)
+            page = token_page(self.model, scored, self.n_shown)
             (folder / PAGE_FILE).write_bytes(page)
 
 
 def score_on_cluster(
-    scorer: Scorer, inputs: Inputs, combining: Combining, n_shown: int, slurm: Slurm
+    file: DetectorFile,
+    model: DetectorModel,
+    inputs: Inputs,
+    combining: Combining,
+    n_shown: int,
+    slurm: Slurm,
 ) -> tuple[Scored, bytes]:
     """The scores, and the token page if it shows rows. The job's files are kept if it fails."""
-    _ = scorer.text  # The wrong model is refused here, and not after a wait in the queue.
+    _ = model.text  # The wrong model is refused here, and not after a wait in the queue.
     plan = Plan(Path(f".probegeom-score-{uuid.uuid4().hex[:8]}").absolute())
-    identity, model = pinned_model(plan, scorer.model_settings)
+    identity, pinned = pinned_model(plan, model.settings)
     n_characters = count_characters(inputs.rows)
-    cost = model_cost(
-        identity, model, n_characters / CHARACTERS_PER_TOKEN, depth=scorer.file.about.layer
-    )
+    cost = model_cost(identity, pinned, n_characters / CHARACTERS_PER_TOKEN, depth=file.about.layer)
     # Only a limit that the user gave cuts rows into pieces.
-    exact = model.model_dump(exclude={"max_tokens"} - scorer.model.keys())
+    exact = pinned.model_dump(exclude={"max_tokens"} - model.given.keys())
     stage = Score(
-        scorer=replace(scorer, model=exact),
+        file=file,
+        model=replace(model, given=exact),
         rows=inputs,
         combining=combining,
         n_shown=n_shown,
-        fetched=plan_fetch(plan, model),
+        fetched=plan_fetch(plan, pinned),
         estimate=cost,
     )
     output = plan.add("rows", stage)

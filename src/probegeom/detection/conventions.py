@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-import pandas as pd
 from pydantic import Field
 
-from probegeom.activations.prompts import Prompt
 from probegeom.data.chats import PooledPart
 from probegeom.data.domain import Row
 from probegeom.data.reading.options import ReadOptions, simplified
-from probegeom.data.reading.rows import with_own_groups
 from probegeom.data.reading.table import Table
+from probegeom.errors import InputError
+from probegeom.notes import Note, warning
 from probegeom.pipeline.plan import spelled
 from probegeom.settings import Settings
 
@@ -44,13 +42,7 @@ class Conventions(Settings):
                 reading |= {key: value for key, value in stated[0].items() if value is not None}
         if data.get("find_groups") is False:
             reading["find_groups"] = False
-        if "spellings" in domains[0]:
-            spellings = [(word, label) for one in domains for word, label in one["spellings"]]
-        else:  # The first release kept only the settings.
-            named = zip(LABEL_KEYS, (1, 0), strict=True)
-            spellings = [
-                (str(x), label) for key, label in named for x in np.ravel(reading.get(key, []))
-            ]
+        spellings = [(word, label) for one in domains for word, label in one["spellings"]]
         return cls(
             reading=reading,
             prompt=data["prompt"],
@@ -86,19 +78,28 @@ class Conventions(Settings):
         chosen = self.reading.get("find_groups") if given.find_groups is None else given.find_groups
         return chosen is not False
 
-    def listed_rows(self, items: Any, given: ReadOptions) -> list[Row] | None:
-        """The rows of a list of texts or chats, or None for anything else, such as an array."""
-        if not isinstance(items, list | tuple | pd.Series | np.ndarray) or not len(items):
-            return None
-        first = next(iter(items))
-        if isinstance(first, Sequence) and not isinstance(first, str) and first:
-            first = first[0]
-        if not isinstance(first, str | Mapping):
-            return None
-        trims = (self.reading.get("trim") if given.trim is None else given.trim) is not False
-        prompts = (Prompt.of(x.strip() if trims and isinstance(x, str) else x) for x in items)
-        rows = (Row(str(one.text), None, "", one.messages, details=one.details) for one in prompts)
-        return with_own_groups(list(rows))
+    def trims(self, given: ReadOptions) -> bool:
+        return (self.reading.get("trim") if given.trim is None else given.trim) is not False
+
+    def with_prompt(self, word: object) -> Self:
+        """`word` is a prompt's text, or its name in the study."""
+        if isinstance(word, list | dict):
+            raise InputError("data.prompt is one text here. Quote it if it holds brackets.")
+        named = self.prompt if isinstance(self.prompt, dict) else {}
+        prompt = None if word in (None, "") else named.get(str(word), str(word))
+        return self.model_copy(update={"prompt": prompt})
+
+
+def form_warnings(trained: Sequence[str], rows: Sequence[Row]) -> list[Note]:
+    """A file with other columns than the study's may have been read another way."""
+    if not rows or not trained or (form := form_of(rows[0])) in trained:
+        return []
+    return [
+        warning(
+            f"These rows are {form}, and the probes were trained on {trained[0]}. If that is not "
+            "meant, name the file's columns with data.text_column and data.prompt_column."
+        )
+    ]
 
 
 def form_of(row: Row) -> str:

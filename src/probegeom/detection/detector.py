@@ -1,59 +1,67 @@
-"""The detector as the library offers it."""
+"""The detector, as both the library and the commands use it."""
 
 import warnings
-from copy import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
-from probegeom.detection.calibrating import calibrate, check_fpr
-from probegeom.detection.detector_file import (
-    Aggregate,
-    Combining,
-    DetectorFile,
-    objection_to_detector,
-)
-from probegeom.detection.inputs import read_inputs
+from probegeom.data.reading.options import ReadOptions
+from probegeom.detection.calibrating import calibrate
+from probegeom.detection.cluster_scoring import score_on_cluster
+from probegeom.detection.detector_file import Aggregate, DetectorFile, objection_to_detector
+from probegeom.detection.evaluation import Evaluation
+from probegeom.detection.inputs import Inputs, Purpose, read_inputs
 from probegeom.detection.outputs import claim
-from probegeom.detection.scoring import Scored, Scorer
+from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
+from probegeom.detection.token_page import token_page
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats
+from probegeom.notes import Note, with_severity
+from probegeom.pipeline.adapter.command import Slurm
 
 
+class ResultWarning(UserWarning):
+    """A note that should change a decision."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Detector:
-    """One linear probe with all that is needed to apply it, and perhaps a threshold.
+    """One probe with all that is needed to apply it, and perhaps a threshold.
 
     Get one from `fit_detector` or `load_detector`. Wherever it takes rows, they may be an array
     (n_rows, n_features), a list of texts or chats, a DataFrame or a file, and `options` are the
-    `data.` settings for reading a file.
+    `data.` settings for reading a file. `notes` are on the rows that last fitted or calibrated it.
     """
 
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
-        self._loaded_from: Path | None = None
+    file: DetectorFile
+    model: DetectorModel
+    notes: Sequence[Note] = ()
+    loaded_from: Path | None = None
 
     @property
     def weights(self) -> Floats:
         """They read raw activations."""
-        return self._scorer.file.probe.weights
+        return self.file.probe.as_arrays()["weights"]
 
     @property
     def bias(self) -> float:
-        return self._scorer.file.probe.bias
+        return float(self.file.probe.as_arrays()["bias"])
 
     @property
     def threshold(self) -> float | None:
         """A row is flagged if its score exceeds this. It is None until calibrated."""
-        set_at = self._scorer.file.about.threshold
+        set_at = self.file.about.threshold
         return set_at.value if set_at else None
 
     @property
     def about(self) -> dict[str, Any]:
         """The metadata of the detector's file, such as `layer`, `label_1` and `expected`."""
-        return self._scorer.file.about.model_dump()
+        return self.file.about.model_dump()
 
     def score(
         self,
@@ -67,8 +75,8 @@ class Detector:
         "max", or "window" for the highest mean over `window` tokens. By default it is the one that
         the threshold belongs to, or else the study's pooling. Where the threshold follows the
         length, an allowance for that is taken off, so that one threshold serves every row."""
-        scored, doubts = self._scored(rows, self._scorer.combining(aggregate, window), options)
-        warn_of(doubts)
+        scored = self._scored(rows, aggregate, window, options)
+        warn_of(scored.notes)
         return scored.scores
 
     def flag(self, rows: Any, **options: object) -> Flags:
@@ -76,27 +84,45 @@ class Detector:
         whose length the controls do not cover is not flagged, and draws a warning."""
         if self.threshold is None:
             raise InputError("The detector has no threshold. Set one with `calibrated`.")
-        scored, doubts = self._scored(rows, self._scorer.combining(None, None), options)
-        warn_of(doubts)
+        scored = self._scored(rows, None, None, options)
+        warn_of(scored.notes)
         return scored.flagged
 
-    def _scored(
-        self, rows: Any, combining: Combining, options: dict[str, object]
-    ) -> tuple[Scored, list[str]]:
-        inputs = read_inputs(rows, self._scorer.file.about, options)
-        scored = self._scorer.run(inputs, combining, strict=True)
-        return scored, self._scorer.warnings_of(inputs, scored)
+    def evaluate(
+        self,
+        rows: Any,
+        *,
+        aggregate: Aggregate | None = None,
+        window: int | None = None,
+        n_shown: int = 0,
+        slurm: Slurm = False,
+        **options: object,
+    ) -> Evaluation:
+        """All that `probegeom score` gives: its `table`, in which a row that cannot be scored has
+        a `problem`, the `figures` on labelled rows, and its `notes`, which hold the warnings.
+        `n_shown` rows go on its `token_page()`, and `slurm` runs the model on a cluster."""
+        combining, inputs = self.file.about.combining(aggregate, window), self._read(rows, options)
+        if n_shown and not inputs.rows:
+            raise InputError("Activations have no tokens to show. Give text, or drop --html.")
+        if slurm and inputs.rows:  # Activations need no model.
+            scored, page = score_on_cluster(
+                self.file, self.model, inputs, combining, n_shown, slurm
+            )
+            return Evaluation(scored, lambda: page)
+        scored = score_inputs(
+            self.file, self.model, inputs, combining, strict=False, sketch=inputs.has_labels
+        )
+        return Evaluation(scored, partial(token_page, self.model, scored, n_shown))
 
     def token_scores(self, texts: Any, **options: object) -> list[pd.DataFrame]:
         """For each row, the `position`, `token` and `score` of every token that a mean takes."""
-        inputs = read_inputs(texts, self._scorer.file.about, options)
+        inputs = self._read(texts, options)
         if not inputs.rows:
             raise InputError(
                 "Activations have no tokens. Give a list of texts or chats, or a file."
             )
-        for index, problem in inputs.problems.items():
-            raise inputs.error(index, f"{problem} Remove it.")
-        warn_of(inputs.doubts)
+        inputs.refuse_problems()
+        warn_of(inputs.notes)
         return [
             pd.DataFrame(
                 {
@@ -105,7 +131,7 @@ class Detector:
                     "score": one.scores,
                 }
             )
-            for one in self._scorer.text.tokens(inputs.rows)
+            for one in self.model.text.tokens(inputs.rows)
         ]
 
     def calibrated(
@@ -115,36 +141,47 @@ class Detector:
         *,
         aggregate: Aggregate | None = None,
         window: int | None = None,
+        strict: bool = True,
         **options: object,
-    ) -> "Detector":
+    ) -> Self:
         """A copy whose threshold flags at most `fpr`, on average, of rows that are like the
-        harmless rows `control`. It belongs to one `aggregate`, which is as in `score`."""
-        check_fpr(fpr)
-        scorer = self._scorer
-        combining, inputs = (
-            scorer.combining(aggregate, window),
-            read_inputs(control, scorer.file.about, options, are_controls=True),
-        )
-        file, doubts, _ = calibrate(scorer, inputs, float(fpr), combining, strict=True)
-        warn_of(doubts)
-        calibrated = copy(self)
-        calibrated._scorer = scorer.of(file)
-        return calibrated
+        harmless rows `control`. It belongs to one `aggregate`, which is as in `score`. Unless
+        `strict`, a row that cannot be scored is left out, as the command does."""
+        if not 0 < fpr < 1:
+            raise InputError(
+                f"The false-positive rate is a share, such as 0.05 for 5%, not {fpr:g}."
+            )
+        combining = self.file.about.combining(aggregate, window)
+        inputs = self._read(control, options, "controls")
+        file, notes = calibrate(self.file, self.model, inputs, float(fpr), combining, strict=strict)
+        warn_of(notes)
+        return replace(self, file=file, notes=notes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """It replaces only an earlier detector, and a calibrated one only if it is calibrated."""
-        file = self._scorer.file
-        is_origin = Path(path).expanduser().resolve() == self._loaded_from
+        is_origin = Path(path).expanduser().resolve() == self.loaded_from
         objection = partial(
             objection_to_detector,
             has_threshold=self.threshold is not None,
-            read_as=file.probe if is_origin else None,
+            read_as=self.file.probe if is_origin else None,
         )
-        claim(path, objection).write(file.as_bytes())
+        claim(path, objection).write(self.file.as_bytes())
 
     def __repr__(self) -> str:
-        about = self._scorer.file.about
+        about = self.file.about
         return f"Detector({about.model!r}, layer={about.layer}, threshold={self.threshold})"
+
+    def _read(self, rows: Any, options: dict[str, object], purpose: Purpose = "scoring") -> Inputs:
+        about, reading = self.file.about, dict(options)
+        if "prompt" in reading:
+            about = about.with_prompt(reading.pop("prompt"))
+        return read_inputs(rows, about, about.layer, ReadOptions.checked(reading), purpose)
+
+    def _scored(
+        self, rows: Any, aggregate: Aggregate | None, window: int | None, options: dict[str, object]
+    ) -> Scored:
+        combining, inputs = self.file.about.combining(aggregate, window), self._read(rows, options)
+        return score_inputs(self.file, self.model, inputs, combining, strict=True)
 
 
 def load_detector(
@@ -162,12 +199,10 @@ def load_detector(
     """
     named = settings | ({"name": model} if model else {})
     given = {key: str(one) if isinstance(one, PathLike) else one for key, one in named.items()}
-    file = Path(path).expanduser()
-    detector = Detector(Scorer(DetectorFile.read(file), given, allow_other_model))
-    detector._loaded_from = file.resolve()
-    return detector
+    file = DetectorFile.read(place := Path(path).expanduser())
+    return Detector(file, DetectorModel(file, given, allow_other_model), (), place.resolve())
 
 
-def warn_of(doubts: list[str]) -> None:
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
+def warn_of(notes: Sequence[Note]) -> None:
+    for text in with_severity(notes, "warning"):
+        warnings.warn(text, ResultWarning, stacklevel=3)

@@ -8,11 +8,12 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 from safetensors import SafetensorError
 
-from probegeom.activations.settings import Dtype, Pooling
+from probegeom.activations.model_record import UNKNOWN, ModelRecord
+from probegeom.activations.settings import Dtype
 from probegeom.detection.conventions import Conventions
 from probegeom.detection.fingerprints import Fingerprints
 from probegeom.detection.training_groups import TrainingGroups
-from probegeom.errors import InputError
+from probegeom.errors import InputError, suggest
 from probegeom.files import (
     Arrays,
     as_safetensors,
@@ -24,6 +25,7 @@ from probegeom.files import (
 from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.thresholds import Neighbourhood
+from probegeom.migration.detector import upgrade_arrays
 from probegeom.settings import Settings
 from probegeom.stages.probe_files import DETECTOR_FORMAT as FORMAT
 
@@ -70,7 +72,7 @@ class Combining(Settings):
 
 class Threshold(Combining):
     """`commit` is that of the model that read the controls, and `radius` is `Neighbourhood`'s.
-    `lengths` is None for activations. Format 1 has neither it nor the number of `groups`."""
+    `lengths` is None for activations, and wherever the controls' lengths are not known."""
 
     value: float
     fpr: Annotated[float, Field(gt=0, lt=1)]
@@ -85,7 +87,7 @@ class Threshold(Combining):
         return Combining(aggregate=self.aggregate, window=self.window)
 
 
-class Description(Conventions):
+class Description(Conventions, ModelRecord):
     """docs/detector.md explains each field."""
 
     format: int = FORMAT
@@ -93,22 +95,36 @@ class Description(Conventions):
     score: str = SCORE
     label_1: str
     flag_label: Literal[0, 1]
-    model: str
     revision: str | None = None
     base: str | None = None
     base_revision: str | None = None
-    commit: str
     dtype: Dtype = "auto"
     max_tokens: PositiveInt | None = None
     layer: NonNegativeInt
     layer_counting: str = LAYER_COUNTING
-    pooling: Pooling | Literal["unknown"]
     pooled_tokens: str
     training: str
     trained_on: list[str]
     forms: list[str]
     expected: list[Expectation]
     threshold: Threshold | None = None
+
+    @property
+    def as_trained(self) -> Combining:
+        return Combining(aggregate=None if self.pooling == UNKNOWN else self.pooling, window=None)
+
+    def combining(self, aggregate: str | None, window: int | None) -> Combining:
+        """As asked for, or else as the threshold was set, or else as the probe was trained."""
+        if aggregate not in (None, *AGGREGATES):
+            raise InputError(
+                f"Unknown aggregate '{aggregate}'. {suggest(str(aggregate), AGGREGATES)}"
+            )
+        if window is not None and (window < 1 or aggregate not in (None, "window")):
+            raise InputError("A window has 1 token or more, and goes with the aggregate 'window'.")
+        usual = self.threshold.combining if self.threshold else self.as_trained
+        if window or aggregate == "window":
+            aggregate, window = "window", window or usual.window or WINDOW_TOKENS
+        return Combining.checked({"aggregate": aggregate, "window": window}) if aggregate else usual
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +142,7 @@ class DetectorFile:
     neighbourhood: Neighbourhood | None = None
 
     def as_bytes(self) -> bytes:
-        arrays: Arrays = {"weights": self.probe.weights, "bias": np.array(self.probe.bias)}
+        arrays: Arrays = self.probe.as_arrays()
         arrays |= {f"{kind}_rows": getattr(self, kind) for kind in _KINDS_OF_ROWS}
         if near := self.neighbourhood:
             arrays |= {"control_mean": near.mean, "control_variance": near.variance}
@@ -145,25 +161,26 @@ class DetectorFile:
                 raise InputError(f"{path} {what} no detector. {fix}")
             check_format(path, stated["format"], FORMAT)
             arrays, about = read_arrays(path)
-            return cls._of(arrays, Description.model_validate(about))
+            return cls._from_arrays(upgrade_arrays(arrays), Description.model_validate(about))
         except InputError:
             raise
         except (SafetensorError, ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{path} is no detector, or is damaged. {fix}") from None
 
     @classmethod
-    def _of(cls, arrays: Arrays, about: Description) -> "DetectorFile":
-        probe, near = Probe(arrays["weights"], float(arrays["bias"].item())), None
-        if probe.weights.ndim != 1 or not np.isfinite([*probe.weights, probe.bias]).all():
+    def _from_arrays(cls, arrays: Arrays, about: Description) -> "DetectorFile":
+        weights, bias, near = arrays["weights"], float(arrays["bias"].item()), None
+        if weights.ndim != 1 or not np.isfinite([*weights, bias]).all():
             raise ValueError
+        probe = Probe(weights, bias)
         if about.threshold:
             mean, variance = np.reshape(
-                [arrays["control_mean"], arrays["control_variance"]], (2, len(probe.weights))
+                [arrays["control_mean"], arrays["control_variance"]], (2, probe.width)
             )
             radius = about.threshold.radius
             near = Neighbourhood(mean, variance, np.inf if radius is None else radius)
         labelled, unlabelled, control = (arrays[f"{kind}_rows"] for kind in _KINDS_OF_ROWS)
-        groups = TrainingGroups.from_arrays(arrays, len(probe.weights))
+        groups = TrainingGroups.from_arrays(arrays)
         return cls(probe, about, labelled, unlabelled, control, groups, near)
 
 
@@ -181,7 +198,7 @@ def objection_to_detector(
             "is a calibrated detector, whose threshold would be lost. Name another file, or delete "
             "it first."
         )
-    if read_as and not np.array_equal(earlier.probe.weights, read_as.weights):
+    if read_as and not np.array_equal(earlier.probe.directions, read_as.directions):
         return (
             "has had another probe since this one was loaded. Load it again, or name another file."
         )

@@ -1,21 +1,27 @@
-"""How well a detector's scores match the labels that came with the rows."""
+"""All that scoring a file gives: the table, and how well the scores match any labels."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from probegeom.detection.calibrating import TRAINED
-from probegeom.detection.detector_file import DetectorFile
-from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import Scored
-from probegeom.detection.training_groups import Grouping
-from probegeom.geometry.arrays import Flags, Integers
+from probegeom.geometry.arrays import Flags
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
 from probegeom.geometry.probes.thresholds import rate_interval
+from probegeom.notes import Note, warning
+
+COLUMNS = ("row", "file", "id", "span", "text", "score", "allowance", "flagged", "label", "problem")
 
 
 @dataclass(frozen=True)
 class Figure:
+    """With its 90% interval."""
+
     name: str
     value: float
     low: float
@@ -23,37 +29,78 @@ class Figure:
     n_rows: int
 
 
-def evaluate(
-    file: DetectorFile, inputs: Inputs, scored: Scored, grouping: Grouping
-) -> tuple[list[Figure], list[str]]:
-    """AUROC, recall and false positives, as far as the labels allow, and warnings. Groups that
-    trained the probe or set its threshold would flatter these, and do not count. A row to flag
-    that got no score or no decision counts as missed, and a harmless one not at all."""
-    known, groups, trained = ~np.isnan(inputs.labels), grouping.groups, grouping.trained
-    control = np.isin(groups, groups[np.isin(scored.fingerprints, file.control)])
-    fresh, positive = known & ~trained, inputs.labels == file.about.flag_label
-    negative, is_scored = fresh & ~positive, ~np.isnan(scored.scores)
-    doubts = [
-        f"{count:,} of the {known.sum():,} labelled rows {what}."
-        for rows, what in [
-            (known & trained, f"{TRAINED}, and are left out of every figure"),
-            (negative & control, "set the threshold, and are left out of the false positives"),
-            (fresh & positive & ~scored.is_decided, "were not decided on, and count as missed"),
+@dataclass(frozen=True)
+class Evaluation:
+    """What `probegeom score` writes and prints. `token_page()` gives the page of the top rows."""
+
+    scored: Scored
+    token_page: Callable[[], bytes]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns)
+
+    @cached_property
+    def columns(self) -> dict[str, Sequence[Any]]:
+        """The table as plain values, with None for an empty cell."""
+        scored, inputs = self.scored, self.scored.inputs
+        n_rows, lacks_score = len(scored.scores), np.isnan(scored.scores)
+        columns = inputs.places
+        columns["text"] = [row.text for row in inputs.rows] or [None] * n_rows
+        columns["score"] = np.ma.array(scored.scores, mask=lacks_score).tolist()
+        if scored.allowances.any():
+            columns["allowance"] = np.ma.array(scored.allowances, mask=lacks_score).tolist()
+        if scored.threshold:
+            columns["flagged"] = np.ma.array(scored.flagged, mask=~scored.is_decided).tolist()
+        if inputs.has_labels:
+            columns["label"] = [None if np.isnan(label) else int(label) for label in inputs.labels]
+        if scored.undecided:
+            columns["problem"] = [scored.undecided.get(index) for index in range(n_rows)]
+        return columns
+
+    @property
+    def figures(self) -> list[Figure]:
+        """AUROC, recall and false positives, as far as the labels allow."""
+        return self._against_labels[0]
+
+    @property
+    def notes(self) -> list[Note]:
+        return [*self.scored.notes, *self._against_labels[1]]
+
+    @cached_property
+    def _against_labels(self) -> tuple[list[Figure], list[Note]]:
+        """Groups that trained the probe or set its threshold would flatter the figures, and do not
+        count. A row to flag that got no score or no decision counts as missed, and a harmless one
+        not at all."""
+        scored, labels = self.scored, self.scored.inputs.labels
+        if not scored.inputs.has_labels:
+            return [], []
+        known, groups, trained = ~np.isnan(labels), scored.grouping.groups, scored.grouping.trained
+        control = np.isin(groups, groups[np.isin(scored.fingerprints, scored.file.control)])
+        fresh, positive = known & ~trained, labels == scored.file.about.flag_label
+        negative, is_scored = fresh & ~positive, ~np.isnan(scored.scores)
+        notes = [
+            warning(f"{count:,} of the {known.sum():,} labelled rows {what}.")
+            for rows, what in [
+                (known & trained, f"{TRAINED}, and are left out of every figure"),
+                (negative & control, "set the threshold, and are left out of the false positives"),
+                (fresh & positive & ~scored.is_decided, "were not decided on, and count as missed"),
+            ]
+            if (count := rows.sum())
         ]
-        if (count := rows.sum())
-    ]
-    figures, ranked = [], fresh & (positive | is_scored)
-    if len(set(positive[ranked])) == 2:
-        scores = np.where(is_scored, scored.scores, -np.inf)
-        found = measure(scores[None, ranked], positive[ranked], groups[ranked])
-        figures.append(Figure("AUROC", found.auroc[0], found.low[0], found.high[0], ranked.sum()))
-    rates = {"Recall": fresh & positive, "False positives": negative & ~control & scored.is_decided}
-    for name, rows in rates.items() if scored.threshold is not None else ():
-        if rows.any():
-            figures.append(_rate(name, scored.flagged[rows], groups[rows]))
-    return figures, doubts
+        figures, ranked = [], fresh & (positive | is_scored)
+        if len(set(positive[ranked])) == 2:
+            scores = np.where(is_scored, scored.scores, -np.inf)
+            found = measure(scores[None, ranked], positive[ranked], groups[ranked])
+            ends = found.low[0], found.high[0]
+            figures.append(Figure("AUROC", found.auroc[0], *ends, ranked.sum()))
+        harmless = negative & ~control & scored.is_decided
+        for name, rows in {"Recall": fresh & positive, "False positives": harmless}.items():
+            if scored.threshold and rows.any():
+                figures.append(self._rate(name, rows))
+        return figures, [*notes, *scored.grouping.notes]
 
-
-def _rate(name: str, flagged: Flags, groups: Integers) -> Figure:
-    low, high = rate_interval(flagged, groups, LEVEL)
-    return Figure(name, float(flagged.mean()), low, high, len(flagged))
+    def _rate(self, name: str, rows: Flags) -> Figure:
+        flagged = self.scored.flagged[rows]
+        low, high = rate_interval(flagged, self.scored.grouping.groups[rows], LEVEL)
+        return Figure(name, float(flagged.mean()), low, high, len(flagged))

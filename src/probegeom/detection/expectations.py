@@ -12,14 +12,14 @@ from probegeom.detection.new_domain import MIN_ROWS, NewDomain
 from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.files import Arrays
-from probegeom.geometry.arrays import Flags, Floats, Integers
+from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.few_labels.adaptation import Adaptation, Sources, out_of_fold_adapted
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
 from probegeom.probing.confounds import chance_limit, confounds, surface_aurocs
 from probegeom.probing.labelling import draw_rows
 from probegeom.probing.pooled import PooledDomains
-from probegeom.probing.protocol import Labels, family_numbers
+from probegeom.probing.protocol import Labels
 from probegeom.probing.rehearsal import MAX_DRAWS
 from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC
 
@@ -27,7 +27,10 @@ MIN_GROUPS_PER_CLASS = 3
 ELSEWHERE, HERE = "a new domain", "further rows like the new ones"
 
 
-def of_pooled(study: SourceStudy, pooled: PooledDomains) -> list[Expectation]:
+def expect_pooled(
+    study: SourceStudy, pooled: PooledDomains, elsewhere: Floats
+) -> list[Expectation]:
+    """`elsewhere` are the AUROCs (split, domain) of such probes on families that they lacked."""
     names, members, layers = list(study.probes), pooled.members, study.layers_by_split()
     at = {k: pooled if k == study.layer else study.pooled(members, k) for k in set(layers)}
     by_split = [at[layer].on_own_domains(split) for split, layer in enumerate(layers)]
@@ -35,7 +38,7 @@ def of_pooled(study: SourceStudy, pooled: PooledDomains) -> list[Expectation]:
     texts = {names[k]: (study.rows[k], pooled.labels[k]) for k in members if study.has_text}
     ends = "is a" if len(aurocs) == 1 else "spans each domain's"
     own = Expectation(
-        on="new rows of the same domain" + "s" * (len(aurocs) > 1),
+        on=f"new rows of the same {'domain' if len(aurocs) == 1 else 'domains'}",
         auroc=aurocs.mean(),
         low=lows.min(),
         high=highs.max(),
@@ -45,11 +48,10 @@ def of_pooled(study: SourceStudy, pooled: PooledDomains) -> list[Expectation]:
     method = "Such a probe was scored on each of the study's domains, without that one's family."
     if len(pooled.members) < len(names):
         method += " If the domains were picked for their scores in this study, that flatters it."
-    elsewhere = pooled.on_new_families().mean(axis=0)
-    return [own, _record(ELSEWHERE, elsewhere, names, pooled.families, method)]
+    return [own, _record(study, ELSEWHERE, elsewhere.mean(axis=0), method)]
 
 
-def of_direction(study: SourceStudy, saved: Arrays) -> list[Expectation]:
+def expect_direction(study: SourceStudy, saved: Arrays) -> list[Expectation]:
     """From the AUROCs (split, domain) in the file of a direction."""
     names, aurocs = list(study.probes), saved[HELD_OUT_AUROC].mean(axis=0)
     found = aurocs[scored := ~np.isnan(aurocs)]
@@ -57,32 +59,35 @@ def of_direction(study: SourceStudy, saved: Arrays) -> list[Expectation]:
     if len(found):
         is_one = len(found) == 1
         basis = "Such a direction was found on half of the rows, and scored on the other half."
+        if not is_one:
+            basis += " The range is from the worst domain to the best."
         own = Expectation(
             on=f"new rows of {names[scored.argmax()] if is_one else 'the same domains'}",
             auroc=found.mean(),
             low=None if is_one else found.min(),
             high=None if is_one else found.max(),
-            basis=basis + " The range is from the worst domain to the best." * (not is_one),
+            basis=basis,
         )
     if NEW_FAMILY_AUROC not in saved:
         return [own, Expectation(on=ELSEWHERE, basis="A specific direction is not meant for one.")]
     method = "Such a direction was scored on each domain, without that one's family."
-    elsewhere, families = saved[NEW_FAMILY_AUROC].mean(axis=0), family_numbers(study.families)
-    return [own, _record(ELSEWHERE, elsewhere, names, families, method)]
+    return [own, _record(study, ELSEWHERE, saved[NEW_FAMILY_AUROC].mean(axis=0), method)]
 
 
-def of_adapted(study: SourceStudy, members: Flags, new: NewDomain, sources: Sources) -> Expectation:
+def expect_adapted(
+    study: SourceStudy, members: Flags, new: NewDomain, sources: Sources
+) -> Expectation:
     """`new` has no row that trained the `sources`."""
     if len(new.labels) < MIN_ROWS:
         return Expectation(on=HERE, basis="Nearly all of them trained the study's probes.")
-    pooled, seed = new.pooled_rows(keep_rare=True), study.config["seed"]
+    pooled, seed = new.pooled_rows(keep_rare=True), study.settings.seed
     labels, groups = new.labels[pooled], new.group_numbers[pooled]
     known = ~np.isnan(labels)
     if min(len(set(groups[labels == one])) for one in (0, 1)) < MIN_GROUPS_PER_CLASS:
         return _rehearsed(study, members, labels)
     scores = out_of_fold_adapted(new.activations[pooled], labels, groups, sources, seed)
     found = measure(scores[None], labels[known] == 1, groups[known])
-    texts, protocol = {}, study.probed.protocol
+    texts, protocol = {}, study.protocol
     if new.rows:
         cells = zip(pooled[known], labels[known], groups[known], strict=True)
         rows = [replace(new.rows[i], label=int(label), group=str(key)) for i, label, key in cells]
@@ -109,11 +114,7 @@ def _confounds(texts: Mapping[str, tuple[Sequence[Row], Labels]], aurocs: Floats
 
 def _rehearsed(study: SourceStudy, members: Flags, labels: Floats) -> Expectation:
     """With as many rows, and as many labels of each class."""
-    at, families, seed = (
-        study.probed.at_headline(),
-        family_numbers(study.families),
-        study.config["seed"],
-    )
+    at, families, seed = study.at_headline, study.families, study.settings.seed
     counts = {side: int((labels == side).sum()) for side in (False, True)}
     aurocs, rng = np.full(len(families), np.nan), np.random.default_rng(seed)
     sources = at.sources(0, at.probes[0])
@@ -132,13 +133,12 @@ def _rehearsed(study: SourceStudy, members: Flags, labels: Floats) -> Expectatio
         f"study's domains played the new one, with {amount} labels and without "
         "its family."
     )
-    return _record(HERE, aurocs, list(study.probes), families, method)
+    return _record(study, HERE, aurocs, method)
 
 
-def _record(
-    on: str, aurocs: Floats, names: list[str], families: Integers, method: str
-) -> Expectation:
+def _record(study: SourceStudy, on: str, aurocs: Floats, method: str) -> Expectation:
     """`aurocs` are by domain, and NaN where no other family could train a probe."""
+    names = study.facts.names
     if not (scored := ~np.isnan(aurocs)).any():
         basis = "The study has no other family of domains to try it on. Label some rows there."
         return Expectation(on=on, basis=basis)
@@ -148,7 +148,7 @@ def _record(
         )
         return Expectation(on=on, auroc=aurocs[scored][0], basis=basis)
     basis = f"{method} The range is from the worst, {names[np.nanargmin(aurocs)]}, to the best."
-    if (count := len(set(families[scored]))) < MIN_FAMILIES_FOR_INTERVAL:
+    if (count := len(set(study.families[scored]))) < MIN_FAMILIES_FOR_INTERVAL:
         basis += f" With only {count} to try it on, another family may well lie outside."
     found = aurocs[scored]
     return Expectation(on=on, auroc=found.mean(), low=found.min(), high=found.max(), basis=basis)

@@ -15,17 +15,17 @@ Fingerprints = NDArray[np.int64]
 N_DIGITS = 15
 
 
-def of_rows(rows: Iterable[Row]) -> Fingerprints:
+def fingerprint_rows(rows: Iterable[Row]) -> Fingerprints:
     """Text is compared as text, since batching moves the last digits of its activations."""
     return _shortened(digest(row.content) for row in rows)
 
 
-def of_keys(keys: Iterable[str]) -> Fingerprints:
+def fingerprint_keys(keys: Iterable[str]) -> Fingerprints:
     """Of groups' keys, or of their contexts."""
     return _shortened(map(digest, keys))
 
 
-def of_activations(rows: Floats) -> Fingerprints:
+def fingerprint_arrays(rows: Floats) -> Fingerprints:
     return _shortened(hashlib.sha256(row.tobytes()).hexdigest() for row in rows.astype(np.float32))
 
 

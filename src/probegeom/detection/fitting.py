@@ -1,7 +1,7 @@
 """Fitting a detector: on a study's domains, or adapted to a new one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -9,27 +9,29 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from probegeom.data.domain import Row
 from probegeom.data.reading.options import ReadOptions
-from probegeom.detection import cautions, expectations
 from probegeom.detection.conventions import form_of
 from probegeom.detection.detector import Detector, warn_of
 from probegeom.detection.detector_file import POOLED_TOKENS, Description, DetectorFile, Expectation
-from probegeom.detection.fingerprints import Fingerprints, of_activations, of_rows
-from probegeom.detection.new_domain import NewDomain, doubts_among, open_new_domain
+from probegeom.detection.expectations import expect_adapted, expect_direction, expect_pooled
+from probegeom.detection.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
+from probegeom.detection.new_domain import open_new_domain
+from probegeom.detection.opening import open_study
 from probegeom.detection.overlap import Fresh, find_fresh
-from probegeom.detection.scoring import Scorer
+from probegeom.detection.scoring import DetectorModel
 from probegeom.detection.sheets import with_labels
-from probegeom.detection.source import SourceStudy, open_for_use
+from probegeom.detection.source import SourceStudy
 from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError, suggest
 from probegeom.files import read_arrays
 from probegeom.geometry.arrays import Floats, Integers
-from probegeom.geometry.few_labels.adaptation import Sources, adapt
-from probegeom.geometry.probes.linear import Probe, Probes
+from probegeom.geometry.few_labels.adaptation import adapt
+from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
+from probegeom.geometry.probes.linear import Probe
+from probegeom.notes import Note, warning
 from probegeom.pipeline.adapter.command import Slurm
-from probegeom.stages.domains import meaning_of_label_1
-from probegeom.stages.imports import UNKNOWN
-from probegeom.stages.probe_files import HELD_OUT_AUROC, read_vectors
+from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC, PROBES_FILE
 
 NO_ROWS: Fingerprints = np.empty(0, dtype=np.int64)
 
@@ -55,103 +57,83 @@ def fit_detector(
 
     `study` may also be the probe file of a direction that an erasure study found.
     """
-    is_plain = X is None and domains is None
-    source = open_for_use(study, model, base, slurm=slurm, takes_direction=is_plain)
-    members, new = choose_domains(source, domains), None
-    if X is not None:
-        new = open_new_domain(source, X, domain, ReadOptions.checked(options), slurm=slurm)
-        new, _ = with_labels(new, labels, source.conventions.spellings)
-    elif labels is not None or domain or options:
+    if flag_label not in (0, 1):
+        raise InputError(f"The label to flag is 1 or 0, not {flag_label!r}.")
+    if X is None and (labels is not None or domain or options):
         raise InputError("Labels and settings for reading are about new rows. Give those rows too.")
-    file, doubts, _ = fit(source, members, new, flag_label)
-    warn_of(doubts)
-    own = source.config.get("model", {})
-    return Detector(Scorer(file, {"trust_remote_code": own.get("trust_remote_code", False)}))
+    reading, is_plain = ReadOptions.checked(options), X is None and domains is None
+    source = open_study(study, model, base, slurm=slurm, takes_direction=is_plain)
+    members = _choose_domains(source, domains)
+    if X is not None:
+        new = open_new_domain(source, X, domain, reading, slurm=slurm)
+        new, _ = with_labels(new, labels, source.conventions.spellings)
+        fitted = _adapted(source, members, find_fresh(source, members, new))
+    elif source.direction:
+        fitted = _saved_direction(source, source.direction)
+    else:
+        fitted = _on_domains(source, members)
+    if not fitted.probe.directions.any():
+        raise InputError("The rows' activations are all alike, so no probe can tell them apart.")
+    file = DetectorFile(
+        fitted.probe if flag_label else fitted.probe.flipped(),
+        _description(source, members, fitted, flag_label),
+        labelled=np.unique(fitted.labelled),
+        unlabelled=np.unique(fitted.unlabelled),
+        control=NO_ROWS,
+        groups=fitted.groups,
+    )
+    warn_of(fitted.notes)
+    trust = source.settings.model.model_dump(include={"trust_remote_code"})
+    return Detector(file, DetectorModel(file, trust), fitted.notes)
 
 
-def choose_domains(study: SourceStudy, named: str | Sequence[str] | None) -> list[int]:
-    known = list(study.probes)
-    names = known if named is None else [named] if isinstance(named, str) else list(named)
+def _choose_domains(study: SourceStudy, named: str | Sequence[str] | None) -> list[int]:
+    """Commas part several names, unless they belong to one."""
+    known = study.facts.names
+    words = known if named is None else [named] if isinstance(named, str) else named
+    names = [name for word in words for name in ([word] if word in known else word.split(","))]
     for name in names or [""]:
         if name not in known:
             raise InputError(f"The study has no domain '{name}'. {suggest(name, known)}")
     return sorted(set(map(known.index, names)))
 
 
-def fit(
-    study: SourceStudy, members: list[int], new: NewDomain | None, flag_label: int
-) -> tuple[DetectorFile, list[str], list[str]]:
-    """The detector, warnings, and notes on the new rows."""
-    if flag_label not in (0, 1):
-        raise InputError(f"The label to flag is 1 or 0, not {flag_label!r}.")
-    names = [list(study.probes)[member] for member in members]
-    doubts: list[str] = []
-    notes: list[str] = []
-    if new is None:
-        fitted = _saved(study, study.direction) if study.direction else _on_domains(study, members)
-    else:
-        new.check(study.saved_weights().shape[1], study.layer)
-        fresh = find_fresh(study, members, new)
-        fitted, notes = (
-            _adapted(study, members, fresh),
-            [*fresh.whole.notes, *cautions.of_huge_rows(new)],
-        )
-        doubts = [
-            *doubts_among(new.notes),
-            *cautions.of_form(study, new),
-            *cautions.of_adapting(new),
-        ]
-        doubts += filter(None, [fresh.explanation])
-    probe = fitted.probe
-    if not probe.weights.any():
-        raise InputError("The rows' activations are all alike, so no probe can tell them apart.")
-    sign = 1 if flag_label else -1
-    about = Description(
-        **study.conventions.model_dump() | _origin(study) | _prompt(study, names, new),
-        training=fitted.training,
-        expected=fitted.expected,
-        label_1=meaning_of_label_1([study.facts["domains"][member] for member in members]),
-        flag_label=1 if flag_label else 0,
-        layer=study.layer,
-        pooled_tokens=POOLED_TOKENS[study.facts["pooling"]],
-        trained_on=names,
-        forms=sorted({form_of(row) for row in new.rows})
-        if new and new.rows
-        else study.forms(names),
-    )
-    turned = Probe(sign * probe.weights, sign * float(probe.bias))
-    rows = np.unique(fitted.labelled), np.unique(fitted.unlabelled), NO_ROWS
-    file = DetectorFile(turned, about, *rows, fitted.groups)
-    return file, doubts, [note for note in notes if note not in doubts]
-
-
 @dataclass(frozen=True)
 class _Fitted:
+    """`new_rows` are the texts that it was adapted to, if any."""
+
     probe: Probe
     training: str
     expected: list[Expectation]
     labelled: Fingerprints
-    unlabelled: Fingerprints
     groups: TrainingGroups
+    unlabelled: Fingerprints = field(default_factory=NO_ROWS.copy)
+    new_rows: Sequence[Row] = ()
+    notes: Sequence[Note] = ()
 
 
 def _on_domains(study: SourceStudy, members: list[int]) -> _Fitted:
     pooled = study.pooled(members, study.layer)
     used = {member: pooled.rows_used(member) for member in members}
     n_rows, kind = sum(map(len, used.values())), pooled.settings.kind
+    if study.is_grouped and len(members) == len(study.probes) and (file := study.pooled_file):
+        probe, elsewhere = study.read_probe(file), read_arrays(file)[0][NEW_FAMILY_AUROC]
+    elif study.is_grouped and len(members) == 1:
+        own = list(study.probes.values())[members[0]]
+        probe, elsewhere = study.read_probe(own.file(PROBES_FILE)), pooled.on_new_families()
+    else:
+        probe, elsewhere = pooled.on_all_rows(), pooled.on_new_families()
     return _Fitted(
-        pooled.on_all_rows(),
+        probe,
         f"It is a probe ({kind}) on {n_rows:,} rows of {_named(study, members)}.",
-        expectations.of_pooled(study, pooled),
+        expect_pooled(study, pooled, elsewhere),
         _fingerprints(study, used),
-        NO_ROWS,
         study.training_groups(used),
     )
 
 
-def _saved(study: SourceStudy, file: Path) -> _Fitted:
-    probe = read_vectors(file, [study.layer])[study.layer]
-    arrays, about = read_arrays(file)
+def _saved_direction(study: SourceStudy, file: Path) -> _Fitted:
+    probe, (arrays, about) = study.read_probe(file), read_arrays(file)
     if HELD_OUT_AUROC not in arrays:
         raise InputError(f"{file} is not a direction that this study found. Name one that is.")
     every = {member: np.arange(len(rows)) for member, rows in enumerate(study.rows)}
@@ -159,27 +141,23 @@ def _saved(study: SourceStudy, file: Path) -> _Fitted:
         probe,
         f"It is the direction '{about['domain']}', which stratified INLP found on "
         f"{_named(study, list(every))}.",
-        expectations.of_direction(study, arrays),
+        expect_direction(study, arrays),
         _fingerprints(study, every),
-        NO_ROWS,
         study.training_groups(every),
     )
 
 
 def _adapted(study: SourceStudy, members: list[int], fresh: Fresh) -> _Fitted:
-    at, new = study.probed.at_headline(), fresh.whole
+    at, new = study.at_headline, fresh.whole
     if np.ptp(new.labels) == 0:
         raise InputError(
             "All the new rows have one label, so there is nothing to adapt to. Add rows of the "
             "other class, or give harmless rows to `calibrate` instead."
         )
     kept = np.isin(np.arange(len(at.labels)), members)
-
-    def sources_of(weights: Floats) -> Sources:
-        return at.sources(0, Probes(weights, np.zeros(len(weights)))).among(kept)
-
-    sources = sources_of(study.saved_weights())
-    unseeing = sources_of(at.probes.weights[0]) if fresh.is_halved else sources
+    domains = at.sources(0, study.saved_probes)
+    sources = domains.among(kept)
+    unseeing = replace(domains, probes=at.probes[0]).among(kept) if fresh.is_halved else sources
     pooled = new.pooled_rows(keep_rare=True)
     known = ~np.isnan(new.labels[pooled])
     n_positive = int(np.nansum(new.labels[pooled]))
@@ -187,50 +165,75 @@ def _adapted(study: SourceStudy, members: list[int], fresh: Fresh) -> _Fitted:
     count = count if known.any() else "none of them labelled"
     every = {member: np.arange(len(study.rows[member])) for member in members}
     # A copy of a row is known by its text, or by its numbers where it comes as activations.
-    marks = np.array([new.fingerprints[pooled], of_activations(new.activations[pooled])])
+    marks = np.array([new.fingerprints[pooled], fingerprint_arrays(new.activations[pooled])])
     return _Fitted(
         adapt(new.activations[pooled], new.labels[pooled], sources),
         f"It is adapted from {_named(study, members)} to {len(pooled):,} new rows, {count}.",
-        [expectations.of_adapted(study, kept, fresh.domain, unseeing)],
+        [expect_adapted(study, kept, fresh.domain, unseeing)],
         np.concatenate([_fingerprints(study, every), marks[:, known].ravel()]),
-        marks[:, ~known].ravel(),
         TrainingGroups.of(
             [*(study.rows[member] for member in members), fresh.rows],
             lambda k: at.activations(members[k]) if k < len(members) else new.activations,
             [*every.values(), pooled[known]],
             [*[study.has_text] * len(members), bool(new.rows)],
         ),
+        unlabelled=marks[:, ~known].ravel(),
+        new_rows=new.rows,
+        notes=[*fresh.notes, *map(warning, _doubts_of_labels(new.labels))],
     )
+
+
+def _doubts_of_labels(labels: Floats) -> Iterator[str]:
+    if not (n_known := (~np.isnan(labels)).sum()):
+        yield (
+            "Without labels, this trusts the probes' consensus, which may be flipped on these "
+            "rows, as under negation. Label 8 rows or more."
+        )
+    if n_known > MAX_POOL_ROWS:
+        yield (
+            f"Adapting uses {MAX_POOL_ROWS:,} of the {n_known:,} labelled rows. To train on all of "
+            "them, run a study on the file."
+        )
 
 
 def _fingerprints(study: SourceStudy, used: Mapping[int, Integers]) -> Fingerprints:
     """Of these rows of these domains, both as text and as activations."""
-    domains, found = list(study.probed.domains.values()), []
+    found = []
     for member, rows in used.items():
-        found.append(of_rows(domains[member].rows[row] for row in rows))
-        found.append(of_activations(domains[member].activations(study.layer)[rows]))
+        found.append(fingerprint_rows(study.rows[member][row] for row in rows))
+        found.append(fingerprint_arrays(study.activations(member)[rows]))
     return np.concatenate(found)
 
 
 def _named(study: SourceStudy, members: list[int]) -> str:
-    names = [list(study.probes)[member] for member in members]
+    names = [study.facts.names[member] for member in members]
     return ", ".join(names) if len(names) <= 4 else f"{len(names)} domains"
 
 
-def _origin(study: SourceStudy) -> dict[str, Any]:
-    origin = {key: study.facts[key] for key in ("model", "commit", "pooling")}
-    if origin["commit"] == UNKNOWN:
-        return origin
-    model = study.located_model()
-    kept = {"revision", "base", "base_revision", "dtype", "max_tokens"}
-    return origin | {"model": model.name} | model.model_dump(include=kept)
-
-
-def _prompt(study: SourceStudy, names: list[str], new: NewDomain | None) -> dict[str, Any]:
-    """Of several named prompts, the only one that these rows reply to, if there is such."""
-    if not isinstance(prompts := study.conventions.prompt, dict):
-        return {}
-    domains = study.probed.domains
-    rows = new.rows if new and new.rows else [row for name in names for row in domains[name].rows]
-    asked = {row.messages[0][1] for row in rows} & set(prompts.values())
-    return {"prompt": asked.pop()} if len(asked) == 1 else {}
+def _description(
+    study: SourceStudy, members: list[int], fitted: _Fitted, flag_label: int
+) -> Description:
+    facts, conventions = study.facts, study.conventions
+    if isinstance(prompts := conventions.prompt, dict):
+        # Of several named prompts, the rows may reply to only one.
+        rows = fitted.new_rows or [row for member in members for row in study.rows[member]]
+        asked = {row.messages[0][1] for row in rows} & set(prompts.values())
+        if len(asked) == 1:
+            conventions = conventions.model_copy(update={"prompt": asked.pop()})
+    model: dict[str, Any] = {"model": facts.model}
+    if study.has_text:
+        kept = {"revision", "base", "base_revision", "dtype", "max_tokens"}
+        model = {"model": study.model.name} | study.model.model_dump(include=kept)
+    return Description(
+        **conventions.model_dump() | model,
+        commit=facts.commit,
+        pooling=facts.pooling,
+        training=fitted.training,
+        expected=fitted.expected,
+        label_1=facts.label_1(members),
+        flag_label=1 if flag_label else 0,
+        layer=study.layer,
+        pooled_tokens=POOLED_TOKENS[facts.pooling],
+        trained_on=[facts.names[member] for member in members],
+        forms=sorted(set(map(form_of, fitted.new_rows))) or study.forms(members),
+    )

@@ -1,130 +1,211 @@
-"""The rows that a detector is given: text, which its model reads, or activations."""
+"""The one way from a file, an array or a list to numbered rows, for every command that is given
+new ones."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
+from probegeom.activations.prompts import Prompt
 from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.domain import Domain, Row, as_replies, with_pooled_part
 from probegeom.data.given_activations import layer_in_blocks, optional_labels, read_keys
 from probegeom.data.reading.arrow import is_in_memory
+from probegeom.data.reading.domains import chosen_name, domains_in
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
-from probegeom.data.reading.rows import read_every_record
+from probegeom.data.reading.rows import read_every_record, with_own_groups
 from probegeom.data.reading.table import listed
-from probegeom.detection.detector_file import Description
-from probegeom.detection.new_domain import array_of_layer, doubts_among, is_table
+from probegeom.detection.conventions import Conventions
 from probegeom.errors import InputError, RowError
-from probegeom.geometry.arrays import Floats
+from probegeom.geometry.arrays import Floats, finite_array
 from probegeom.notes import Note
+
+# Scoring keeps every record, and so do controls, among which labels that cannot be read could hide
+# rows to flag. A domain has only usable rows, as in a study.
+Purpose = Literal["scoring", "controls", "domain"]
+PICK_ONE = "Pick one of the domains with --domain."
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """There are either `rows` of text or `blocks` of activations. `labels` are 0, 1 or NaN.
-    `columns` say where each row stood, and `problems` why a row cannot be scored. Activations
-    may have `groups`, and `search` says whether to find further ones."""
+    """There are either `rows` of text or `blocks` of activations. `numbers` are the rows' places
+    among the input's `n_records`, and `labels` are 0, 1 or NaN. `problems` say why a row cannot be
+    scored, and `search` whether to find groups beyond `groups`."""
 
+    name: str
+    numbers: Sequence[int]
     labels: Floats
-    columns: dict[str, Sequence[Any]]
-    groups: Sequence[str] | None = None
+    n_records: int
     rows: Sequence[Row] = ()
     blocks: Callable[[], Iterator[Floats]] | None = None
+    ids: Sequence[str | None] = ()
+    groups: Sequence[str] = ()
+    files: Sequence[str] = ()
     problems: dict[int, str] = field(default_factory=dict)
     notes: Sequence[Note] = ()
     search: bool = True
-
-    def error(self, index: int, problem: str) -> RowError:
-        return RowError(self.columns["row"][index], problem)
 
     @property
     def has_labels(self) -> bool:
         return not np.isnan(self.labels).all()
 
     @property
-    def doubts(self) -> list[str]:
-        return doubts_among(self.notes)
+    def places(self) -> dict[str, Sequence[Any]]:
+        """The columns that say where each row stood."""
+        spans = [row.span and row.text[slice(*row.span)] for row in self.rows]
+        files = self.files if len(set(self.files)) > 1 else ()
+        optional: dict[str, Sequence[Any]] = {"file": files, "id": self.ids, "span": spans}
+        return {"row": self.numbers} | {name: one for name, one in optional.items() if any(one)}
+
+    def error(self, index: int, problem: str) -> RowError:
+        return RowError(self.numbers[index], problem)
+
+    def refuse_problems(self) -> None:
+        for index, problem in self.problems.items():
+            raise self.error(index, f"{problem} Remove it.")
 
 
 def read_inputs(
-    given: Any, about: Description, options: dict[str, Any], *, are_controls: bool = False
+    given: Any,
+    conventions: Conventions,
+    layer: int,
+    options: ReadOptions,
+    purpose: Purpose,
+    domain: str | None = None,
 ) -> Inputs:
-    """`options` are the `data.` settings for reading, and `prompt` in place of the detector's.
-    Labels that cannot be read are left out, but among controls they could hide rows to flag."""
-    prompt = about.prompt
-    if "prompt" in options:  # A prompt's text, or its name in the study.
-        named, word = prompt if isinstance(prompt, dict) else {}, options["prompt"]
-        if isinstance(word, list | dict):
-            raise InputError("data.prompt is one text here. Quote it if it holds brackets.")
-        prompt = None if word in (None, "") else named.get(str(word), str(word))
-    reading = ReadOptions.checked({key: options[key] for key in options.keys() - {"prompt"}})
-    if rows := about.listed_rows(given, reading):
-        inputs = Inputs(np.full(len(rows), np.nan), {"row": range(len(rows))}, rows=rows)
-    elif not is_table(given):
-        if hasattr(given, "__len__") and not len(given):
-            raise InputError("There are no rows. Give one or more.")
-        array = array_of_layer(given, about.layer)
-        inputs = Inputs(
-            np.full(len(array), np.nan), {"row": range(len(array))}, blocks=lambda: iter([array])
-        )
+    """As the study read its own rows and showed them to its model. `domain` picks one, where the
+    input or the study's prompts make several."""
+    search = conventions.finds_groups(options)
+    if _is_list_of_texts(given):
+        rows = _listed_rows(given, trim=conventions.trims(options))
+        parts = {"data": _text_inputs("data", rows, len(rows))}
+    elif not _is_table(given):
+        return replace(_array_inputs(given, layer), search=search)
     elif not is_in_memory(given) and (files := find_array_files(str(given))):
-        if (for_text := options.keys() - {"find_groups"}) or len(files) > 1:
-            fix = "Drop the settings for reading text" if for_text else "Name one of its files"
-            raise InputError(f"{given} holds activations. {fix}.")
-        inputs = _from_array_file(files[0], about.layer)
+        if options.model_dump(exclude_none=True, exclude={"find_groups"}):
+            raise InputError(f"{given} holds activations. Drop the settings for reading text.")
+        by_name = {file.stem: file for file in files}
+        request = PICK_ONE if purpose == "domain" else f"{given} holds several files. Name one."
+        path = by_name[chosen_name(list(by_name), domain, request)]
+        return replace(_array_file_inputs(path, layer), search=search)
+    elif purpose == "domain":
+        parts = _domains(given, conventions, options)
     else:
-        inputs = _from_tables(given, about, reading, may_drop_labels=not are_controls)
-    return replace(_as_shown_to_model(inputs, about, prompt), search=about.finds_groups(reading))
+        parts = {"data": _every_record(given, conventions, options, purpose)}
+
+    prompt = conventions.prompt
+    twins = {name: (part, prompt) for name, part in parts.items()}
+    if purpose == "domain" and isinstance(prompt, dict):
+        twins = {f"{name}_{k}": (parts[name], text) for name in parts for k, text in prompt.items()}
+    inputs, prompt = twins[chosen_name(list(twins), domain, PICK_ONE)]
+    return replace(_as_shown_to_model(inputs, conventions, prompt), search=search)
 
 
-def _from_array_file(path: Path, layer: int) -> Inputs:
-    def blocks() -> Iterator[Floats]:
-        with open_arrays(path) as file:
-            yield from layer_in_blocks(file, layer, len(labels))
+def _is_list_of_texts(given: Any) -> bool:
+    """Or of chats, as opposed to a list of numbers."""
+    if not isinstance(given, list | tuple | pd.Series | np.ndarray) or not len(given):
+        return False
+    first = next(iter(given))
+    if isinstance(first, Sequence) and not isinstance(first, str) and first:
+        first = first[0]
+    return isinstance(first, str | Mapping)
 
+
+def _is_table(given: Any) -> bool:
+    """Whether it is a path or a table of text. A DataFrame of numbers is an array."""
+    if isinstance(given, pd.DataFrame):
+        return not all(dtype.kind in "fiu" for dtype in given.dtypes)
+    return isinstance(given, str | PathLike) or is_in_memory(given)
+
+
+def _listed_rows(items: Any, *, trim: bool) -> list[Row]:
+    prompts = (
+        Prompt.of(item.strip() if trim and isinstance(item, str) else item) for item in items
+    )
+    rows = [
+        Row(str(one.text), None, "", one.messages, details=one.details, number=number)
+        for number, one in enumerate(prompts)
+    ]
+    return with_own_groups(rows)
+
+
+def _array_inputs(given: Any, layer: int) -> Inputs:
+    if hasattr(given, "__len__") and not len(given):
+        raise InputError("There are no rows. Give one or more.")
+    if isinstance(given, Mapping):
+        if layer not in given:
+            raise InputError(f"The activations lack layer {layer}, which the probes read.")
+        given = given[layer]
+    array = finite_array(given, "The activations", ndim=2)
+    n_rows = len(array)
+    return Inputs(
+        "data", range(n_rows), np.full(n_rows, np.nan), n_rows, blocks=lambda: iter([array])
+    )
+
+
+def _array_file_inputs(path: Path, layer: int) -> Inputs:
     with open_arrays(path) as file:
         labels = np.array(optional_labels(file), dtype=np.float64)
-        keys = partial(read_keys, file, len(labels))
-        ids, groups = keys("ids", "id"), keys("groups", "group")
-    if not len(labels):
+        n_rows = len(labels)
+        ids = read_keys(file, n_rows, "ids", "id") or ()
+        groups = read_keys(file, n_rows, "groups", "group") or ()
+    if not n_rows:
         raise InputError(
             f"{path} has no rows of activations. Save some, named like 'layer_{layer}'."
         )
-    columns: dict[str, Sequence[Any]] = {"row": range(len(labels))}
-    return Inputs(labels, columns | ({"id": ids} if ids else {}), groups, blocks=blocks)
+
+    def blocks() -> Iterator[Floats]:
+        with open_arrays(path) as file:
+            yield from layer_in_blocks(file, layer, n_rows)
+
+    return Inputs(path.stem, range(n_rows), labels, n_rows, blocks=blocks, ids=ids, groups=groups)
 
 
-def _from_tables(
-    source: Any, about: Description, options: ReadOptions, *, may_drop_labels: bool
+def _domains(source: Any, conventions: Conventions, options: ReadOptions) -> dict[str, Inputs]:
+    as_in_study = partial(conventions.options_for, given=options)
+    tables = find_tables(source, options)
+    readings, found = domains_in(tables, as_in_study, need_labels=False, is_one_input=True)
+    n_records = sum(reading.table.n_records for reading in readings)
+    return {one.name: _text_inputs(one.name, one.rows, n_records, one.notes) for one in found}
+
+
+def _every_record(
+    source: Any, conventions: Conventions, options: ReadOptions, purpose: Purpose
 ) -> Inputs:
     rows: list[Row] = []
-    files, problems, notes, first = [], {}, [], 0
-    for _, tables in find_tables(source, options):
-        for table in tables:
-            own = about.options_for(table, options)
-            for row, problem in read_every_record(
-                table, own, may_drop_labels=may_drop_labels, first=first
-            ):
-                if problem:
-                    problems[len(rows)] = problem
-                rows.append(row)
-                files.append(table.source)
-            first += table.n_records
-            notes += table.notes
-    columns: dict[str, Sequence[Any]] = {"row": [row.number for row in rows]}
-    columns |= {"file": files} if files[0] != files[-1] else {}
-    columns |= {"id": [row.id for row in rows]} if any(row.id for row in rows) else {}
-    spans = [row.span and row.text[slice(*row.span)] for row in rows]
-    columns |= {"span": spans} if any(spans) else {}
+    files, problems, notes, n_records = [], {}, [], 0
+    for table in (table for _, tables in find_tables(source, options) for table in tables):
+        own = conventions.options_for(table, options)
+        for row, problem in read_every_record(
+            table, own, may_drop_labels=purpose == "scoring", first=n_records
+        ):
+            if problem:
+                problems[len(rows)] = problem
+            rows.append(row)
+            files.append(table.source)
+        n_records += table.n_records
+        notes += table.notes
+    return replace(_text_inputs("data", rows, n_records, notes), files=files, problems=problems)
+
+
+def _text_inputs(
+    name: str, rows: Sequence[Row], n_records: int, notes: Sequence[Note] = ()
+) -> Inputs:
+    numbers = [row.number for row in rows if row.number is not None]
     labels = np.array([row.label for row in rows], dtype=np.float64)
-    return Inputs(labels, columns, None, rows, None, problems, list(dict.fromkeys(notes)))
+    ids, groups = [row.id for row in rows], [row.group for row in rows]
+    return Inputs(name, numbers, labels, n_records, rows, ids=ids, groups=groups, notes=notes)
 
 
-def _as_shown_to_model(inputs: Inputs, about: Description, prompt: Any) -> Inputs:
+def _as_shown_to_model(
+    inputs: Inputs, conventions: Conventions, prompt: str | dict[str, str] | None
+) -> Inputs:
     rows, problems = list(inputs.rows), dict(inputs.problems)
     for index, row in enumerate(rows):
         if index in problems:
@@ -134,9 +215,9 @@ def _as_shown_to_model(inputs: Inputs, about: Description, prompt: Any) -> Input
                 "The detector was trained on replies to several prompts, and these rows are plain "
                 f"text. Choose with data.prompt=...: {listed(prompt)}."
             )
-        (domain,) = as_replies(Domain("", "", (row,), ""), None if row.messages else prompt)
+        (alone,) = as_replies(Domain("", "", (row,), ""), None if row.messages else prompt)
         try:
-            (rows[index],) = with_pooled_part(domain, about.pooled_part).rows
+            (rows[index],) = with_pooled_part(alone, conventions.pooled_part).rows
         except InputError:
-            problems[index] = "has no reasoning, which is the part that the detector reads."
+            problems[index] = "has no reasoning, which is the part that the probes read."
     return replace(inputs, rows=rows, problems=problems)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from probegeom.detection.source import SourceStudy
 from probegeom.detection.training_groups import Grouping
 from probegeom.geometry.arrays import Integers
 from probegeom.geometry.near_copies.positions import project
-from probegeom.notes import Note
+from probegeom.notes import Note, warning
 
 # With a smaller share of fresh rows, probes that saw half of the study's groups leave more.
 LEAST_FRESH = 0.25
@@ -28,23 +29,25 @@ class Fresh:
     places: Integers
     is_halved: bool
 
-    @property
+    @cached_property
     def domain(self) -> NewDomain:
         return self.whole.among(self.places)
 
     @property
-    def explanation(self) -> str:
-        """Empty if no row is left out."""
+    def notes(self) -> list[Note]:
+        """All that is to be said of the new rows."""
         n_rows = len(self.whole.labels)
-        count = f"{n_rows - len(self.places):,} of the {n_rows:,} rows"
+        count, left_out = f"{n_rows - len(self.places):,} of the {n_rows:,} rows", []
         if self.is_halved:
-            return (
+            left_out.append(
                 "Most rows are of groups that trained a probe. So the figures are of probes that "
                 f"were trained on half of the study's groups, without the {count} that these saw."
             )
-        if len(self.places) < n_rows:
-            return f"{count} are of groups that trained a probe, and are left out of the figures."
-        return ""
+        elif len(self.places) < n_rows:
+            left_out.append(
+                f"{count} are of groups that trained a probe, and are left out of the figures."
+            )
+        return [*self.whole.notes, *map(warning, left_out), *self.whole.huge_row_notes()]
 
 
 def find_fresh(study: SourceStudy, members: Sequence[int], new: NewDomain) -> Fresh:
@@ -53,13 +56,12 @@ def find_fresh(study: SourceStudy, members: Sequence[int], new: NewDomain) -> Fr
         points = project(new.activations, known.scales)
         return known.locate(new.rows, new.groups, new.fingerprints, points, search=new.search)
 
-    domains = list(study.probed.domains.values())
+    domains = study.domains
     found = seen_by([np.arange(len(domains[member].rows)) for member in members])
     if is_halved := bool((~found.trained).sum() < max(LEAST_FRESH * len(new.labels), MIN_ROWS)):
-        labels = (study.probed.protocol.apply(domains[member].rows) for member in members)
+        labels = (study.protocol.apply(domains[member].rows) for member in members)
         found = seen_by([np.flatnonzero(own.splits[0].fit) for own in labels])
-    notes = tuple(filter(None, [*new.notes, Note(found.domain.grouping)]))
-    whole = replace(new, groups=found.domain.groups, notes=notes)
+    whole = replace(new, groups=found.domain.groups, notes=[*new.notes, *found.notes])
     labelled = zip(found.domain.rows, new.labels, strict=True)
     rows = [replace(row, label=None if np.isnan(one) else int(one)) for row, one in labelled]
     return Fresh(whole, rows, np.flatnonzero(~found.trained), is_halved)

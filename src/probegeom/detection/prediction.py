@@ -1,9 +1,10 @@
 """Ranking a study's probes on a new domain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from probegeom.data.reading.options import ReadOptions
 from probegeom.detection import cautions
-from probegeom.detection.new_domain import MIN_ROWS, NewDomain, doubts_among, open_new_domain
+from probegeom.detection.new_domain import MIN_ROWS, NewDomain, open_new_domain
+from probegeom.detection.opening import open_study
 from probegeom.detection.overlap import Fresh, find_fresh
 from probegeom.detection.sheets import claim_sheet, with_labels, write_sheet
-from probegeom.detection.source import SourceStudy, open_for_use
+from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.files import read_arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers
@@ -22,9 +24,10 @@ from probegeom.geometry.few_labels.calibration import Predicted, measure, with_i
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
 from probegeom.geometry.few_labels.posterior import estimate_aurocs, estimate_without_labels
 from probegeom.geometry.probes.linear import Probes
-from probegeom.geometry.probes.scores import linear_scores, standardised
+from probegeom.geometry.probes.scores import standardised
+from probegeom.notes import Note, with_severity
 from probegeom.pipeline.adapter.command import Slurm
-from probegeom.probing.protocol import MIN_DOMAINS, family_numbers
+from probegeom.probing.protocol import MIN_DOMAINS
 from probegeom.probing.rehearsal import (
     Rehearsal,
     calibrate_intervals,
@@ -32,7 +35,7 @@ from probegeom.probing.rehearsal import (
     rehearsals,
     without_labels,
 )
-from probegeom.stages.probe_files import ALL_DOMAINS, NEW_FAMILY_AUROC, read_origin, read_vectors
+from probegeom.stages.probe_files import ALL_DOMAINS, NEW_FAMILY_AUROC, read_origin
 
 # More splits would make every prediction slower, and its calibration hardly better.
 MAX_SPLITS = 3
@@ -50,7 +53,7 @@ class Prediction:
     `basis` says in a sentence what they rest on. `label_next`
     has the rows most worth labelling, best first: `row`, as `score` counts it, and any `text` and
     `id`. `warnings` start with those that should change a decision, and `notes` say how the
-    input was read."""
+    input was read. `label_1` is what that label means in the study."""
 
     probes: pd.DataFrame
     regime: Regime
@@ -60,7 +63,8 @@ class Prediction:
     n_labels: int
     warnings: list[str]
     label_next: pd.DataFrame
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    label_1: str
 
 
 def predict(
@@ -97,10 +101,9 @@ def predict(
             f"{positive_share}. For 5%, give 0.05."
         )
     output = claim_sheet(label_sheet, target, labels) if label_sheet else None
-    source = open_for_use(study, model, base, slurm=slurm)
+    source = open_study(study, model, base, slurm=slurm)
     new = open_new_domain(source, target, domain, reading, slurm=slurm)
     new, sheet = with_labels(new, labels, source.conventions.spellings)
-    new.check(source.saved_weights().shape[1], source.layer)
     fresh = find_fresh(source, range(len(source.probes)), new)
     if len(fresh.places) < MIN_ROWS:
         raise InputError(
@@ -115,116 +118,146 @@ def predict(
 
 @dataclass(frozen=True)
 class _Answer:
+    """`warnings` come before those on the ranking, and the lesser `caveats` after."""
+
     predicted: Predicted
     basis: str
     warnings: Sequence[str] = ()
+    caveats: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """What the new rows say of the probes with these `names`. The `pool` is of the rows `pooled`,
+    among which those `picked` have the labels `positive`."""
+
+    new: NewDomain
+    names: list[str]
+    probes: Probes
+    pooled: Integers
+    pool: Pool
+    picked: Integers
+    positive: Flags
+
+    @classmethod
+    def gather(cls, study: SourceStudy, fresh: Fresh) -> Self:
+        new, (names, probes) = fresh.domain, _ranked_probes(study, is_halved=fresh.is_halved)
+        pooled = new.pooled_rows()
+        pool = Pool.of(new.activations[pooled], probes, new.group_numbers[pooled])
+        # The further probes have no vote, as they have none in the calibration.
+        has_vote = np.arange(len(names)) < len(study.probes)
+        pool, labels = replace(pool, gains=np.where(has_vote, pool.gains, 0)), new.labels[pooled]
+        # A label that is repeated on copies of its row counts once.
+        picked = np.flatnonzero(~np.isnan(labels))
+        labelled = np.column_stack([pool.scores.T[picked], labels[picked]])
+        picked = picked[np.sort(np.unique(labelled, axis=0, return_index=True)[1])]
+        return cls(new, names, probes, pooled, pool, picked, labels[picked] == 1)
+
+    @cached_property
+    def known(self) -> Flags:
+        return ~np.isnan(self.new.labels)
+
+    @cached_property
+    def regime(self) -> Regime:
+        if not self.known.any():
+            return "none"
+        if len(set(self.new.labels[self.known])) == 1:
+            return "one_class"
+        return "full" if self.known.all() or self.known.sum() >= MAX_POOL_ROWS else "few"
+
+    @property
+    def is_ample(self) -> bool:
+        fewest = min(self.positive.sum(), (~self.positive).sum())
+        return bool(fewest >= AMPLE_PER_CLASS or self.known.mean() >= AMPLE_SHARE)
 
 
 def _predict(
     study: SourceStudy, fresh: Fresh, share: float | None, n_next: int
 ) -> tuple[Prediction, list[int]]:
     """With the places of the rows to label next."""
-    new, (names, weights) = fresh.domain, _ranked_probes(study, is_halved=fresh.is_halved)
-    known, pooled, n_domains = ~np.isnan(new.labels), new.pooled_rows(), len(study.probes)
-    pool = Pool.of(
-        new.activations[pooled], Probes(weights, np.zeros(len(weights))), new.group_numbers[pooled]
-    )
-    # The further probes have no vote, as they have none in the calibration.
-    pool = replace(pool, gains=pool.gains * (np.arange(len(names)) < n_domains))
-    # A label that is repeated on copies of its row counts once.
-    picked = np.flatnonzero(known[pooled])
-    labelled = np.column_stack([pool.scores.T[picked], new.labels[pooled][picked]])
-    picked = picked[np.sort(np.unique(labelled, axis=0, return_index=True)[1])]
-    positive = new.labels[pooled][picked] == 1
-    n_rows, n_labels, n_classes = len(known), int(known.sum()), len(set(new.labels[known]))
-
-    regime: Regime = "none" if not n_labels else "one_class" if n_classes == 1 else "few"
-    if regime == "few" and (known.all() or n_labels >= MAX_POOL_ROWS):
-        regime = "full"
-    is_small = n_domains < MIN_DOMAINS
-    is_ample = (
-        min(positive.sum(), (~positive).sum()) >= AMPLE_PER_CLASS or known.mean() >= AMPLE_SHARE
-    )
-    is_measured = regime == "full" or (regime == "few" and bool(is_small or is_ample))
-    is_estimated = bool(n_labels) and not (is_measured or is_small or known.all())
-    if is_measured:
-        answer = _measured(new, weights)
+    seen, notes = _Evidence.gather(study, fresh), fresh.notes
+    is_small, is_estimated = len(study.probes) < MIN_DOMAINS, False
+    if seen.regime == "full" or (seen.regime == "few" and (is_small or seen.is_ample)):
+        answer = _measured(seen)
     elif is_small:
         answer = _Answer(
-            Predicted.around(np.full(len(names), np.nan)),
+            Predicted.around(np.full(len(seen.names), np.nan)),
             f"A study of fewer than {MIN_DOMAINS} domains has too little to calibrate a prediction "
             "on. Label rows of both classes, and AUROC is measured on those.",
         )
-    elif is_estimated:
-        answer = _from_few_labels(study, new, pool, picked, positive, share)
-    elif known.all():
-        answer = _track_record(study, names)
+    elif seen.known.all():
+        answer = _track_record(study, seen.names)
+    elif seen.regime == "none":
+        answer = _without_labels(study, seen)
     else:
-        answer = _without_labels(study, names, new.activations[pooled], pool)
+        answer, is_estimated = _from_few_labels(study, seen, share), True
+    if share is not None and not is_estimated:
+        notes.append(Note("The share of positives is not used, as no labels are filled in here."))
 
     predicted = answer.predicted
     columns = {"auroc": predicted.auroc, "auroc_low": predicted.low, "auroc_high": predicted.high}
-    table = pd.DataFrame({"probe": names} | {k: v.ravel() for k, v in columns.items()})
+    table = pd.DataFrame({"probe": seen.names} | {k: v.ravel() for k, v in columns.items()})
     table = table.sort_values("auroc", ascending=False, kind="stable", ignore_index=True)
-    warnings = [*doubts_among(new.notes), *cautions.of_form(study, new)]
-    warnings += [*filter(None, [fresh.explanation]), *answer.warnings]
-    warnings += cautions.of_probes(table.dropna(subset="auroc"), names, pool)
-    if not (is_measured or is_small or known.all()):
-        warnings += cautions.of_calibration(study, pool.n_distinct)
-    if is_measured or is_estimated:
-        warnings += cautions.of_labels(pool, picked, positive, is_measured=is_measured)
-    notes = [str(note) for note in new.notes if note not in warnings]
-    notes += cautions.of_huge_rows(fresh.whole)
-    if share is not None and not is_estimated:
-        notes.append("The share of positives is not used, as no labels are filled in here.")
-    free = ~known[pooled]
-    best = pooled[pool.rows_to_label(n_next, free[None], ~free)[0]]
-    texts = {"text": [new.rows[row].text for row in best]} if new.rows else {}
-    ids = {"id": [new.ids[row] for row in best]} if any(new.ids) else {}
-    numbers = np.array(fresh.whole.numbers)[fresh.places[best]]
-    label_next = pd.DataFrame({"row": numbers} | texts | ids)
-    about = regime, answer.basis, study.layer, n_rows, n_labels
-    return Prediction(table, *about, warnings, label_next, notes), fresh.places[best].tolist()
+    ranking = cautions.about_ranking(table.dropna(subset="auroc"), seen.names, seen.pool)
+    free = ~seen.known[seen.pooled]
+    best = seen.pooled[seen.pool.rows_to_label(n_next, free[None], ~free)[0]]
+    prediction = Prediction(
+        probes=table,
+        regime=seen.regime,
+        basis=answer.basis,
+        layer=study.layer,
+        n_rows=len(seen.known),
+        n_labels=int(seen.known.sum()),
+        warnings=[*with_severity(notes, "warning"), *answer.warnings, *ranking, *answer.caveats],
+        label_next=_listed(seen.new, best),
+        notes=with_severity(notes, "note"),
+        label_1=study.facts.label_1(),
+    )
+    return prediction, fresh.places[best].tolist()
 
 
-def _ranked_probes(study: SourceStudy, *, is_halved: bool) -> tuple[list[str], Floats]:
+def _listed(new: NewDomain, rows: Integers) -> pd.DataFrame:
+    table = pd.DataFrame({"row": np.array(new.numbers)[rows]})
+    if new.rows:
+        table["text"] = [new.rows[row].text for row in rows]
+    if any(new.ids):
+        table["id"] = [new.ids[row] for row in rows]
+    return table
+
+
+def _ranked_probes(study: SourceStudy, *, is_halved: bool) -> tuple[list[str], Probes]:
     """The domains' probes, then the one on all domains, if those are several, and the user's."""
-    names, further = list(study.probes), []
-    for file in study.further[len(study.probes) == 1 :]:
+    names, further = study.facts.names, []
+    for file in study.further:
         about = read_origin(file)
+        if about["domain"] == ALL_DOMAINS and len(study.probes) == 1:
+            continue
         if not (is_halved and about.get("trained_on")):
-            further.append(read_vectors(file, [study.layer])[study.layer].weights)
+            further.append(study.read_probe(file))
         elif about["domain"] == ALL_DOMAINS:
-            further.append(
-                study.pooled(range(len(study.probes)), study.layer).on_fit_rows(0).weights
-            )
+            further.append(study.pooled(range(len(study.probes)), study.layer).on_fit_rows(0))
         else:  # The user's own cannot be trained again without these rows.
             continue
         names.append(about["domain"])
-    own = study.probed.at_headline().probes.weights[0] if is_halved else study.saved_weights()
-    return names, np.vstack([own, *further])
+    own = study.at_headline.probes[0] if is_halved else study.saved_probes
+    return names, Probes.stack([*own, *further])
 
 
-def _measured(new: NewDomain, weights: Floats) -> _Answer:
-    known = ~np.isnan(new.labels)
-    scores = linear_scores(new.activations[known], weights, np.zeros(len(weights)))
+def _measured(seen: _Evidence) -> _Answer:
+    new, known = seen.new, seen.known
+    scores = seen.probes.ranking_scores(new.activations[known])
     found = measure(scores, new.labels[known] == 1, new.group_numbers[known])
-    return _Answer(found, f"Measured directly on {known.sum():,} labelled rows.")
+    caveats = cautions.about_labels(seen.pool, seen.picked, seen.positive, is_measured=True)
+    return _Answer(found, f"Measured directly on {known.sum():,} labelled rows.", [], caveats)
 
 
-def _from_few_labels(
-    study: SourceStudy,
-    new: NewDomain,
-    pool: Pool,
-    picked: Integers,
-    positive: Flags,
-    share: float | None,
-) -> _Answer:
-    everywhere, pooled = new.labels, new.labels[new.pooled_rows()]
+def _from_few_labels(study: SourceStudy, seen: _Evidence, share: float | None) -> _Answer:
+    pool, picked, positive = seen.pool, seen.picked, seen.positive
+    everywhere, pooled = seen.new.labels, seen.new.labels[seen.pooled]
     stated = share and _share_among(pooled, share, everywhere)
     estimate = estimate_aurocs(pool, picked[None], positive[None], stated)
     estimated = _share_among(everywhere, estimate.share[0], pooled)
-    families, seed = family_numbers(study.families), study.config["seed"]
+    families, seed = study.families, study.settings.seed
     targets = _rehearsals(study, pool.n_distinct)
     factor = calibrate_intervals(targets, families, [len(picked)], seed=seed)[len(picked)]
     has_both = len(set(positive)) == 2
@@ -238,10 +271,12 @@ def _from_few_labels(
     if not estimate.related[0]:
         warnings.append(cautions.UNRELATED_LABELS if has_both else cautions.ONE_CLASS)
     if share is None:
-        warnings += cautions.of_estimated_share(estimated)
+        warnings += cautions.about_estimated_share(estimated)
     else:
-        warnings += cautions.of_stated_share(share, positive)
-    return _Answer(with_interval(estimate, factor), basis, warnings)
+        warnings += cautions.about_stated_share(share, positive)
+    caveats = cautions.about_calibration(study, pool.n_distinct)
+    caveats += cautions.about_labels(pool, picked, positive, is_measured=False)
+    return _Answer(with_interval(estimate, factor), basis, warnings, caveats)
 
 
 def _share_among(labels: Floats, share: float, others: Floats) -> float:
@@ -253,11 +288,10 @@ def _share_among(labels: Floats, share: float, others: Floats) -> float:
     return float(np.clip(np.nan_to_num(labels, nan=unlabelled).mean(), MIN_SHARE, 1 - MIN_SHARE))
 
 
-def _without_labels(study: SourceStudy, names: list[str], rows: Floats, pool: Pool) -> _Answer:
-    probed, seed = study.probed.at_headline(), study.config["seed"]
-    families = family_numbers(study.families)
-    general = probed.general_probe(0)
-    weights = general.weights(without=np.zeros(len(families), dtype=bool))
+def _without_labels(study: SourceStudy, seen: _Evidence) -> _Answer:
+    names, pool, rows = seen.names, seen.pool, seen.new.activations[seen.pooled]
+    families, seed = study.families, study.settings.seed
+    weights = study.at_headline.general_probe(0).weights(without=np.zeros(len(families), bool))
     values = estimate_without_labels(pool, weights @ standardised(rows.T))
     targets = _rehearsals(study, pool.n_distinct, unlabelled=[None])
     line = calibrate_lines(targets, families, [without_labels], [0], seed=seed)[without_labels, 0]
@@ -269,7 +303,8 @@ def _without_labels(study: SourceStudy, names: list[str], rows: Floats, pool: Po
     if ALL_DOMAINS in names:
         basis += " The probe on all domains has its record on families that it lacked."
     aurocs = _with_pooled_record(study, names, line.apply(values).auroc[0])
-    return _Answer(Predicted.around(aurocs), basis, [cautions.NO_LABELS])
+    caveats = cautions.about_calibration(study, pool.n_distinct)
+    return _Answer(Predicted.around(aurocs), basis, [cautions.NO_LABELS], caveats)
 
 
 def _track_record(study: SourceStudy, names: list[str]) -> _Answer:
@@ -289,19 +324,14 @@ def _rehearsals(
     study: SourceStudy, n_rows: int, unlabelled: Sequence[None] = ()
 ) -> list[Rehearsal]:
     """With no more rows than the new domain has."""
-    probed = study.probed.at_headline()
-    return rehearsals(
-        probed.first_splits(MAX_SPLITS),
-        family_numbers(study.families),
-        unlabelled=unlabelled,
-        max_rows=max(n_rows, MIN_ROWS),
-    )
+    at, max_rows = study.at_headline.first_splits(MAX_SPLITS), max(n_rows, MIN_ROWS)
+    return rehearsals(at, study.families, unlabelled=unlabelled, max_rows=max_rows)
 
 
 def _with_pooled_record(study: SourceStudy, names: list[str], aurocs: Floats) -> Floats:
     """Without labels, the reference is itself much like a probe on all domains, and would flatter
     that one. So it is given the AUROC that such probes had on families that they lacked."""
-    if ALL_DOMAINS not in names:
+    if not (file := study.pooled_file):
         return aurocs
-    record = read_arrays(study.further[0])[0][NEW_FAMILY_AUROC].mean()
+    record = read_arrays(file)[0][NEW_FAMILY_AUROC].mean()
     return np.where(np.equal(names, ALL_DOMAINS), record, aurocs)

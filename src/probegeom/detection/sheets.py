@@ -60,6 +60,8 @@ def with_labels(
     new: NewDomain, labels: Any, spellings: Spellings
 ) -> tuple[NewDomain, Sheet | None]:
     """An array replaces the file's own labels, and a sheet those of the rows that it labels."""
+    if labels is None:
+        return new, None
     if not (path := _sheet_path(labels)):
         return new.relabelled(labels), None
     sheet, merged = read_sheet(path, new, spellings), new.labels.copy()

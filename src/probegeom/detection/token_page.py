@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from probegeom.detection.inputs import Inputs
-from probegeom.detection.scoring import Scored, Scorer
+from probegeom.detection.scoring import DetectorModel, Scored
 from probegeom.errors import without_control_codes
+from probegeom.notes import with_severity
 
 if TYPE_CHECKING:
     from probegeom.detection.text_scores import ScoredTokens
@@ -41,24 +41,26 @@ def objection_to_page(path: Path) -> str | None:
     return "exists and is no page of token scores. Name another file, or delete it first."
 
 
-def token_page(scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int) -> bytes:
+def token_page(model: DetectorModel, scored: Scored, n_rows: int) -> bytes:
     """The model reads these few rows again, so that no pass has to keep every token's score."""
-    order = np.argsort(-scored.scores, kind="stable")[
-        : min(n_rows, len(scored.scores) - len(scored.problems))
-    ]
-    tokens = scorer.text.tokens([inputs.rows[index] for index in order])
+    inputs, n_scored = scored.inputs, len(scored.scores) - len(scored.problems)
+    order, places = (
+        np.argsort(-scored.scores, kind="stable")[: min(n_rows, n_scored)],
+        inputs.places,
+    )
+    tokens = model.text.tokens([inputs.rows[index] for index in order])
     tokens = [
         replace(one, scores=one.scores - scored.allowances[index])
         for one, index in zip(tokens, order, strict=True)
     ]
-    centre = 0.0 if scored.threshold is None else scored.threshold
+    centre = scored.threshold.value if scored.threshold else 0.0
     distances = np.abs(np.concatenate([one.scores for one in tokens]) - centre)
     scale = Scale(centre, float(np.quantile(distances, SATURATING_SHARE)) or 1.0)
     rows = [
         {
             "place": {
                 name: without_control_codes(str(column[index]))
-                for name, column in inputs.columns.items()
+                for name, column in places.items()
                 if column[index] is not None
             },
             "label": inputs.rows[index].label,
@@ -70,11 +72,11 @@ def token_page(scorer: Scorer, inputs: Inputs, scored: Scored, n_rows: int) -> b
     ]
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     page = environment.get_template("token_page.html.jinja").render(
-        about=scorer.file.about,
+        about=scored.file.about,
         scored=scored,
         scale=scale,
         rows=rows,
-        warnings=scorer.warnings_of(inputs, scored),
+        warnings=with_severity(scored.notes, "warning"),
     )
     return page.encode(errors="backslashreplace")
 

@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 
 from probegeom.data.domain import Domain, Row, ungrouped_keys
 from probegeom.data.groups import contexts, find_groups, near_copies, shingles_of, whole_context
-from probegeom.detection.fingerprints import Fingerprints, of_activations, of_keys, of_rows
+from probegeom.detection.fingerprints import (
+    Fingerprints,
+    fingerprint_arrays,
+    fingerprint_keys,
+    fingerprint_rows,
+)
 from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
 from probegeom.geometry.near_copies.clusters import find_clusters, reach_of
 from probegeom.geometry.near_copies.positions import WIDTH, Positions, feature_scales, project
 from probegeom.geometry.near_copies.signatures import N_SLOTS, Hashes, Signatures, common_shingles
+from probegeom.notes import Note
 
 NO_NUMBER = -1
 MAX_COMPARED_GROUPS = 500
@@ -34,6 +40,10 @@ class Grouping:
     @property
     def groups(self) -> Integers:
         return as_numbers(self.domain.groups)
+
+    @property
+    def notes(self) -> list[Note]:
+        return [Note(self.domain.grouping)] if self.domain.grouping else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,25 +78,25 @@ class TrainingGroups:
             np.concatenate([np.empty(0, np.uint32), *map(common_shingles, words.values())])
         )
         fitted = {rows[i].group for rows, own in zip(domains, used, strict=True) for i in own}
-        parts = [cls.from_arrays({}, len(scales))]
+        parts = [cls.empty(len(scales))]
         for k, (rows, own) in enumerate(zip(domains, used, strict=True)):
             if not len(own):
                 continue
             array, members = activations(k), np.array([row.group in fitted for row in rows])
             keys = np.array([row.own_group or row.group for row in rows], dtype=object)
             named = [key for key in keys[members] if not _is_number(key)]
-            digests = [of_activations(array[members])]
+            digests = [fingerprint_arrays(array[members])]
             groups, slots = as_numbers([rows[i].group for i in own]), parts[0].slots
             if has_text[k]:
                 texts = [row for row, member in zip(rows, members, strict=True) if member]
                 named += _identifying_contexts(rows, fitted)
-                digests.append(of_rows(texts))
+                digests.append(fingerprint_rows(texts))
                 slots = Signatures.of([words[k][i] for i in own], common).slots
             whole = Positions.of([project(array, scales)])
             near = Positions(whole.points[own], whole.radii[own])
             parts.append(
                 cls(
-                    np.concatenate([*digests, of_keys(named)]),
+                    np.concatenate([*digests, fingerprint_keys(named)]),
                     _numbers(keys[own].tolist()),
                     np.array([rows[i].label == 1 for i in own]),
                     scales,
@@ -104,13 +114,14 @@ class TrainingGroups:
         )
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, width: int) -> Self:
-        """A detector of format 1 knows its rows, and no more of their groups."""
-        if f"{PREFIX}digests" in arrays:
-            return cls(**{one.name: arrays[PREFIX + one.name] for one in fields(cls)})
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(**{one.name: arrays[PREFIX + one.name] for one in fields(cls)})
+
+    @classmethod
+    def empty(cls, width: int) -> Self:
         nothing = np.empty(0, dtype=np.int64)
         return cls(
-            arrays.get("labelled_rows", nothing),
+            nothing,
             nothing,
             np.empty(0, dtype=bool),
             np.ones(width, dtype=np.float32),
@@ -127,7 +138,7 @@ class TrainingGroups:
     def locate(
         self,
         rows: Sequence[Row],
-        keys: Sequence[str] | None,
+        keys: Sequence[str],
         fingerprints: Fingerprints,
         points: Floats,
         *,
@@ -138,7 +149,7 @@ class TrainingGroups:
         domain = _as_domain(rows, keys, fingerprints)
         own = [row.own_group or row.group for row in domain.rows]
         trained = np.isin(fingerprints, self.digests) | self._has_number(_numbers(own), points)
-        trained |= np.isin(of_keys(own), self.digests) & bool(rows or keys)
+        trained |= np.isin(fingerprint_keys(own), self.digests) & bool(rows or keys)
         clusters = None
         if search and rows:
             clusters = near_copies([domain])
@@ -153,7 +164,7 @@ class TrainingGroups:
 
     def _has_context(self, rows: Sequence[Row]) -> Flags:
         each = [[whole_context(row), *own] for row, own in zip(rows, contexts(rows), strict=True)]
-        is_known = np.isin(of_keys(one for own in each for one in own), self.digests)
+        is_known = np.isin(fingerprint_keys(one for own in each for one in own), self.digests)
         owners = np.repeat(np.arange(len(rows)), [*map(len, each)])
         return np.isin(np.arange(len(rows)), owners[is_known])
 
@@ -193,9 +204,7 @@ class TrainingGroups:
         return is_shared & bool(is_near)
 
 
-def _as_domain(
-    rows: Sequence[Row], keys: Sequence[str] | None, fingerprints: Fingerprints
-) -> Domain:
+def _as_domain(rows: Sequence[Row], keys: Sequence[str], fingerprints: Fingerprints) -> Domain:
     """Activations become rows as they do in a study, each under its digest."""
     names = keys or ungrouped_keys("new rows", len(fingerprints))
     stand_ins = (Row(str(mark), None, key) for mark, key in zip(fingerprints, names, strict=True))
@@ -216,4 +225,4 @@ def _is_number(key: str) -> bool:
 
 
 def _numbers(keys: Sequence[str]) -> Fingerprints:
-    return np.where([*map(_is_number, keys)], of_keys(keys), NO_NUMBER)
+    return np.where([*map(_is_number, keys)], fingerprint_keys(keys), NO_NUMBER)

@@ -1,6 +1,7 @@
 """`study.json`: the record of a finished study, with all that is needed to log it or to put its
 probes to use, wherever its folder has gone."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -57,6 +58,14 @@ class ProbingFacts(Facts, ModelRecord):
     @property
     def families(self) -> list[str]:
         return [one.family for one in self.domains]
+
+    def label_1(self, members: Sequence[int] | None = None) -> str:
+        """What that label means, in all domains or in those with these numbers."""
+        domains = self.domains if members is None else [self.domains[one] for one in members]
+        meanings = list(dict.fromkeys(one.label_1 for one in domains if one.label_1))
+        if len(meanings) > 3:
+            meanings[3:] = [f"{len(meanings) - 3} other spellings"]
+        return ", or ".join(meanings) or "the positive class of the study's data"
 
 
 class PointRecord(BaseModel):

@@ -1,0 +1,12 @@
+"""Detectors of format 1."""
+
+from dataclasses import replace
+
+from probegeom.detection.training_groups import TrainingGroups
+from probegeom.files import Arrays
+
+
+def upgrade_arrays(arrays: Arrays) -> Arrays:
+    """Such a detector knows the rows that trained it, and no more of their groups."""
+    unknown = TrainingGroups.empty(len(arrays["weights"]))
+    return replace(unknown, digests=arrays["labelled_rows"]).as_arrays() | arrays
