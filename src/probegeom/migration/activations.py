@@ -41,12 +41,14 @@ def earlier_key_settings(
     domain: Domain,
 ) -> tuple[str, ...]:
     """Those of FAULTS that the key of the extraction with these `settings` must have."""
-    is_idle = settings["layer"] in identity.idle_layers
+    is_idle, texts = settings["layer"] in identity.idle_layers, settings["texts"]
     may_be_long = (identity.short_context or model.max_tokens) < model.max_tokens
-    may_be_wrong = may_be_long or any(map(_may_be_affected, domain.rows))
+    may_be_wrong = may_be_long or plan.once(
+        ("may be affected", texts), lambda: any(map(_may_be_affected, domain.rows))
+    )
     if not (is_idle or may_be_wrong) or not _has_earlier_output(plan, settings):
         return ()
-    found = _faults(plan, identity, model, domain, settings["texts"]) if may_be_wrong else {}
+    found = _faults(plan, identity, model, domain, texts) if may_be_wrong else {}
     return tuple(name for name in FAULTS if found.get(name) or (is_idle and name == "corrected"))
 
 

@@ -76,7 +76,7 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
         with naming_model(model.name):
             extractor = Extractor(model, [task.stage.layer for task in tasks])
             # A row that cannot be used should fail before the model loads, not hours later. The
-            # tokens wait as bytes, which take a tenth of the memory of Python's integers.
+            # tokens wait as bytes, which take far less memory than Python's integers.
             n_rows, waiting = 0, []
             for alike in by_texts.values():
                 rows = read_rows(alike[0].stage.waits_for["rows"])
