@@ -1,15 +1,13 @@
 from functools import reduce
-from typing import get_args
 
 import pytest
 
 from probegeom.activations.settings import ModelSettings
-from probegeom.data.sources import DataSettings
 from probegeom.errors import InputError
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
-from probegeom.pipeline.overrides import TEXT_KEYS
-from probegeom.pipeline.study import TrackingSettings
+from probegeom.pipeline.overrides import read_overrides
+from probegeom.pipeline.study import SweepSettings
 from probegeom.probing.in_memory import ALL_ESTIMATORS
 from probegeom.probing.settings import WEAK_AUROC, CovarianceSettings, ProbeChoice
 from probegeom.studies import find_study
@@ -22,12 +20,18 @@ def swept(*overrides):
     return [point.swept for point in compose_sweep(overrides)]
 
 
+def validated(point):
+    found = {}
+    for settings in (SweepSettings, find_study(point.config["study"]["kind"]).settings):
+        given = {key: point.config[key] for key in settings.model_fields}
+        found |= settings.checked(given).model_dump()
+    return found
+
+
 @pytest.mark.parametrize("preset", sorted(PRESETS))
 def test_every_preset_composes_and_is_valid(preset):
     for point in compose_sweep([preset]):
-        settings = find_study(point.config["study"]["kind"]).settings
-        checked = settings.checked({key: point.config[key] for key in settings.model_fields})
-        assert checked.study.kind == point.config["study"]["kind"]
+        assert validated(point)["study"]["kind"] == point.config["study"]["kind"]
 
 
 @pytest.mark.parametrize("kind", ["logistic", "ridge", "lda"])
@@ -78,32 +82,46 @@ def test_a_path_arrives_as_typed(typed, value):
     ("override", "values"),
     [
         ("name=2024_01_15", ["2024_01_15"]),
-        ("model.revision=2290e62,0123456,1.10", ["2290e62", "0123456", "1.10"]),
+        ("name=1798732180.123", ["1798732180.123"]),
+        ("model.revision=2290e62,0123456,1.10,1.1", ["2290e62", "0123456", "1.10", "1.1"]),
+        ("model.revision=22e9062", ["22e9062"]),
         ("data.true_column=True", ["True"]),
+        ("data.positive_label=1,1.0,true", [1, "1.0", "true"]),
         ("data.domains=[1_0,'10',1e1,nan]", [["1_0", "10", "1e1", "nan"]]),
+        ("data.domains=[1.10],[1.1]", [["1.10"], ["1.1"]]),
         ("data.families={2024_01:007}", [{"2024_01": "007"}]),
-        ("data.max_rows=1_000", [1000]),
+        ("data.max_rows=1_000,1e4", [1000, 10_000]),
+        ("model.trust_remote_code=false,True", [False, True]),
+        ("probe.C=1e-3,0.31622776601683794", [[0.001], [0.316227766017]]),
+        ("layers=[1_0,50%]", [[10, "50%"]]),
         ("name=null", [None]),
     ],
 )
-def test_text_keeps_its_spelling(override, values):
+def test_text_keeps_its_spelling_and_a_number_its_value(override, values):
     key = override.partition("=")[0]
-    points = compose_sweep([override])
-    assert [reduce(dict.get, key.split("."), point.config) for point in points] == values
+    points = compose_sweep([override, "data.path=rows.csv"])
+    assert [reduce(dict.get, key.split("."), validated(point)) for point in points] == values
 
 
-def test_every_setting_that_takes_any_text_is_known_to_be_text():
-    sections = {"model": ModelSettings, "data": DataSettings, "tracking": TrackingSettings}
-    kinds = [path.stem for path in WORKFLOW_ROOT.glob("conf/study/*.yaml")]
-    studies = [("study", find_study(k).settings.model_fields["study"].annotation) for k in kinds]
-    free = {
-        f"{section}.{name}"
-        for section, settings in [*sections.items(), *studies]
-        for name, field in settings.model_fields.items()
-        if field.annotation is str or str in get_args(field.annotation)
-    }
-    refusing_numbers = {"model.device", "study.device", "study.prompts"}
-    assert {key for key in free if not TEXT_KEYS.fullmatch(key)} == refusing_numbers
+def test_a_studys_settings_and_a_commands_keep_their_spelling_too():
+    overrides = [
+        "study=steering",
+        "study.text=1.10",
+        "study.reading.sheet=2024_01",
+        "study.kl=1e-2",
+    ]
+    study = validated(compose_sweep(overrides)[0])["study"]
+    assert (study["text"], study["reading"]["sheet"], study["kl"]) == ("1.10", "2024_01", [0.01])
+    given = read_overrides(["name=1e3", "max_tokens=1e3", "trust_remote_code=false"], {})
+    model = ModelSettings.checked({key: value for key, (value,) in given.items()})
+    assert (model.name, model.max_tokens, model.trust_remote_code) == ("1e3", 1000, False)
+
+
+def test_a_spelling_survives_an_interpolation_and_names_its_point():
+    points = compose_sweep(["model.revision=2290e62,1.10", "name=at-${model.revision}"])
+    assert [validated(point)["name"] for point in points] == ["at-2290e62", "at-1.10"]
+    assert [validated(point)["model"]["revision"] for point in points] == ["2290e62", "1.10"]
+    assert [point.swept["model.revision"] for point in points] == ["2290e62", "1.10"]
 
 
 def test_a_deeply_nested_override_is_refused():

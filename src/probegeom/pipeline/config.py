@@ -21,7 +21,7 @@ from yaml import YAMLError, safe_load
 
 from probegeom.errors import InputError, suggest
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
-from probegeom.pipeline.overrides import MAX_POINTS, read_overrides
+from probegeom.pipeline.overrides import MAX_POINTS, SpelledFloat, read_overrides
 from probegeom.pipeline.plan import flatten
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -73,7 +73,7 @@ def _compose_points(overrides: Sequence[str], presets: dict[str, list[str]]) -> 
             # In `probe=logistic,lda probe.C=1,10`, only one preset has C: that is three points.
             keys = [key for key in chosen if key in presets or _assign(config, key, chosen[key])]
             assigned.update(keys)
-            swept = {key: chosen[key] for key in keys if len(choices[key]) > 1}
+            swept = {key: _shown(chosen[key]) for key in keys if len(choices[key]) > 1}
             if len(experiments) > 1:
                 swept = {"experiment": experiment} | swept
             elif experiment and config["name"] is None:
@@ -81,7 +81,8 @@ def _compose_points(overrides: Sequence[str], presets: dict[str, list[str]]) -> 
             config["data"] = with_suite_files(config["data"])
             own[repr(swept)] = Composed(_interpolated(config), keys, swept)
         # Hydra's `+` would add a mistyped key, which nothing reads.
-        for key in sorted(set(choices) - assigned):
+        if unknown := set(choices) - assigned:
+            key = min(unknown)
             nearby = [name for name in flatten(config) if name.startswith(f"{key.split('.')[0]}.")]
             raise InputError(f"Unknown setting '{key}'. {suggest(key, nearby or config)}")
         points += own.values()
@@ -107,10 +108,16 @@ def _assign(config: dict[str, Any], key: str, value: Any) -> bool:
     return exists
 
 
+def _shown(value: Any) -> Any:
+    """What names a point. In a table, the revision 2290e62 must not become a number."""
+    return str(value) if isinstance(value, SpelledFloat) else value
+
+
 def _interpolated(config: dict[str, Any]) -> dict[str, Any]:
-    if "${" not in repr(config):
+    if "${" not in repr(config):  # OmegaConf would take seconds over a large sweep.
         return config
-    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(config), resolve=True))
+    nodes = OmegaConf.create(config, flags={"allow_objects": True})
+    return cast(dict[str, Any], OmegaConf.to_container(nodes, resolve=True))
 
 
 def _presets(folder: Path) -> dict[str, list[str]]:

@@ -1,4 +1,8 @@
-"""Hydra's override grammar, read into the values that each key takes."""
+"""Hydra's override grammar, read into the values that each key takes.
+
+Hydra reads 2024_01_15 and 2290e62 as numbers, and True as a flag. Here such a value keeps its
+spelling, and the type of its setting decides what it is. So validate a value before you use it.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +17,18 @@ from probegeom.errors import InputError, suggest
 
 MAX_POINTS = 1000
 MAX_NESTING = 10
-# The settings whose values are names or paths, however much they look like numbers.
-TEXT_KEYS = re.compile(
-    r"name|model\.(name|base|(base_)?revision)|tracking\.(uri|experiment)"
-    r"|study\.(probes|trained_on|pairs|text)|data\.(?!max_rows|even_classes|quotes|trim).+"
-)
 QUOTED = r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\""""
 # A value that starts like this is meant as grammar, so a fault in it must be reported.
 GRAMMAR = re.compile(r"""[\[{'"]|(range|glob|choice|interval|sort|shuffle|int|float|str)\(""")
+
+
+class SpelledFloat(float):
+    """A setting for numbers takes its value, so that 1e4 is a count. One for text takes `str`."""
+
+    spelling: str
+
+    def __repr__(self) -> str:
+        return self.spelling
 
 
 def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> dict[str, list[Any]]:
@@ -58,8 +66,7 @@ def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> di
 
 def _values(parser: OverridesParser, text: str, presets: list[str] | None) -> list[Any]:
     override = parser.parse_override(text)
-    is_text = TEXT_KEYS.fullmatch(override.key_or_group)
-    as_typed = _speller(parser, text.partition("=")[2]) if is_text else lambda value: value
+    as_typed = _speller(parser, text.partition("=")[2])
     if not override.is_sweep_override():
         return [as_typed(override.value())]
     if not override.is_discrete_sweep():
@@ -72,32 +79,42 @@ def _values(parser: OverridesParser, text: str, presets: list[str] | None) -> li
         swept = list(islice(override.sweep_iterator(), MAX_POINTS + 1))
     if not swept:
         raise InputError(f"'{override.input_line}' matches no value. Widen it.")
-    return list({repr(value): value for value in map(_plain, map(as_typed, swept))}.values())
+    return list({repr(value): value for value in map(as_typed, swept)}.values())
 
 
 def _speller(parser: OverridesParser, typed: str) -> Callable[[Any], Any]:
-    """Hydra reads 2024_01_15 and 2290e62 as numbers. This gives each, in order, its spelling."""
+    """Turns the values that Hydra read from `typed`, in order, into plain ones."""
     words = iter(re.findall(r"[\w.+-]+", re.sub(QUOTED, "", typed)))
 
     def as_typed(value: Any) -> Any:
+        if isinstance(value, QuotedString):
+            return value.text
         if isinstance(value, list):
             return list(map(as_typed, value))
         if isinstance(value, dict):
             return {str(as_typed(key)): as_typed(item) for key, item in value.items()}
-        for word in words if isinstance(value, int | float) else ():
+        if not isinstance(value, int | float):
+            return value
+        for word in words:
             if word.isascii() and repr(parser.parse_override(f"a={word}").value()) == repr(value):
-                return value if type(value) is int and word == str(value) else word
-        return value
+                return _with_spelling(value, word)
+        return _rounded(value)  # A function such as range() made it.
 
     return as_typed
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, QuotedString):
-        return value.text
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    # Float ranges drift, and 0.30000000000000004 would miss the results of 0.3.
+def _with_spelling(value: float, word: str) -> float | str:
+    if word.isalpha():  # A flag, nan or inf.
+        return word
+    if word == str(_rounded(value)):
+        return value
+    if isinstance(value, int):
+        return word
+    number = SpelledFloat(_rounded(value))
+    number.spelling = word
+    return number
+
+
+def _rounded(value: float) -> float:
+    """Float ranges drift, and 0.30000000000000004 would miss the results of 0.3."""
     return float(f"{value:.12g}") if isinstance(value, float) else value
