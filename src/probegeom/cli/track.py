@@ -28,4 +28,6 @@ def main(arguments: Namespace) -> None:
     for folder in sorted(folders):
         rows, points = track(folder, uri=arguments.uri, experiment=arguments.experiment)
         outcome = f"{rows} runs logged" if rows else "already logged"
-        print(f"{folder}: {outcome}" + f"; added {points} for its points" * bool(points))
+        if points:
+            outcome += f"; added {points} for its points"
+        print(f"{folder}: {outcome}")

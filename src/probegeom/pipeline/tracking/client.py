@@ -30,18 +30,21 @@ CONTENT_TAG = "probegeom.content"
 MAX_KEY_LENGTH = 250
 MAX_VALUE_LENGTH = 6000
 
+# Files, with the folders that they go to.
+Artifacts = list[tuple[Path, str | None]]
+
 
 @dataclass(frozen=True)
 class Entry:
     """A run to log. Its `number` tells it from the study's others in the experiment. `metrics` are
-    names, values and steps, and `artifacts` files with the folders that they go to."""
+    names, values and steps."""
 
     number: int
     name: str
     params: dict[str, str]
     tags: dict[str, str]
     metrics: list[tuple[str, float, int]]
-    artifacts: list[tuple[Path, str | None]] = field(default_factory=list)
+    artifacts: Artifacts = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -51,17 +54,19 @@ class Store:
     client: MlflowClient
     location: str | None
 
-    def experiment(self, name: str) -> Experiment:
-        """It is created if it is missing, and may be one that the user has deleted."""
+    def experiment(self, name: str) -> Experiment | None:
+        """It is created if it is missing, and None if the user has deleted it."""
         if found := self.client.get_experiment_by_name(name):
-            return found
+            return found if found.lifecycle_stage == "active" else None
         # Without this tag the UI opens on its views for language-model traces.
         tags = {"mlflow.experimentKind": "custom_model_development"}
         return self.client.get_experiment(self.client.create_experiment(name, self.location, tags))
 
-    def log(self, experiment_id: str, study: str, content: str, entries: Sequence[Entry]) -> int:
+    def log(
+        self, experiment: Experiment, study: str, content: str, entries: Sequence[Entry]
+    ) -> int:
         """Log those that the study, whose numbers have the digest `content`, lacks; count them."""
-        in_study = f"tags.sweep_id = '{study}'"
+        experiment_id, in_study = experiment.experiment_id, f"tags.sweep_id = '{study}'"
         last = f"{in_study} and tags.`{ROW_TAG}` = '{entries[-1].number}'"  # It marks the end.
         if any(_is_current(found, content) for found in self._search(experiment_id, last)):
             return 0
@@ -72,7 +77,7 @@ class Store:
                 tags = entry.tags | {"sweep_id": study, ROW_TAG: str(entry.number)}
                 tags[CONTENT_TAG] = content
                 found = logged.get(entry.number) or self.client.create_run(
-                    experiment_id, run_name=entry.name[:250], tags=tags
+                    experiment_id, run_name=entry.name[:MAX_KEY_LENGTH], tags=tags
                 )
                 self._fill(found, replace(entry, tags=tags))
                 progress.update()
@@ -82,7 +87,7 @@ class Store:
         run_id, now = found.info.run_id, int(time.time() * 1000)
         for path, folder in entry.artifacts:
             self.client.log_artifact(run_id, str(path), folder)
-        params = {as_key(key): value[:MAX_VALUE_LENGTH] for key, value in entry.params.items()}
+        params = {_as_key(key): value[:MAX_VALUE_LENGTH] for key, value in entry.params.items()}
         self.client.log_batch(
             run_id,
             metrics=[Metric(key, value, now, step) for key, value, step in entry.metrics],
@@ -119,7 +124,7 @@ def open_store(root: Path, uri: str | None = None) -> Iterator[Store]:
         raise InputError(f"MLflow could not be written ({cause}). {fix}.") from error
 
 
-def as_key(name: str) -> str:
+def _as_key(name: str) -> str:
     """Keys can hold users' names, and MLflow allows few characters in them."""
     return re.sub(r"[^\w .-]", "_", name)[:MAX_KEY_LENGTH]
 

@@ -11,7 +11,7 @@ from probegeom.hashing import digest
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import Manifest, Run, read_manifest
 from probegeom.pipeline.plan import flatten, spelled
-from probegeom.pipeline.tracking.client import Entry, open_store
+from probegeom.pipeline.tracking.client import Artifacts, Entry, open_store
 from probegeom.pipeline.tracking.views import HEADLINE, POINTS_SUFFIX, save_views
 
 # The columns in which the rows of one curve differ.
@@ -44,36 +44,34 @@ def track(
     """
     folder = folder.resolve()
     manifest = read_manifest(folder)
-    name, content = experiment or manifest.kind, digest([run.metrics for run in manifest.runs])
+    name = experiment or manifest.kind
+    content = digest([run.metrics for run in manifest.runs])
     with open_store(root, uri) as store:
-        if (of_rows := store.experiment(name)).lifecycle_stage != "active":
+        if not (for_rows := store.experiment(name)):
             raise InputError(
                 f"The MLflow experiment '{name}' is deleted. Restore it, or name another."
             )
-        rows = store.log(of_rows.experiment_id, manifest.key, content, _rows(folder, manifest))
-        if (of_points := store.experiment(name + POINTS_SUFFIX)).lifecycle_stage != "active":
+        rows = store.log(for_rows, manifest.key, content, _rows(folder, manifest))
+        if not (for_points := store.experiment(name + POINTS_SUFFIX)):
             return Logged(rows, 0)
         points = list(_points(manifest))[::-1]  # The UI lists the newest first.
-        save_views(store, of_points, manifest, points)
-        return Logged(rows, store.log(of_points.experiment_id, manifest.key, content, points))
+        save_views(store, for_points, manifest, points)
+        return Logged(rows, store.log(for_points, manifest.key, content, points))
 
 
 def _rows(folder: Path, manifest: Manifest) -> list[Entry]:
     # The first point's main run goes last, and so heads the UI's table.
     order = sorted(enumerate(manifest.runs), key=lambda pair: (pair[1].main, -pair[0]))
-    figures = [(folder / figure, "figures") for figure in manifest.figures]
+    figures: Artifacts = [(folder / figure, "figures") for figure in manifest.figures]
     tables = [(path, None) for path in [folder / "report.html", *sorted(folder.glob("*.csv"))]]
-    return [
-        Entry(
-            row,
-            run.name,
-            _params(manifest, run),
-            _tags(manifest, run) | {"main": spelled(run.main)},
-            [(key, value, 0) for key, value in run.metrics.items()],
-            [*figures * run.main, *tables * (row == order[-1][0])],
-        )
-        for row, run in order
-    ]
+    entries = []
+    for row, run in order:
+        tags = _tags(manifest, run) | {"main": spelled(run.main)}
+        metrics = [(key, value, 0) for key, value in run.metrics.items()]
+        artifacts = list(figures) if run.main else []
+        entries.append(Entry(row, run.name, _params(manifest, run), tags, metrics, artifacts))
+    entries[-1].artifacts.extend(tables)
+    return entries
 
 
 def _points(manifest: Manifest) -> Iterator[Entry]:

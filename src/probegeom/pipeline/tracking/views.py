@@ -32,12 +32,12 @@ def save_views(
     store: Store, experiment: "Experiment", manifest: Manifest, points: Sequence[Entry]
 ) -> None:
     """One of all the experiment's points and, for a sweep, one of its own."""
-    state = _page_state(manifest, points)
     # Names of later studies may be longer.
     views = {EVERY_STUDY: ("All points", _page_state(manifest, points, LEAST_SHARED_NAME))}
     if len(points) > 1:
-        only_these = {"searchFilter": f"tags.sweep_id = '{manifest.key}'"}
-        views[manifest.key] = f"{manifest.name[:60]}-{manifest.key}", state | only_these
+        state = _page_state(manifest, points)
+        state["searchFilter"] = f"tags.sweep_id = '{manifest.key}'"
+        views[manifest.key] = f"{manifest.name[:60]}-{manifest.key}", state
     for key, (name, view) in views.items():
         # A view that ranks no points replaces none.
         if manifest.best or VIEW_TAG + key not in experiment.tags:
@@ -53,7 +53,9 @@ def _page_state(manifest: Manifest, points: Sequence[Entry], least_name: int = 0
     columns = {
         key: f"metrics.`{key + HEADLINE if key + HEADLINE in logged else key}`" for key in shown
     }
-    selected = [*columns.values()] + ["params.`layer`"] * ("layer" in points[0].params)
+    selected = list(columns.values())
+    if "layer" in points[0].params:
+        selected.append("params.`layer`")
     lengths = {NAME_COLUMN: max(least_name, *(len(one.name) for one in points))}
     lengths |= {column: len(key) for key, column in columns.items()}
     state: dict[str, Any] = {
@@ -82,17 +84,17 @@ def find_pages(root: Path, latest: Manifest | None) -> dict[str, str]:
     """What to open in the UI of the local store, by title, with the most useful first."""
     with open_store(root) as store:
         experiments = store.client.search_experiments(order_by=["creation_time DESC"])
-    of_points = [one for one in experiments if VIEW_TAG + EVERY_STUDY in one.tags]
+    with_views = [one for one in experiments if VIEW_TAG + EVERY_STUDY in one.tags]
     pages = {}
     if latest:
-        of_points.sort(key=lambda one: one.name != latest.kind + POINTS_SUFFIX)
-        for found in [one for one in of_points if VIEW_TAG + latest.key in one.tags][:1]:
-            pages[f"The sweep {latest.name}"] = _page(found, latest.key)
-    pages |= {f"All of {one.name}": _page(one, EVERY_STUDY) for one in of_points}
+        with_views.sort(key=lambda one: one.name != latest.kind + POINTS_SUFFIX)
+        if found := [one for one in with_views if VIEW_TAG + latest.key in one.tags]:
+            pages[f"The sweep {latest.name}"] = _page(found[0], latest.key)
+    pages |= {f"All of {one.name}": _page(one, EVERY_STUDY) for one in with_views}
     return pages or {f"All of {one.name}": _page(one) for one in experiments[:1]}
 
 
 def _page(experiment: "Experiment", view: str = "") -> str:
     # Without the workflow's type, the UI opens on its pages for language-model traces.
     page = f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
-    return page + f"&viewStateShareKey={view}" * bool(view)
+    return f"{page}&viewStateShareKey={view}" if view else page
