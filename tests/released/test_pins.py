@@ -1,11 +1,14 @@
 """What users rely on, recorded in the JSON files beside this one.
 
-`pytest tests/released --pin` adds what is new to them, and never changes or removes an entry.
+Outputs' numbers and extraction's keys need a pin. `pytest tests/released --pin` adds new ones,
+and never changes or removes an entry. A name is pinned by hand, and only if a user doc shows it.
 """
 
 import inspect
 import json
 import re
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +16,16 @@ import pandas as pd
 import pytest
 import yaml
 from fixed_inputs import ARRAYS, TEXT, TOYS, save_inputs
+from matplotlib.figure import Figure
 from running import probegeom
 from safetensors.numpy import load_file
 
 import probegeom as pg
 
 ROOT = Path(__file__).parents[2]
+RULES = {"extract", "probe", "covariance", "evaluate", "compare", "regress", "pooled_probe"}
+RULES |= {"controls", "report", "score", "steering_vectors", "steer", "output_space", "concepts"}
+RULES |= {"intervene"}
 ONE_ESTIMATOR = ["covariance=oas", "covariance.scopes=total", "splits=1"]
 # These toy experiments seed their weights or split their rows by a hash of computed numbers, whose
 # last bit differs between processors. The five others hold the stage's numbers.
@@ -55,22 +62,28 @@ STUDIES = {
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pinned")
     save_inputs(folder)
-    for name, overrides in STUDIES.items():
-        probegeom(folder, "run", f"name={name}", "tracking.enabled=false", *overrides)
+    with pytest.MonkeyPatch.context() as patch:
+        # No figure is pinned, and rendering them would take most of the time.
+        patch.setattr(Figure, "savefig", lambda figure, path, **options: Path(path).touch())
+        for name, overrides in STUDIES.items():
+            probegeom(folder, "run", f"name={name}", "tracking.enabled=false", *overrides)
     return folder / "results"
+
+
+def recorded(name):
+    return json.loads(Path(__file__).with_name(f"{name}.json").read_text())
 
 
 @pytest.fixture
 def pinned(request):
     def read(name, found):
-        path = Path(__file__).with_name(f"{name}.json")
-        recorded = json.loads(path.read_text()) if path.exists() else {}
+        pins = recorded(name)
         if request.config.getoption("--pin"):
-            recorded = found | recorded
-            lines = [f" {json.dumps(key)}: {json.dumps(recorded[key])}" for key in sorted(recorded)]
-            path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        assert set(found) <= set(recorded), "Record these with `pytest tests/released --pin`."
-        return recorded
+            pins = found | pins
+            lines = [f" {json.dumps(key)}: {json.dumps(pins[key])}" for key in sorted(pins)]
+            Path(__file__).with_name(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        assert set(found) <= set(pins), "Record these with `pytest tests/released --pin`."
+        return pins
 
     return read
 
@@ -109,10 +122,11 @@ def fingerprint(folder):
 
 def test_an_output_keeps_its_numbers_as_long_as_it_keeps_its_key(results, pinned):
     """A key holds the stage's version, so other numbers need a new version."""
-    found = {name: fingerprint(folder) for name, folder in outputs(results).items()}
+    folders = outputs(results)
+    found = {name: fingerprint(folder) for name, folder in folders.items()}
     golden = pinned("numbers", found)
     for name, numbers in found.items():
-        folder = outputs(results)[name]
+        folder = folders[name]
         if not folder.name.startswith(DEPENDS_ON_CPU):
             # Where PyTorch computes in float32, a processor's rounding may reorder two scores.
             tolerance = 1e-4 if uses_torch(folder) else 1e-6
@@ -132,60 +146,58 @@ def test_extraction_keeps_its_keys(results, pinned):
     assert pinned("extraction_keys", found) == found
 
 
-def test_tables_keep_their_columns(results, pinned):
-    found = {
-        f"{path.parent.name.partition('-')[0]} {path.name} {column}": True
-        for path in results.glob("studies/*/*.csv")
-        for column in pd.read_csv(path, nrows=0)
+def test_tables_keep_their_columns(results):
+    for table, columns in recorded("columns").items():
+        study, name = table.split()
+        (path,) = results.glob(f"studies/{study}-*/{name}")
+        assert set(columns) <= set(pd.read_csv(path, nrows=0)), table
+
+
+def test_settings_keep_their_keys_and_presets_their_values():
+    presets = {
+        path.relative_to(ROOT / "conf").as_posix(): yaml.safe_load(path.read_text())
+        for path in ROOT.glob("conf/**/*.yaml")
     }
-    assert pinned("columns", found) == found
+    for entry, value in recorded("settings").items():
+        assert reduce(getitem, entry.split(), presets) == value, entry
 
 
-def test_settings_keep_their_keys_and_presets_their_values(pinned):
-    def flat(prefix, value):
-        if isinstance(value, dict):
-            return {k: v for key in value for k, v in flat(f"{prefix} {key}", value[key]).items()}
-        return {prefix: value}
-
-    found = {}
-    for path in ROOT.glob("conf/**/*.yaml"):
-        found |= flat(path.relative_to(ROOT / "conf").as_posix(), yaml.safe_load(path.read_text()))
-    assert pinned("settings", found) == found
+def test_commands_keep_their_flags_and_the_workflow_its_rules():
+    for command, flags in recorded("commands").items():
+        usage = probegeom(".", command, "-h").stdout
+        assert set(flags) <= set(re.findall(r"^  (--[\w-]+)", usage, re.MULTILINE)), command
+    workflow = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
+    assert set(re.findall(r"^rule (\w+):", workflow, re.MULTILINE)) >= RULES
 
 
-def test_commands_keep_their_flags_and_the_workflow_its_rules(results, pinned):
-    commands = re.findall(r"^    (\w+)  ", probegeom(".", "--help").stdout, re.MULTILINE)
-    found = {
-        f"{command} {flag}": True
-        for command in commands
-        for flag in re.findall(
-            r"^  (--[\w-]+|[A-Z_]+\b)", probegeom(".", command, "-h").stdout, re.M
-        )
-    }
-    listed = probegeom(results.parent, "run", *ARRAYS, "--", "--list-rules").stdout
-    # The rule that `predict` asks for is its own affair.
-    rules = set(re.findall(r"^[a-z_]+\b", listed, re.MULTILINE)) - {"new_domain", "outputs"}
-    found |= {f"rule {name}": True for name in rules}
-    assert pinned("commands", found) == found
-
-
-def test_the_library_keeps_its_names_arguments_and_fields(results, pinned):
+def test_the_library_keeps_its_names_arguments_and_fields(results):
     (study,) = results.glob("studies/arrays-*")
     point = min(study.glob("probes/*logistic*held_out"))
     rows = np.load(results.parent / "arrays/a.npz")["layer_5"]
-    (toy,) = pg.train_toy_models(pg.SparseFeatures(2, density=1), n_hidden=1, steps=1)
-    returned = [pg.predict(point, rows), pg.load_probes(point)["a"], toy]
-    returned.append(pg.read_domain(results.parent / "texts/a.csv").rows[0])
-    things = {name: getattr(pg, name) for name in pg.__all__}
-    things |= {type(one).__name__: type(one) for one in returned}
-    for owner, kind in list(things.items()):
-        members = vars(kind) if inspect.isclass(kind) else {}
-        things |= {f"{owner}.{name}": members[name] for name in members if name[0] != "_"}
-    found = dict.fromkeys(things, True)
-    for name, thing in things.items():
-        if callable(thing) and thing is not pg.InputError:
-            for place, one in enumerate(inspect.signature(thing).parameters.values()):
-                default = "required" if one.default is one.empty else repr(one.default)
-                position = place if one.kind is one.POSITIONAL_OR_KEYWORD else one.kind.description
-                found[f"{name}({one.name})"] = [position, default]
-    assert pinned("library", found) == found
+    features, saved = pg.SparseFeatures(2, density=1), pg.load_probes(point)["a"]
+    instances = {
+        "Covariance": pg.estimate_covariance(rows),
+        "Detector": pg.fit_detector(point),
+        "Domain": pg.read_domain(results.parent / "texts/a.csv"),
+        "Prediction": pg.predict(point, rows),
+        "Probe": saved.layers[5],
+        "SavedProbes": saved,
+        "SparseFeatures": features,
+        "ToyModel": pg.train_toy_models(features, n_hidden=1, steps=1)[0],
+    }
+    for entry, arguments in recorded("library").items():
+        owner, _, name = entry.rpartition(".")
+        assert owner or name in pg.__all__
+        thing = getattr(instances[owner] if owner else pg, name)
+        if arguments:
+            assert arguments.items() <= arguments_of(thing).items(), entry
+
+
+def arguments_of(function):
+    """Each one's position, or else its kind, and its default."""
+    found = {}
+    for place, one in enumerate(inspect.signature(function).parameters.values()):
+        default = "required" if one.default is one.empty else repr(one.default)
+        position = place if one.kind is one.POSITIONAL_OR_KEYWORD else one.kind.description
+        found[one.name] = [position, default]
+    return found
