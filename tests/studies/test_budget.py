@@ -40,9 +40,9 @@ def probed(arrays, labels):
 def predictions_for_first(positive):
     """Everything is redone from the labels, the target's own probe included."""
     at = probed(ARRAYS, [replace(OWN, positive=positive), *[OWN] * 5])
-    targets, weights = rehearsals(at, FAMILIES, unlabelled=[None, *range(5)]), at.probes.weights
+    targets = rehearsals(at, FAMILIES, unlabelled=[None, *range(5)])
     found = trials(
-        targets, targets, FAMILIES, rival_methods(weights), [0, 8], Labelling(), n_draws=1, seed=0
+        targets, targets, FAMILIES, rival_methods(at.probes), [0, 8], Labelling(), n_draws=1, seed=0
     )
     return targets[0], {
         (budget, method): np.array([*vars(predicted).values()])

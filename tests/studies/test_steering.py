@@ -56,12 +56,12 @@ def test_a_divergence_out_of_reach_gives_no_length():
 
 def test_for_lda_the_mapped_weights_are_the_mean_difference_and_draws_have_the_covariance():
     rows, positive = two_classes(2000, 4)
-    weights = pg.fit_probe(rows, positive, {"kind": "lda", "estimator": "empirical"}).weights
+    probe = pg.fit_probe(rows, positive, {"kind": "lda", "estimator": "empirical"})
     settings = CovarianceSettings(methods=["empirical"])
-    found = find_directions(1, lambda _: (rows, positive), {"a": weights}, {}, settings, 4000, 0)
+    found = find_directions(1, lambda _: (rows, positive), {"a": probe}, {}, settings, 4000, 0)
     units = dict(zip(found.kinds, found.units, strict=True))
     assert cosine(units["covariance_weights"], units["mean_difference"]) == pytest.approx(1)
-    assert cosine(units["weights"], weights) == pytest.approx(1)
+    assert cosine(units["weights"], probe.weights) == pytest.approx(1)
     assert abs(cosine(units["weights"], units["mean_difference"])) < 0.9
     whitened = pg.whiten(found.units[3:], np.cov(rows.T))
     whitened /= np.linalg.norm(whitened, axis=1, keepdims=True)

@@ -9,7 +9,7 @@ import numpy as np
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.covariance.estimators import WITHOUT_SETTINGS, Estimates, Scope
 from probegeom.geometry.covariance.factored import Covariance
-from probegeom.geometry.probes.similarity import contributions_to
+from probegeom.geometry.probes.linear import Probes
 from probegeom.probing.evaluation import Evaluation, Sources, Target
 from probegeom.probing.predictors import Evidence, Predictor, list_predictors
 from probegeom.probing.protocol import Labels
@@ -49,8 +49,8 @@ def compare(
             rows = target.activations(layer)
             labels = target.labels.without_huge(rows)
             for k, split in enumerate(labels.splits):
-                scores, positive = sources.scores(rows, at, k), labels.positive
-                seen = sources.weights[at, k], own, scores[:, split.fit], positive[split.fit]
+                probes = sources.probes[at, k]
+                seen = probes, own, probes.scores(rows)[:, split.fit], labels.positive[split.fit]
                 estimates = cache(partial(_estimates, target, labels, rows, layer, k))
                 for v, (predictor, shrinkage, rank) in enumerate(variants):
                     cov: Covariance | None = None
@@ -101,19 +101,19 @@ class Anatomy:
     cumulative: Floats
 
 
-def dissect(targets: Iterable[Target], weights: Floats, layer: int) -> Anatomy:
-    """Where the probes `weights` (source, feature) of the first split agree, at `layer`."""
+def dissect(targets: Iterable[Target], probes: Probes, layer: int) -> Anatomy:
+    """Where the sources' `probes` of the first split agree, at `layer`."""
     targets = list(targets)
     eigenvalues = [target.spectrum(layer, 0, "total").eigenvalues for target in targets]
     longest = max(1, *map(len, eigenvalues))
     ranks = np.unique(np.geomspace(1, longest, N_RANK_STEPS).round().astype(int))
-    cumulative = np.full((len(weights), len(targets), len(ranks)), np.nan)
+    cumulative = np.full((len(probes), len(targets), len(ranks)), np.nan)
     for own, target in enumerate(targets):
         sample = target.spectrum(layer, 0, "total")
         if rank := len(sample.eigenvalues):
             rows = target.activations(layer)
             basis = sample.directions(rows[target.labels.without_huge(rows).splits[0].fit])
-            sums = contributions_to(weights, own, sample.eigenvalues, basis).cumsum(axis=1)
+            sums = probes.contributions_to(own, sample.eigenvalues, basis).cumsum(axis=1)
             cumulative[:, own] = sums[:, np.minimum(ranks, rank) - 1]
     spectra = np.array([np.pad(one, (0, longest - len(one))) for one in eigenvalues])
     return Anatomy(spectra, ranks, cumulative)

@@ -9,14 +9,13 @@ from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.covariance.estimators import Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum
-from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.linear import Probe, Probes
 from probegeom.geometry.probes.scores import (
     accuracy,
     auroc,
     expanded_tail,
     group_resampling_blocks,
     independent_count,
-    linear_scores,
     percentile_interval,
     weighted_aurocs,
 )
@@ -45,8 +44,7 @@ class Sources:
     """The probes of the domains, and then those that were `given`, by layer, split and source."""
 
     given: list[str]
-    weights: Floats
-    biases: Floats
+    probes: Probes
     cv_auroc: Floats
     penalty: Floats
 
@@ -55,23 +53,17 @@ class Sources:
         cls, probes: Sequence[Sequence[SplitProbes]], given: Mapping[str, Sequence[Probe]]
     ) -> "Sources":
         """From `probes[domain][layer]` and `given[name][layer]`, which serves in every split."""
-        weights, biases = stack_field(probes, "weights"), stack_field(probes, "bias")
+        by_source = [Probes.stack([one.probes for one in layers]) for layers in probes]
+        (_, n_splits), width = by_source[0].shape, by_source[0].width
         for layers in given.values():
-            if any(len(probe.weights) != weights.shape[-1] for probe in layers):
+            if any(probe.width != width for probe in layers):
                 raise InputError(
-                    f"A probe in study.probes lacks the activations' {weights.shape[-1]} features. "
+                    f"A probe in study.probes lacks the activations' {width} features. "
                     "Use probes of the same model."
                 )
-            own = np.array([probe.weights for probe in layers])[:, None, None]
-            weights = np.concatenate([weights, own.repeat(weights.shape[1], axis=1)], axis=2)
-            bias = np.array([probe.bias for probe in layers])[:, None, None]
-            biases = np.concatenate([biases, bias.repeat(biases.shape[1], axis=1)], axis=2)
+            by_source.append(Probes.stack([Probes.stack(layers)] * n_splits, axis=1))
         trained = (stack_field(probes, name) for name in ("cv_auroc", "penalty"))
-        return cls(list(given), weights, biases, *trained)
-
-    def scores(self, rows: Floats, at: int, split: int) -> Floats:
-        """By source and row. A given probe may have no bias."""
-        return linear_scores(rows, self.weights[at, split], np.nan_to_num(self.biases[at, split]))
+        return cls(list(given), Probes.stack(by_source, axis=2), *trained)
 
 
 @dataclass(frozen=True)
@@ -127,26 +119,21 @@ def evaluate(
     progress: Callable[[], object] = lambda: None,
 ) -> Evaluation:
     """`trained_on` names the domains that trained a given probe, where they are known."""
-    shape = (*sources.biases.shape, len(targets))
+    shape = (*sources.probes.shape, len(targets))
     scored, rates = np.empty((len(SCORES), *shape)), np.empty((len(THRESHOLD_RATES), *shape))
     homes = [[name] for name in targets] + [(trained_on or {}).get(n, ()) for n in sources.given]
     thresholds = _source_thresholds(targets.values(), sources, layers)
     for own, target in enumerate(targets.values()):
         for at, layer in enumerate(layers):
-            rows = target.activations(layer)
-            for k, split in enumerate(target.labels.splits):
-                held = split.evaluation
-                scores, positive = (
-                    sources.scores(rows, at, k)[:, held],
-                    target.labels.positive[held],
-                )
-                scored[:, at, k, :, own] = _measure(
-                    scores, positive, target.labels.groups[held], seed
-                )
+            rows, labels = target.activations(layer), target.labels
+            for k, split in enumerate(labels.splits):
+                probes, held = sources.probes[at, k], split.evaluation
+                scores, positive = probes.scores(rows)[:, held], labels.positive[held]
+                scored[:, at, k, :, own] = _measure(scores, positive, labels.groups[held], seed)
                 flagged = scores > thresholds[at, k, :, None]
                 rates[:, at, k, :, own] = [flagged[:, one].mean(1) for one in (~positive, positive)]
         progress()
-    scored[SCORES.index("accuracy"), np.isnan(sources.biases)] = np.nan  # No bias, no threshold.
+    scored[SCORES.index("accuracy"), sources.probes.lacks_bias] = np.nan
     rates[:, np.isnan(thresholds)] = np.nan
     headline, every = headline_index(sources.cv_auroc), np.arange(len(targets))
     for k, chosen in enumerate(chosen_by_split(sources.cv_auroc)):
@@ -166,13 +153,13 @@ def evaluate(
 def _source_thresholds(targets: Iterable[Target], sources: Sources, layers: list[int]) -> Floats:
     """By layer, split and source, from the negative rows of its domain's evaluation half, which did
     not train it. A given probe may have seen them, and so has none."""
-    thresholds = np.full(sources.biases.shape, np.nan)
+    thresholds = np.full(sources.probes.shape, np.nan)
     for own, target in enumerate(targets):
         for at, layer in enumerate(layers):
             rows = target.activations(layer)
             for k, split in enumerate(target.labels.splits):
                 # Rounded otherwise than in `evaluate`, a threshold might flag the row that set it.
-                scores = sources.scores(rows, at, k)[own]
+                scores = sources.probes[at, k].scores(rows)[own]
                 controls = split.evaluation & ~target.labels.positive
                 groups = target.labels.groups[controls]
                 thresholds[at, k, own] = conformal_threshold(scores[controls], SOURCE_FPR, groups)

@@ -1,7 +1,8 @@
 """Training domains' probes as the settings and the protocol say."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes import fits
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
-from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.linear import Probe, Probes
 from probegeom.geometry.probes.scores import auroc
 from probegeom.geometry.probes.theory import signal_to_noise, within_class_shape
 from probegeom.probing.protocol import Labels, Protocol
@@ -23,13 +24,20 @@ class SplitProbes:
     within its fit rows, and `penalty` the C or alpha that was used. The last three describe the
     same out-of-fold scores: in sample, even shuffled labels would look well separated."""
 
-    weights: Floats
-    bias: Floats
+    probes: Probes
     cv_auroc: Floats
     penalty: Floats
     separation: Floats
     skew: Floats
     kurtosis: Floats
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> Self:
+        return cls(Probes.from_arrays(arrays), *(arrays[one.name] for one in fields(cls)[1:]))
+
+    def as_arrays(self) -> dict[str, Floats]:
+        measures = {one.name: getattr(self, one.name) for one in fields(self)[1:]}
+        return self.probes.as_arrays() | measures
 
 
 def fit_splits(
@@ -48,8 +56,7 @@ def fit_splits(
         shape = within_class_shape(scores, positive)
         diagnoses.append([auroc(scores, positive), signal_to_noise(scores, positive), *shape])
     cv_auroc, *shape_by_split = np.transpose(diagnoses)
-    weights, biases = np.stack([one.weights for one in probes]), [one.bias for one in probes]
-    return SplitProbes(weights, np.array(biases), cv_auroc, np.array(penalties), *shape_by_split)
+    return SplitProbes(Probes.stack(probes), cv_auroc, np.array(penalties), *shape_by_split)
 
 
 def fit_by_protocol(

@@ -9,8 +9,8 @@ import numpy as np
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import auroc
-from probegeom.geometry.probes.similarity import cosines_to
 from probegeom.geometry.probes.theory import closed_form_auroc, signal_to_noise
 from probegeom.probing.settings import CovarianceSettings
 
@@ -19,11 +19,11 @@ from probegeom.probing.settings import CovarianceSettings
 class Evidence:
     """All that a predictor may see of one target, in one split: its fit rows, and nothing else.
 
-    `weights` (source, feature) are the probes, of which number `own` is the target's. `scores`
-    (source, row) and `positive` are of the fit rows, and so is the `covariance`, if it has one.
+    Among the sources' `probes`, number `own` is the target's. `scores` (source, row) and
+    `positive` are of the fit rows, and so is the `covariance`, if it has one.
     """
 
-    weights: Floats
+    probes: Probes
     own: int
     scores: Floats
     positive: Flags
@@ -31,7 +31,7 @@ class Evidence:
 
 
 def cosine(seen: Evidence) -> Floats:
-    return cosines_to(seen.weights, seen.own, seen.covariance)
+    return seen.probes.cosines_to(seen.own, seen.covariance)
 
 
 def closed_form(seen: Evidence) -> Floats:
@@ -79,7 +79,8 @@ class Predictor:
     def title(self) -> str:
         if self.entry.covariance != "each":
             return self.entry.title
-        return f"{self.entry.title} ({self.covariance}{', within' * (self.scope == 'within')})"
+        under = f"{self.covariance}, within" if self.scope == "within" else self.covariance
+        return f"{self.entry.title} ({under})"
 
 
 COSINE = Predictor("cosine")

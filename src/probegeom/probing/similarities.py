@@ -6,6 +6,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.covariance.factored import Covariance, pseudo_inverse
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.regression import regress_each
 from probegeom.geometry.probes.similarity import cosines_to
 
@@ -17,14 +18,14 @@ SIMILARITIES = {
 STATISTICS = ("r2", "r2_low", "r2_high", "spearman", "spearman_low", "spearman_high")
 
 
-def similarities_to(target: int, weights: Floats, differences: Floats, cov: Covariance) -> Floats:
+def similarities_to(target: int, probes: Probes, differences: Floats, cov: Covariance) -> Floats:
     """(similarity, source), from each domain's probe and mean difference and the target's `cov`.
 
-    Weights read activations, and are compared under Σ. Differences move them, and are compared
+    Probes read activations, and are compared under Σ. Differences move them, and are compared
     under Σ⁻¹, as concepts are by the causal inner product.
     """
     inverse = cosines_to(differences, target, pseudo_inverse(cov))
-    return np.stack([cosines_to(weights, target, cov), inverse, cosines_to(weights, target)])
+    return np.stack([probes.cosines_to(target, cov), inverse, probes.cosines_to(target)])
 
 
 def explain(

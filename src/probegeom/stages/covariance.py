@@ -10,10 +10,10 @@ from probegeom.geometry.covariance.sample import SampleSpectrum, decompose_both
 from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import Stored
 from probegeom.stages.costs import Size
-from probegeom.stages.probe import OfDomain, ProbedDomains
+from probegeom.stages.probe import OnOneDomain, ProbedDomains
 
 
-class Decompose(OfDomain, name="covariance", version=2):
+class Decompose(OnOneDomain, name="covariance", version=2):
     def write(self, folder: Path) -> None:
         labels = self.protocol.apply(self.stored.rows)
         for layer in self.layers:

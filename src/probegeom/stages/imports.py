@@ -62,22 +62,20 @@ class ImportActivations(Stage, name="import_arrays", version=2, folder="imported
         by_file: dict[Path, list[Task[Self]]] = defaultdict(list)
         for task in tasks:
             by_file[task.stage.path].append(task)
-        for path, of_file in by_file.items():
+        for path, own_tasks in by_file.items():
             contents = remembered_contents(tasks[0].output.root, path)
             position = {name: index for index, name in enumerate(contents.digests)}
-            if _widths(contents) != of_file[0].stage.widths:
+            if _widths(contents) != own_tasks[0].stage.widths:
                 raise _changed(path)
             with open_arrays(path) as file:
                 for layer, array in read_layers(file, len(contents.digests)):
-                    for task in (task for task in of_file if task.stage.layer == layer):
+                    for task in (task for task in own_tasks if task.stage.layer == layer):
                         picked = [position.get(row.text, -1) for row in read_rows(task.stage.rows)]
                         if -1 in picked:
                             raise _changed(path)
                         with task.writing() as folder:
-                            stored, about = (
-                                {"activations": array[picked]},
-                                {"dtype": str(array.dtype)},
-                            )
+                            stored = {"activations": array[picked]}
+                            about = {"dtype": str(array.dtype)}
                             write_arrays(folder / ACTIVATIONS_FILE, stored, about)
 
 
@@ -91,7 +89,7 @@ class ImportProbes(Stage, name="import_arrays", version=2, folder="imported"):
 
     def write(self, folder: Path) -> None:
         probes = _towards_label_1(self.path, self.layers)
-        if _digest_of(probes) != self.probes:
+        if _probes_digest(probes) != self.probes:
             raise _changed(self.path)
         write_probes(folder / PROBES_FILE, probes, self.about, {})
 
@@ -161,7 +159,7 @@ def plan_given_probes(
         homes[name] = [d for d in stated or read_training_domains(file) if d in upstream.stored]
         about = upstream.origin | {"domain": name, "probe": "given", "trained_on": homes[name]}
         stage = ImportProbes(
-            probes=_digest_of(probes), layers=upstream.layers, about=about, path=file
+            probes=_probes_digest(probes), layers=upstream.layers, about=about, path=file
         )
         planned[name] = plan.add(stem, stage)
     return planned, homes
@@ -180,9 +178,9 @@ def _fitting_probes(file: Path, upstream: "Upstream") -> dict[int, Probe]:
         raise InputError(f"{file} reads one layer only. Set layers={stated['layer']}.")
     probes = _towards_label_1(file, upstream.layers)
     for probe in probes.values():
-        if width not in (0, len(probe.weights)):
+        if width not in (0, probe.width):
             raise InputError(
-                f"{file} has {len(probe.weights)} weights, and the activations have {width} "
+                f"{file} has {probe.width} weights, and the activations have {width} "
                 "features. Use probes of the same model."
             )
     return probes
@@ -190,18 +188,18 @@ def _fitting_probes(file: Path, upstream: "Upstream") -> dict[int, Probe]:
 
 def _towards_label_1(file: Path, layers: list[int]) -> dict[int, Probe]:
     """A detector may have been turned round to flag label 0."""
-    sign = 1 if read_origin(file).get("flag_label", 1) else -1
     probes = read_vectors(file, layers)
-    return {layer: Probe(sign * one.weights, sign * one.bias) for layer, one in probes.items()}
+    if read_origin(file).get("flag_label", 1):
+        return probes
+    return {layer: probe.flipped() for layer, probe in probes.items()}
 
 
 def _widths(contents: Contents) -> list[tuple[int, int]]:
     return list(zip(contents.layers, contents.widths, strict=True))
 
 
-def _digest_of(probes: dict[int, Probe]) -> str:
-    numbers: list[Any] = [[probe.weights.tolist(), probe.bias] for probe in probes.values()]
-    return digest(numbers)
+def _probes_digest(probes: dict[int, Probe]) -> str:
+    return digest([[one.tolist() for one in p.as_arrays().values()] for p in probes.values()])
 
 
 def _changed(path: Path) -> InputError:

@@ -1,6 +1,6 @@
 """The stage that trains a domain's probes, and the base of the stages that read all of them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from probegeom.stages.probe_files import PROBES_FILE, write_probes
 from probegeom.stages.upstream import Upstream
 
 
-class OfDomain(Stage):
+class OnOneDomain(Stage):
     """The base of a stage that reads one domain."""
 
     layers: list[int]
@@ -40,7 +40,7 @@ class OfDomain(Stage):
         return self.stored.labelled()
 
 
-class TrainProbes(OfDomain, name="probe", version=3):
+class TrainProbes(OnOneDomain, name="probe", version=3):
     """A probe for each layer and split, and one on all rows for use elsewhere."""
 
     probe: ProbeSettings
@@ -56,11 +56,19 @@ class TrainProbes(OfDomain, name="probe", version=3):
         for layer in self.layers:
             rows, computed = self.stored.read_layer(layer)
             probes = fit_splits(rows, labels, self.probe, self.protocol)
-            per_split |= {f"layer{layer}.split_{name}": one for name, one in vars(probes).items()}
+            per_split |= {_prefix(layer) + name: one for name, one in probes.as_arrays().items()}
             on_all_rows[layer] = fit_ordinary(
                 rows, labels.positive, labels.groups, self.probe, seed
             )
         write_probes(folder / PROBES_FILE, on_all_rows, self.settings() | computed, per_split)
+
+
+def _prefix(layer: int) -> str:
+    return f"layer{layer}.split_"
+
+
+def _split_probes(arrays: Arrays, layer: int) -> SplitProbes:
+    return SplitProbes.from_arrays({k.removeprefix(_prefix(layer)): arrays[k] for k in arrays})
 
 
 @dataclass(frozen=True)
@@ -82,8 +90,7 @@ class ProbedDomains:
     def read_probes(self) -> list[list[SplitProbes]]:
         """By domain and layer."""
         files = (read_arrays(stored.file(PROBES_FILE))[0] for stored in self.probes.values())
-        names = [[f"layer{k}.split_{one.name}" for one in fields(SplitProbes)] for k in self.layers]
-        return [[SplitProbes(*map(arrays.__getitem__, own)) for own in names] for arrays in files]
+        return [[_split_probes(arrays, layer) for layer in self.layers] for arrays in files]
 
     def at_headline(self) -> ProbedLayer:
         probes, domains = self.read_probes(), list(self.domains.values())
@@ -93,7 +100,7 @@ class ProbedDomains:
             layer,
             [self.protocol.apply(one.rows).without_huge(one.activations(layer)) for one in domains],
             lambda domain: domains[domain].activations(layer),
-            Probes.stack([Probes(own[index].weights, own[index].bias) for own in probes], axis=1),
+            Probes.stack([own[index].probes for own in probes], axis=1),
             self.protocol.seed,
         )
 
@@ -111,6 +118,18 @@ class AcrossDomains(Stage):
 
     def inputs(self) -> dict[str, Stored]:
         return self.probed.labelled()
+
+
+class WithGivenProbes(AcrossDomains):
+    """The base of a stage that also reads the user's own probes."""
+
+    given: Unkeyed[dict[str, Stored]]
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"given": list(self.given)}
+
+    def inputs(self) -> dict[str, Stored]:
+        return super().inputs() | {f"{name}/given": one for name, one in self.given.items()}
 
 
 def plan_probes(
@@ -133,7 +152,7 @@ def plan_probes(
 def count_fits(probe: ProbeSettings) -> int:
     """For one probe, with those that choose its penalty."""
     n_candidates = len(probe.candidates())
-    return 1 + N_FOLDS * n_candidates * (n_candidates > 1)
+    return 1 + N_FOLDS * n_candidates if n_candidates > 1 else 1
 
 
 def point_slug(upstream: Upstream, probe: ProbeSettings) -> str:

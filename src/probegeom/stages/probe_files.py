@@ -56,12 +56,12 @@ class _ByDomain(dict[str, SavedProbes]):
 def write_probes(
     path: Path, probes: Mapping[int, Probe], about: Mapping[str, Any], extra: Arrays
 ) -> None:
-    """`probes` by layer, with the domain, model, commit and pooling in `about`."""
-    arrays: dict[str, Any] = dict(extra)
+    """`probes` by layer, with the domain, model, commit and pooling in `about`. An unknown bias
+    is left out."""
+    arrays = dict(extra)
     for layer, probe in probes.items():
-        arrays[f"layer{layer}.weights"] = probe.weights
-        if not np.isnan(probe.bias):
-            arrays[f"layer{layer}.bias"] = probe.bias
+        known = {name: one for name, one in probe.as_arrays().items() if not np.isnan(one).all()}
+        arrays |= {f"layer{layer}.{name}": one for name, one in known.items()}
     write_arrays(path, arrays, with_checksum(arrays, {"format": FORMAT, **about}))
 
 

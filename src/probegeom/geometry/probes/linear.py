@@ -1,6 +1,6 @@
 """Trained linear probes, apart from what fits them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.errors import InputError
-from probegeom.geometry.arrays import Floats, finite_array
+from probegeom.geometry.arrays import Flags, Floats, finite_array
+from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.probes import similarity
 from probegeom.geometry.probes.scores import linear_scores
 
 
@@ -51,7 +53,7 @@ class Probe:
 @dataclass(frozen=True, eq=False)
 class Probes:
     """Probes of one width along leading axes, such as split and domain, which index as an array's
-    do. Scoring takes one axis."""
+    do. Scoring and comparing take one axis."""
 
     weights: Floats
     biases: Floats
@@ -60,6 +62,13 @@ class Probes:
     def stack(cls, probes: "Sequence[Probe | Probes]", axis: int = 0) -> Self:
         biases = [one.bias if isinstance(one, Probe) else one.biases for one in probes]
         return cls(np.stack([one.weights for one in probes], axis), np.stack(biases, axis))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> Self:
+        return cls(arrays["weights"], arrays["bias"])
+
+    def as_arrays(self) -> dict[str, Floats]:
+        return {"weights": self.weights, "bias": self.biases}
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -73,6 +82,36 @@ class Probes:
     @property
     def width(self) -> int:
         return int(self.weights.shape[-1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.biases.shape
+
+    @property
+    def directions(self) -> Floats:
+        """The one that each probe reads, along a last axis."""
+        return self.weights
+
+    @property
+    def lacks_bias(self) -> Flags:
+        """Such a probe ranks rows, and does not classify them."""
+        return np.isnan(self.biases)
+
+    def at_random(self, rng: np.random.Generator) -> Self:
+        """As many probes, which read isotropic random directions."""
+        return type(self)(rng.normal(size=self.weights.shape), np.zeros(self.shape))
+
+    def scores(self, rows: Floats) -> Floats:
+        """By probe and row. An unknown bias counts as zero."""
+        return linear_scores(rows, self.weights, np.nan_to_num(self.biases))
+
+    def cosines_to(self, reference: int, cov: Covariance | Floats | None = None) -> Floats:
+        """Each probe's Mahalanobis cosine with one of them, or without `cov` its plain cosine."""
+        return similarity.cosines_to(self.weights, reference, cov)
+
+    def contributions_to(self, reference: int, eigenvalues: Floats, basis: Floats) -> Floats:
+        """What each eigendirection of a covariance adds to those cosines."""
+        return similarity.contributions_to(self.weights, reference, eigenvalues, basis)
 
     def ranking_scores(self, rows: Floats) -> Floats:
         """By probe and row, without the biases, which change no ranking and may be unknown."""

@@ -10,8 +10,8 @@ from probegeom.geometry.few_labels import rivals
 from probegeom.geometry.few_labels.calibration import Predicted, with_interval
 from probegeom.geometry.few_labels.pool import Pool
 from probegeom.geometry.few_labels.posterior import estimate_aurocs
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import auroc
-from probegeom.geometry.probes.similarity import cosines_to
 from probegeom.probing.labelling import Labelling, first_labels
 from probegeom.probing.rehearsal import (
     TESTING,
@@ -39,9 +39,9 @@ METHOD_NAMES = {
 Trial = tuple[Rehearsal, int, str, Predicted]
 
 
-def rival_methods(weights: Floats) -> dict[str, Method]:
-    """`weights` (split, domain, feature) are the probes of the fit halves."""
-    cosines = [[cosines_to(probes, own) for own in range(len(probes))] for probes in weights]
+def rival_methods(probes: Probes) -> dict[str, Method]:
+    """`probes` are those of the fit halves, by split and domain."""
+    cosines = [[split.cosines_to(own) for own in range(len(split))] for split in probes]
 
     def cosine(target: Rehearsal, *_: object) -> Floats:
         """To the target's own probe, which took all its fit labels, whatever the budget."""

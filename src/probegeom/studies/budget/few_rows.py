@@ -8,9 +8,9 @@ import numpy as np
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.covariance.estimators import Estimates
 from probegeom.geometry.covariance.sample import decompose
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.regression import r2_among
-from probegeom.geometry.probes.scores import auroc, linear_scores
-from probegeom.geometry.probes.similarity import cosines_to
+from probegeom.geometry.probes.scores import auroc
 from probegeom.probing.protocol import Labels
 from probegeom.probing.settings import EstimatorSettings
 
@@ -21,29 +21,29 @@ DRAWS_PER_SPLIT = 4
 def r2_by_rows(
     labels: Sequence[Labels],
     activations: Callable[[int], Floats],
-    weights: Floats,
+    probes: Probes,
     settings: EstimatorSettings,
     *,
     seed: int,
 ) -> list[dict[str, Any]]:
-    """The probes, `weights` (split, domain, feature), keep all their fit rows; only the total
+    """The `probes`, by split and domain, keep all their fit rows; only the total
     covariance has few. An estimator is left out where it is undefined for any target."""
     fewest = min(int(split.fit.sum()) for own in labels for split in own.splits)
     counts = [count for count in ROW_COUNTS if count <= fewest]
     methods = list(dict.fromkeys(settings.methods))
-    n_splits, n_domains, _ = weights.shape
+    n_splits, n_domains = probes.shape
     measured = np.empty((n_splits, DRAWS_PER_SPLIT, n_domains, n_domains))
     values = np.full((len(counts), len(methods), *measured.shape), np.nan)
     for target, own in enumerate(labels):
         rows = activations(target)
         for k, split in enumerate(own.splits):
-            scores = linear_scores(rows[split.evaluation], weights[k], np.zeros(n_domains))
+            scores = probes[k].ranking_scores(rows[split.evaluation])
             measured[k, :, :, target] = auroc(scores, own.positive[split.evaluation])
             for draw in range(DRAWS_PER_SPLIT):
                 rng = np.random.default_rng([seed, target, k, draw])
                 order = rng.permutation(np.flatnonzero(split.fit))
                 for at, count in enumerate(counts):
-                    found = _similarities(rows[order[:count]], weights[k], target, settings)
+                    found = _similarities(rows[order[:count]], probes[k], target, settings)
                     values[at, :, k, draw, :, target] = found
     shape = (-1, n_domains, n_domains)
     defined = ~np.isnan(values).all(axis=4).any(axis=(2, 3, 4))
@@ -58,10 +58,10 @@ def r2_by_rows(
     ]
 
 
-def _similarities(rows: Floats, weights: Floats, own: int, settings: EstimatorSettings) -> Floats:
-    found = dict.fromkeys(settings.methods, np.full(len(weights), np.nan))
+def _similarities(rows: Floats, probes: Probes, own: int, settings: EstimatorSettings) -> Floats:
+    found = dict.fromkeys(settings.methods, np.full(len(probes), np.nan))
     estimates = Estimates(rows, None, decompose(rows))
     for method in found:
         if cov := estimates.by(method, shrinkage=settings.shrinkage, rank=settings.rank):
-            found[method] = cosines_to(weights, own, cov)
+            found[method] = probes.cosines_to(own, cov)
     return np.array([*found.values()])

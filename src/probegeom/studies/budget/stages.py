@@ -58,7 +58,7 @@ class FewLabels(AcrossDomains, name="few_labels", version=5):
         about = {"layer": at.layer, "fewest_rows": min(target.pool.n_rows for target in targets)}
         with progress_bar("Holding out", len(set(families)), "family") as bar:
             options: dict[str, Any] = {"n_draws": self.draws, "seed": seed, "progress": bar.update}
-            compared = rival_methods(at.probes.weights), self.labels, self.labelling
+            compared = rival_methods(at.probes), self.labels, self.labelling
             found = trials(domains, targets, families, *compared, **options)
             write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
@@ -101,7 +101,7 @@ class FewRows(AcrossDomains, name="few_rows", version=2):
 
     def write(self, folder: Path) -> None:
         at, seed = self.probed.at_headline(), self.probed.protocol.seed
-        found = r2_by_rows(at.labels, at.activations, at.probes.weights, self.covariance, seed=seed)
+        found = r2_by_rows(at.labels, at.activations, at.probes, self.covariance, seed=seed)
         write_json(folder / FOUND_FILE, found)
 
 

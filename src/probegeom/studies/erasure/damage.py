@@ -13,6 +13,7 @@ from probegeom.geometry.covariance.estimators import Estimates, Estimator
 from probegeom.geometry.covariance.factored import Covariance
 from probegeom.geometry.covariance.sample import decompose
 from probegeom.geometry.erasure.leace import Eraser, fit_eraser
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import (
     auroc,
     group_resampling_blocks,
@@ -72,11 +73,11 @@ class Damage:
 
 @dataclass(frozen=True)
 class Erasing:
-    """`weights` are the frozen probes', by split, domain and feature."""
+    """The `frozen` probes are by split and domain."""
 
     parts: Sequence[Parts]
     activations: Callable[[int], Floats]
-    weights: Floats
+    frozen: Probes
     probe: ProbeSettings
     covariance: CovarianceSettings
     seed: int
@@ -130,15 +131,15 @@ class Erasing:
         rng, scores, similarities = np.random.default_rng(self.seed), [], []
         for number, split in enumerate(parts.labels.splits):
             seen, positive = rows[split.fit], parts.labels.positive[split.fit]
-            of_split = [own[number] for own in erasers]
+            in_split = [own[number] for own in erasers]
             cov = self.covariance.leading_estimate(seen, positive)
             control = fit_eraser(seen, rng.permutation(positive), cov)
             scores.append(
                 [self._scores(target, number, rows)]
-                + [self._scores(target, number, erase(rows)) for erase in (control, *of_split)]
+                + [self._scores(target, number, erase(rows)) for erase in (control, *in_split)]
             )
-            differences = np.stack([eraser.difference for eraser in of_split])
-            similarities.append(similarities_to(target, self.weights[number], differences, cov))
+            differences = np.stack([eraser.difference for eraser in in_split])
+            similarities.append(similarities_to(target, self.frozen[number], differences, cov))
         aurocs = [_aurocs(np.array(one), parts, split) for split, one in enumerate(scores)]
         intervals = self._loss_intervals(parts, np.array(scores)[:, :, 0])
         return np.stack(aurocs).transpose(2, 0, 1), intervals, np.stack(similarities, axis=1)
@@ -149,7 +150,7 @@ class Erasing:
         for refit, scored in self.parts[target].turns(split):
             seen = rows[refit], labels.positive[refit], labels.groups[refit]
             refitted[scored] = fit_ordinary(*seen, self.probe, self.seed).score(rows[scored])
-        return np.stack([refitted, rows @ self.weights[split, target]])
+        return np.stack([refitted, rows @ self.frozen[split, target].directions])
 
     def _loss_intervals(self, parts: Parts, scores: Floats) -> Floats:
         """From the refitted probes' scores (split, condition, row). Each draw of groups serves
@@ -157,8 +158,8 @@ class Erasing:
         positive, losses = parts.labels.positive, []
         for weights in group_resampling_blocks(parts.labels.groups, self.seed):
             aurocs = [
-                [weighted_aurocs(one[part], positive[part], weights[part]) for one in of_split]
-                for of_split, quarters in zip(scores, parts.quarters, strict=True)
+                [weighted_aurocs(one[part], positive[part], weights[part]) for one in in_split]
+                for in_split, quarters in zip(scores, parts.quarters, strict=True)
                 for part in quarters
             ]
             means = np.mean(aurocs, axis=0)

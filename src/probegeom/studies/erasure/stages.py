@@ -42,9 +42,7 @@ class WithErasers(AcrossDomains):
             replace(Parts.of(domain.rows, protocol), labels=labels)
             for domain, labels in zip(self.probed.domains.values(), at.labels, strict=True)
         ]
-        return Erasing(
-            parts, at.activations, at.probes.weights, self.probe, self.covariance, protocol.seed
-        )
+        return Erasing(parts, at.activations, at.probes, self.probe, self.covariance, protocol.seed)
 
     def refitting(self, n_erasers: int) -> Cost:
         """For that many erasers on every domain, in every split."""

@@ -9,12 +9,13 @@ import pandas as pd
 from probegeom.data.steering.prompts import Contrast
 from probegeom.files import read_fields, write_fields
 from probegeom.geometry.arrays import Flags, Floats
+from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import digest
 from probegeom.pipeline.plan import Cost, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.settings import CovarianceSettings
 from probegeom.stages.models import WithModel
-from probegeom.stages.probe import AcrossDomains
+from probegeom.stages.probe import WithGivenProbes
 from probegeom.stages.probe_files import PROBES_FILE, read_vectors
 from probegeom.studies.steering.directions import RANDOM, Direction, Directions, find_directions
 
@@ -29,18 +30,11 @@ WAYS = ("subtracted", "unsteered", "added")
 FORMAT = 1
 
 
-class FindDirections(AcrossDomains, name="steering_directions", version=2):
+class FindDirections(WithGivenProbes, name="steering_directions", version=2):
     """At the headline layer, and from all rows: what they are tried on is prompts."""
 
     covariance: CovarianceSettings
     n_random: int
-    given: Unkeyed[dict[str, Stored]]
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"given": list(self.given)}
-
-    def inputs(self) -> dict[str, Stored]:
-        return super().inputs() | {f"{name}/given": one for name, one in self.given.items()}
 
     def cost(self) -> Cost:
         return self.size.reading()
@@ -51,16 +45,14 @@ class FindDirections(AcrossDomains, name="steering_directions", version=2):
         def read(name: str) -> tuple[Floats, Flags]:
             return at.activations(index := names.index(name)), at.labels[index].positive
 
-        def weights_in(outputs: dict[str, Stored]) -> dict[str, Floats]:
+        def probes_in(outputs: dict[str, Stored]) -> dict[str, Probe]:
             return {
-                name: read_vectors(stored.file(PROBES_FILE), [at.layer])[at.layer].weights
+                name: read_vectors(stored.file(PROBES_FILE), [at.layer])[at.layer]
                 for name, stored in outputs.items()
             }
 
-        own, given, seed = weights_in(self.probed.probes), self.given, self.probed.protocol.seed
-        found = find_directions(
-            at.layer, read, own, weights_in(given), self.covariance, self.n_random, seed
-        )
+        own, given = probes_in(self.probed.probes), probes_in(self.given)
+        found = find_directions(at.layer, read, own, given, self.covariance, self.n_random, at.seed)
         write_fields(folder / DIRECTIONS_FILE, vars(found))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.probes.similarity import cosines_to
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.toy_models.dimensionality import is_represented
 from probegeom.geometry.toy_models.model import SparseFeatures
 from probegeom.probing.in_memory import analyse_transfer, fit_probe
@@ -77,11 +77,11 @@ def measure_orthogonality(trained: Trained, *, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     background = features.sample(ORTHOGONALITY_ROWS, seed=rng)
     labelled = (_with_label(background, int(feature), rng) for feature in represented)
-    weights = np.array([fit_probe(model.hidden(rows), label).weights for rows, label in labelled])
+    probes = Probes.stack([fit_probe(model.hidden(rows), label) for rows, label in labelled])
     covariance = model.weights * features.variance @ model.weights.T
 
     def root_mean_square(cov: Floats | None) -> float:
-        cosines = np.array([cosines_to(weights, row, cov) for row in range(k)])
+        cosines = np.array([probes.cosines_to(row, cov) for row in range(k)])
         return float(np.sqrt(np.mean(cosines[~np.eye(k, dtype=bool)] ** 2)))
 
     return {

@@ -10,8 +10,9 @@ from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import N_FOLDS
+from probegeom.geometry.probes.linear import Probe, Probes
 from probegeom.geometry.probes.regression import r2_among
-from probegeom.geometry.probes.scores import auroc, correlations, linear_scores
+from probegeom.geometry.probes.scores import auroc, correlations
 from probegeom.probing.confounds import SURFACES, chance_limit, surface_aurocs
 from probegeom.probing.fitting import SplitProbes, fit_by_protocol
 from probegeom.probing.protocol import MIN_DOMAINS, Labels, Protocol, Split
@@ -57,19 +58,17 @@ def run_controls(
         keys = rng.random((count_shuffles(len(labels), protocol), len(own.positive)))
         shuffled.append(_shuffled_probes(activations(index), own, keys, settings, protocol))
     # By shuffling, split and domain.
-    weights = np.moveaxis(np.array([[one.weights for one in own] for own in shuffled]), 0, 2)
-    knowing_nothing = np.stack([weights[0], rng.normal(size=weights[0].shape)])
-    real, chance = (
-        np.empty((2, *one.shape[:3], len(labels))) for one in (knowing_nothing, weights)
-    )
+    misled = Probes.stack([Probes.stack([one.probes for one in own]) for own in shuffled], 2)
+    knowing_nothing = Probes.stack([misled[0], misled[0].at_random(rng)])
+    real, chance = (np.empty((2, *one.shape, len(labels))) for one in (knowing_nothing, misled))
     for target, own in enumerate(labels):
         rows = activations(target)
         for k, split in enumerate(own.splits):
             score = partial(_similarity_and_auroc, rows, split)
             for kind, others in enumerate(knowing_nothing[:, k]):
-                real[:, kind, k, :, target] = score(others, probes[target].weights[k], own.positive)
+                real[:, kind, k, :, target] = score(others, probes[target].probes[k], own.positive)
             for at, one in enumerate(shuffled[target]):
-                chance[:, at, k, :, target] = score(weights[at, k], one.weights[k], one.positive[k])
+                chance[:, at, k, :, target] = score(misled[at, k], one.probes[k], one.positive[k])
         no_text = np.full((len(SURFACES), len(own.splits)), np.nan)
         diagnoses = [getattr(probes[target], name) for name in DIAGNOSES]
         shares = [own.positive[split.fit].mean() for split in own.splits]
@@ -91,10 +90,10 @@ def count_shuffles(n_domains: int, protocol: Protocol) -> int:
 
 @dataclass(frozen=True)
 class _Shuffled:
-    """By split, shuffled labels and the weights of a probe on them."""
+    """By split, shuffled labels and a probe on them."""
 
     positive: list[Flags]
-    weights: list[Floats]
+    probes: Probes
 
 
 def _shuffled_probes(
@@ -102,24 +101,25 @@ def _shuffled_probes(
 ) -> list[_Shuffled]:
     """One for each row of random `keys`. In each half, the rows with the lowest become positive, as
     many as were. So both classes stay."""
-    found = [_Shuffled([], []) for _ in keys]
+    positive: list[list[Flags]] = [[] for _ in keys]
+    probes: list[list[Probe]] = [[] for _ in keys]
     for split in labels.splits:
         design, groups = Design(rows[split.fit]), labels.groups[split.fit]
-        for one, own_keys in zip(found, keys, strict=True):
+        for at, own_keys in enumerate(keys):
             shuffled = labels.positive.copy()
             for half in (split.fit, split.evaluation):
                 shuffled[half] = own_keys[half].argsort().argsort() < labels.positive[half].sum()
             probe = fit_by_protocol(design, shuffled[split.fit], groups, settings, protocol)
-            one.positive.append(shuffled)
-            one.weights.append(probe.weights)
-    return found
+            positive[at].append(shuffled)
+            probes[at].append(probe)
+    return list(map(_Shuffled, positive, map(Probes.stack, probes)))
 
 
 def _similarity_and_auroc(
-    rows: Floats, split: Split, weights: Floats, own: Floats, positive: Flags
+    rows: Floats, split: Split, others: Probes, own: Probes, positive: Flags
 ) -> Floats:
-    """Of each of `weights`: its Mahalanobis cosine to `own`, and its AUROC."""
-    scores = linear_scores(rows, np.vstack([own, weights]), np.zeros(len(weights) + 1))
+    """Of each of `others`: its Mahalanobis cosine to `own`, and its AUROC."""
+    scores = Probes.stack([own, *others]).ranking_scores(rows)
     seen, held = scores[:, split.fit], scores[1:, split.evaluation]
     return np.array(
         [correlations(seen[1:], seen[:1])[:, 0], auroc(held, positive[split.evaluation])]

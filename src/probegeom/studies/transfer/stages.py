@@ -39,7 +39,7 @@ from probegeom.probing.protocol import MIN_DOMAINS, family_numbers
 from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.tables import summarise
 from probegeom.stages.covariance import read_spectrum
-from probegeom.stages.probe import AcrossDomains, count_fits
+from probegeom.stages.probe import AcrossDomains, WithGivenProbes, count_fits
 from probegeom.stages.probe_files import (
     ALL_DOMAINS,
     NEW_FAMILY_AUROC,
@@ -62,19 +62,13 @@ SECONDS_PER_RESAMPLED_ROW = 1e-5
 MAX_SHARED_MB = 200
 
 
-class OfPairs(AcrossDomains):
+class AcrossPairs(WithGivenProbes):
     """The base of a stage that takes every probe, the user's too, to every domain."""
 
     spectra: Unkeyed[dict[str, Stored]]
-    given: Unkeyed[dict[str, Stored]]
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"given": list(self.given)}
 
     def inputs(self) -> dict[str, Stored]:
-        spectra = {f"{name}/covariance": one for name, one in self.spectra.items()}
-        given = {f"{name}/given": one for name, one in self.given.items()}
-        return super().inputs() | spectra | given
+        return super().inputs() | {f"{name}/covariance": one for name, one in self.spectra.items()}
 
     def read(self) -> tuple[dict[str, Target], Sources]:
         probed, targets = self.probed, {}
@@ -88,7 +82,7 @@ class OfPairs(AcrossDomains):
         return targets, Sources.of(probed.read_probes(), given)
 
 
-class Evaluate(OfPairs, name="evaluate", version=2):
+class Evaluate(AcrossPairs, name="evaluate", version=2):
     """All that is the same under every estimator."""
 
     trained_on: dict[str, list[str]]
@@ -106,12 +100,12 @@ class Evaluate(OfPairs, name="evaluate", version=2):
                 targets, sources, layers, seed=seed, trained_on=homes, progress=bar.update
             )
         write_fields(folder / EVALUATION_FILE, vars(found))
-        weights = sources.weights[found.headline, 0]
-        anatomy = dissect(targets.values(), weights, layers[found.headline])
+        first_split = sources.probes[found.headline, 0]
+        anatomy = dissect(targets.values(), first_split, layers[found.headline])
         write_fields(folder / ANATOMY_FILE, vars(anatomy))
 
 
-class Compare(OfPairs, name="compare", version=4):
+class Compare(AcrossPairs, name="compare", version=4):
     covariance: CovarianceSettings
     evaluation: Stored
 
@@ -128,7 +122,7 @@ class Compare(OfPairs, name="compare", version=4):
     def cost(self) -> Cost:
         reading, pairs = self.size.reading(), self.size.pairs(count_values(self.covariance))
         # The robust estimate has rows of its own to decompose.
-        passes = 1 + ("robust" in self.covariance.methods)
+        passes = 2 if "robust" in self.covariance.methods else 1
         memory = reading.memory_mb + max(pairs.memory_mb, MAX_SHARED_MB)
         return Cost(memory, pairs.seconds, passes * reading.seconds)
 
