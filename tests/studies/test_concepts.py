@@ -14,18 +14,19 @@ from scipy.stats import entropy
 from tiny_models import CORPUS, tiny_model, tiny_tokenizer
 
 import probegeom as pg
+from probegeom.data.concepts.concept import Concept, Pair
 from probegeom.errors import InputError
 from probegeom.geometry.causal.duality import summarise_states
 from probegeom.geometry.causal.output_layer import OutputLayer
 from probegeom.geometry.covariance.sample import decompose
 from probegeom.pipeline.reporting.page import Report
 from probegeom.pipeline.study import plan_study
+from probegeom.probing.settings import EstimatorSettings
 from probegeom.studies import find_study
 from probegeom.studies.concepts import sections
-from probegeom.studies.concepts.sections import describe_input_statistics
 from probegeom.studies.concepts.selection import select_pairs
-from probegeom.studies.concepts.stages import run_experiments
-from probegeom.studies.concepts.stored import OutputSpace
+from probegeom.studies.concepts.stages import RunExperiments, run_experiments
+from probegeom.studies.concepts.stored import OutputSpace, TextFacts
 
 BITS = 8
 GENDER, CASE = "male → female", "lower → upper"
@@ -33,21 +34,23 @@ WORDS = ["king", "queen", "King", *(f"w{token}" for token in range(3, 2**BITS))]
 
 
 def concept(name, pairs):
-    listed = [{"line": n, "base": base, "target": target} for n, (base, target) in enumerate(pairs)]
-    return {"name": name, "provenance": "test", "pairs": listed, "set_aside": []}
+    return Concept(name, "test", [Pair(line, *pair) for line, pair in enumerate(pairs)], [])
 
 
 def flipping(name, bit):
     return concept(name, [(WORDS[token], WORDS[token + bit]) for token in range(0, 2**BITS, 16)])
 
 
-SETTINGS = {
-    "concepts": [flipping(GENDER, 1), flipping(CASE, 2)],
-    "contexts": {GENDER: [("he", "she")] * 4},
-    "min_pairs": 2,
-    "covariance": {"methods": ["empirical", "diagonal"], "shrinkage": 0.1, "rank": 2},
-    "seed": 0,
-}
+def experiments(space, concepts):
+    stage = RunExperiments(
+        concepts=concepts,
+        contexts={GENDER: [("he", "she")] * 4},
+        min_pairs=2,
+        covariance=EstimatorSettings(methods=["empirical", "diagonal"], rank=2),
+        seed=0,
+        parts={},
+    )
+    return run_experiments(space, stage)
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +67,12 @@ def planted():
         ids={word: token for token, word in enumerate(WORDS)},
         states={"he": -dual.sum(axis=0), "she": 2 * dual[0] - dual.sum(axis=0)},
         statistics=summarise_states(rng.standard_normal((4000, BITS)) @ dual, np.empty((BITS, 0))),
-        facts={"is_sampled": True, "n_states": 4000, "n_states_wanted": 4000, "n_constant": 0},
+        facts=TextFacts(True, 4000, 4000, 0, "float32", "cpu"),
     )
 
 
 def test_the_experiments_recover_what_was_planted(planted):
-    found = run_experiments(planted, SETTINGS)
+    found = experiments(planted, [flipping(GENDER, 1), flipping(CASE, 2)])
     metrics = found.metrics.set_index("metric")
     assert metrics.loc["causal", "mean_abs_cosine"] == pytest.approx(0, abs=1e-8)
     assert metrics.loc["input", "mean_abs_cosine"] < 0.05
@@ -94,7 +97,7 @@ def test_the_experiments_recover_what_was_planted(planted):
 def test_no_direction_sees_the_pairs_that_test_it(planted):
     # These pairs share only their first word, which would line them up if it were not held out.
     star = concept(GENDER, [("king", word) for word in ("queen", "w5", "w9", "w17")])
-    found = run_experiments(planted, SETTINGS | {"concepts": [star]})
+    found = experiments(planted, [star])
     assert found.projections["random"].all()
     assert found.steering["kl"].isna().all()
     assert found.vectors.empty
@@ -106,14 +109,14 @@ def test_the_report_says_when_an_effect_is_absent(planted, tmp_path):
     isotropic = np.random.default_rng(0).standard_normal((4000, BITS))
     space = replace(planted, statistics=summarise_states(isotropic, np.empty((BITS, 0))))
     report = Report(tmp_path, "test")
-    results = run_experiments(space, SETTINGS | {"concepts": [backwards]})
+    results = experiments(space, [backwards])
     sections.describe_orthogonality(report, results)
     sections.describe_measurement(report, results)
     paths = pd.DataFrame({"alpha": [0, 0.4], "queen_log_odds": [0, -1], "upper_log_odds": 0})
     paths = paths.assign(concept=GENDER, prompt="he", top_token="king", tokens="king")
     sections.describe_intervention(report, results, paths, paths)
     sections.describe_controls(report, results)
-    describe_input_statistics(report, results)
+    sections.describe_input_statistics(report, results)
     report.save("")
     text = (tmp_path / "report.html").read_text("utf-8")
     for claim in "one concept", "chance in 0 of 1", "does not appear", "not the same correction":

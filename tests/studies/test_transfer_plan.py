@@ -93,12 +93,15 @@ def test_a_bad_study_is_refused_while_planning(plan, overrides, message):
         plan(*overrides)
 
 
-def test_the_predictors_and_the_positive_label_are_in_the_keys(plan, monkeypatch, in_empty_folder):
+def test_the_predictors_and_how_files_are_read_are_in_the_keys(plan, monkeypatch, in_empty_folder):
     for name in ("cities", "fiction", "uses"):
         save_text_domain(in_empty_folder, name)
     own = ["data.path=*.csv", "data.domains=null"]
     before = plan(*own)
-    assert {output.stage for output in plan(*own, "data.positive_label=1") - before} == {"studies"}
+    # These give the same rows here, and `predict` reads new files with them.
+    for stated in ("positive_label=1", "negative_label=0", "text_column=text", "trim=false"):
+        assert {output.stage for output in plan(*own, f"data.{stated}") - before} == {"studies"}
+    assert plan("data.path=./*.csv", "data.domains=null") == before
     monkeypatch.setitem(PREDICTORS, "cosine", replace(PREDICTORS["cosine"], version=2))
     assert {output.stage for output in plan(*own) - before} == AFTER_COMPARE
 

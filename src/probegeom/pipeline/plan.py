@@ -12,11 +12,14 @@ from pydantic import Field, GetPydanticSchema
 
 from probegeom.hashing import digest
 from probegeom.pipeline.locations import RESULTS
+from probegeom.pipeline.manifest import Facts, PointRecord
 from probegeom.pipeline.store import KEY_LENGTH, Stored, slugify
 from probegeom.settings import Settings
 
 Value = TypeVar("Value")
 Kind = TypeVar("Kind", bound="Stage", covariant=True)
+Chosen = TypeVar("Chosen", bound=Settings, covariant=True)
+Known = TypeVar("Known", bound=Facts, covariant=True)
 
 # A field that is not among the settings of the key: a path, a device, a size, or inputs.
 Unkeyed = Annotated[Value, GetPydanticSchema(lambda _, schema: schema(Any)), Field(exclude=True)]
@@ -149,17 +152,29 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Point:
-    """`results` are the outputs that the report reads. `facts` is anything else that it shows,
-    and is part of its key. `tags` go to MLflow. `unused` names settings that played no part."""
+class Point(Generic[Chosen, Known]):
+    """`results` are the outputs that the report reads, and `facts` anything else that it shows.
+    `tags` go to MLflow, and `unused` names the settings that played no part.
 
+    The `settings` enter the report's key only through those. So `carried_over` repeats the ones
+    that may change no result, and that later commands take from the finished study.
+    """
+
+    settings: Chosen
     results: dict[str, Stored]
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Known
     tags: dict[str, str] = field(default_factory=dict)
     report_cost: Cost = field(default_factory=Cost)
     unused: tuple[str, ...] = ()
+    carried_over: dict[str, Any] = field(default_factory=dict)
     swept: dict[str, Any] = field(default_factory=dict)
-    config: dict[str, Any] = field(default_factory=dict)
+
+    def config(self) -> dict[str, Any]:
+        return self.settings.model_dump(exclude=set(self.unused))
+
+    def record(self) -> PointRecord:
+        content = {"config": self.config(), "tags": self.tags, "facts": self.facts.model_dump()}
+        return PointRecord.model_validate(content)
 
     def output_of(self, stage: type[Stage]) -> Stored:
         """The result of a stage of which the point has one."""
@@ -169,6 +184,9 @@ class Point:
     @property
     def label(self) -> str:
         return " ".join(f"{key}={spelled(value)}" for key, value in self.swept.items()) or "base"
+
+
+AnyPoint = Point[Settings, Facts]
 
 
 def spelled(value: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from probegeom.errors import InputError
 from probegeom.pipeline.config import Composed, compose_sweep
 from probegeom.pipeline.locations import RESULTS, STUDIES
-from probegeom.pipeline.plan import Cost, Plan, Point, Stage, Task, Unkeyed
+from probegeom.pipeline.plan import AnyPoint, Cost, Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.settings import Settings
 
@@ -20,7 +20,7 @@ class Study:
     Raise `report_version` when the report or its tables change."""
 
     settings: type[Settings]
-    plan: Callable[[Plan, Any], Point]
+    plan: Callable[[Plan, Any], AnyPoint]
     findings: str
     report_version: int
 
@@ -29,11 +29,15 @@ class WriteReport(Stage, name="report", version=2, folder=STUDIES):
     kind: str
     name: str
     study: Unkeyed[Study]
-    points: Unkeyed[list[Point]]
+    points: Unkeyed[list[AnyPoint]]
     overrides: Unkeyed[list[str]]
 
     def settings(self) -> dict[str, Any]:
-        shown = [{"swept": one.swept, "facts": one.facts, "tags": one.tags} for one in self.points]
+        shown = [
+            {"swept": one.swept, "facts": one.facts.model_dump(), "tags": one.tags}
+            | one.carried_over
+            for one in self.points
+        ]
         return super().settings() | {"report_version": self.study.report_version, "points": shown}
 
     def inputs(self) -> dict[str, Stored]:
@@ -102,8 +106,7 @@ def plan_study(
     for settings, one in zip(checked, composed, strict=True):
         point = study.plan(plan, settings)
         _refuse_unused(one, point.unused)
-        config = settings.model_dump(exclude=set(point.unused))
-        points.append(replace(point, swept=one.swept, config=config))
+        points.append(replace(point, swept=one.swept))
     name = common.name or kind
     # A report is passed around, and a tracking URI may hold a password.
     shown = [text for text in overrides if not text.lstrip("+").startswith("tracking")]

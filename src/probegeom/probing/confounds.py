@@ -48,10 +48,10 @@ def confounds(
     `surfaces` are means over splits. The wording includes the prompt, so only one is named."""
     found: dict[str, list[str]] = {surface: [] for surface in SURFACES.values()}
     for (name, aurocs), probe, limit in zip(surfaces.items(), probes, limits, strict=True):
-        of_surface = dict(zip(SURFACES.values(), aurocs, strict=True))
-        as_good = [one for one, value in of_surface.items() if value >= max(probe - MARGIN, limit)]
+        by_surface = dict(zip(SURFACES.values(), aurocs, strict=True))
+        as_good = [one for one, value in by_surface.items() if value >= max(probe - MARGIN, limit)]
         for surface in ["prompt"] if "prompt" in as_good else as_good:
-            found[surface].append(f"{name} ({of_surface[surface]:.2f} against {probe:.2f})")
+            found[surface].append(f"{name} ({by_surface[surface]:.2f} against {probe:.2f})")
     return [
         f"The {surface} alone tells the labels as well as the probe does, by AUROC, in "
         f"{briefly(places)}. So the probe may read the {surface} and not the concept."

@@ -24,11 +24,11 @@ from probegeom.geometry.covariance.estimators import Estimator, Scope
 from probegeom.geometry.covariance.sample import SampleSpectrum, decompose
 from probegeom.geometry.probes.linear import Probe
 from probegeom.hashing import row_digests
-from probegeom.probing.comparison import compare
+from probegeom.probing.comparison import Comparison, compare
 from probegeom.probing.evaluation import Sources, Target, evaluate
 from probegeom.probing.fitting import fit_ordinary, fit_splits
-from probegeom.probing.protocol import Labels, Protocol
-from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice, ProtocolName
+from probegeom.probing.protocol import Labels, ProtocolName
+from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice
 from probegeom.probing.tables import pair_tables, summarise
 
 ProbeSpec = str | Mapping[str, Any]
@@ -95,20 +95,35 @@ def analyse_transfer(
     arrays = {name: _by_layer(name, given) for name, given in activations.items()}
     if len({tuple((k, one[k].shape[1]) for k in one) for one in arrays.values()}) > 1:
         raise InputError("Every domain must have the same layers and number of features.")
-    layers = list(next(iter(arrays.values())))
+    comparison, joined = compare_arrays(arrays, labels, groups or {}, settings, find_groups)
+    for name, sentence in joined.items():
+        logging.getLogger(__name__).warning("%s: %s", name, sentence)
+    if table == "pairs":
+        found = pd.concat(pair_tables(comparison), ignore_index=True)
+    else:
+        family_of = [(families or {}).get(name, name) for name in arrays]
+        found = pd.DataFrame(summarise(comparison, family_of, weak_auroc=WEAK_AUROC, seed=seed))
+    found.attrs["joined"] = joined
+    return found
 
-    splitting = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    domains = []
+
+def compare_arrays(
+    arrays: Mapping[str, dict[int, Floats]],
+    labels: Mapping[str, ArrayLike],
+    groups: Mapping[str, ArrayLike],
+    settings: Analysis,
+    find_groups: bool = True,
+) -> tuple[Comparison, dict[str, str]]:
+    """From each domain's arrays by layer. The sentences say by domain which rows were joined."""
+    layers = list(next(iter(arrays.values())))
+    splitting, domains = settings.splitting, []
     for name, by_layer in arrays.items():
         with naming_domain(name):
             positive = binary_labels(labels.get(name, []), n_rows := len(by_layer[layers[0]]))
-            keys = _group_keys(name, (groups or {}).get(name), n_rows)
+            keys = _group_keys(name, groups.get(name), n_rows)
         domains.append(_domain(name, by_layer, positive, keys))
     deepest = [own[layers[-1]] for own in arrays.values()]
     domains = grouped(domains, find_groups, deepest.__getitem__)
-    joined = {domain.name: domain.grouping for domain in domains if domain.grouping}
-    for name, sentence in joined.items():
-        logging.getLogger(__name__).warning("%s: %s", name, sentence)
     targets, probes = {}, []
     for domain in domains:
         own = _Arrays(arrays[domain.name], splitting.apply(domain.rows))
@@ -118,15 +133,9 @@ def analyse_transfer(
             [fit_splits(own.by_layer[k], own.labels, settings.probe, splitting) for k in layers]
         )
     sources = Sources.of(probes, {})
-    evaluation = evaluate(targets, sources, layers, seed=seed)
+    evaluation = evaluate(targets, sources, layers, seed=settings.seed)
     (comparison,) = compare(targets.values(), sources, evaluation, [settings.covariance])
-    if table == "pairs":
-        found = pd.concat(pair_tables(comparison), ignore_index=True)
-    else:
-        family_of = [(families or {}).get(name, name) for name in targets]
-        found = pd.DataFrame(summarise(comparison, family_of, weak_auroc=WEAK_AUROC, seed=seed))
-    found.attrs["joined"] = joined
-    return found
+    return comparison, {domain.name: domain.grouping for domain in domains if domain.grouping}
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def summarise(
         strong_target &= strong_target.sum(axis=2, keepdims=True) >= MIN_DOMAINS
         subsets = {"without_weak": strong_target, "without_twins": without_twins}
         regressed = np.where(is_regressed, comparison.values[:, at], np.nan)
-        of_layer = {
+        for_layer = {
             "in_domain_auroc": float(aurocs.diagonal(axis1=1, axis2=2).mean()),
             "cv_auroc": float(cv_auroc.mean()),
             "headline": at == comparison.headline,
@@ -61,7 +61,7 @@ def summarise(
                 for name, kept in subsets.items()
             }
             rows.append(
-                {"layer": layer} | asdict(predictor) | asdict(known[key]) | among | of_layer
+                {"layer": layer} | asdict(predictor) | asdict(known[key]) | among | for_layer
             )
     return rows
 

@@ -17,6 +17,7 @@ from probegeom.files import read_arrays, read_json, write_json
 from probegeom.geometry.arrays import Floats
 from probegeom.hashing import digest
 from probegeom.notes import with_severity
+from probegeom.pipeline.manifest import DomainRecord
 from probegeom.pipeline.memos import remembered, remembered_as
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import Stored
@@ -58,7 +59,7 @@ class PlannedDomain:
     rows: Stored
     texts_digest: str
     n_characters: int
-    facts: dict[str, Any]
+    facts: DomainRecord
 
 
 def plan_domains(plan: Plan, settings: DataSettings) -> list[PlannedDomain]:
@@ -77,19 +78,19 @@ def add_domain(
     rows = plan.add(
         domain.name, StoreDomain(rows=content, domain=domain.name, source=data or domain)
     )
-    facts = {
-        "domain": domain.name,
-        "family": domain.family,
-        "rows": len(domain.rows),
-        "positive": sum(row.label == 1 for row in domain.rows),
-        "groups": len({row.group for row in domain.rows}),
-        "shared_texts": shared,
-        "provenance": domain.provenance,
-        "label_1": domain.label_1,
-        "spellings": [list(pair) for pair in domain.spellings[:MAX_SPELLINGS]],
-        "notes": list(filter(None, [*domain.notes, domain.grouping])),
-        "warnings": with_severity(domain.notes, "warning"),
-    }
+    facts = DomainRecord(
+        domain=domain.name,
+        family=domain.family,
+        rows=len(domain.rows),
+        positive=sum(row.label == 1 for row in domain.rows),
+        groups=len({row.group for row in domain.rows}),
+        shared_texts=shared,
+        provenance=domain.provenance,
+        label_1=domain.label_1,
+        spellings=list(domain.spellings[:MAX_SPELLINGS]),
+        notes=list(filter(None, [*domain.notes, domain.grouping])),
+        warnings=with_severity(domain.notes, "warning"),
+    )
     contents = [row.content for row in domain.rows]
     n_characters = count_characters(domain.rows)
     return PlannedDomain(domain, rows, digest(contents), n_characters, facts)

@@ -157,7 +157,7 @@ def plan_given_probes(
         name = f"given: {stem}" if stem in (*upstream.stored, ALL_DOMAINS) else stem
         probes, stated = _fitting_probes(file, upstream), trained_on.get(stem)
         homes[name] = [d for d in stated or read_training_domains(file) if d in upstream.stored]
-        about = upstream.origin | {"domain": name, "probe": "given", "trained_on": homes[name]}
+        about = dict(upstream.origin, domain=name, probe="given", trained_on=homes[name])
         stage = ImportProbes(
             probes=_probes_digest(probes), layers=upstream.layers, about=about, path=file
         )
@@ -167,7 +167,7 @@ def plan_given_probes(
 
 def _fitting_probes(file: Path, upstream: "Upstream") -> dict[int, Probe]:
     """Checked against the activations that they will read."""
-    stated, origin, width = read_origin(file), upstream.origin, upstream.width
+    stated, origin, width = read_origin(file), dict(upstream.origin), upstream.width
     for key in ("commit", "pooling"):
         if len({stated.get(key, origin[key]), origin[key]} - {UNKNOWN}) > 1:
             raise InputError(

@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from probegeom.data.sources import DataSettings
+from probegeom.activations.model_record import ModelRecord
 from probegeom.errors import InputError
 from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.covariance.estimators import NONLINEAR_MIN_DEGREES, Estimator
 from probegeom.geometry.probes.fits import N_FOLDS
 from probegeom.geometry.probes.linear import Probes
-from probegeom.pipeline.plan import Plan, Stage, Unkeyed
+from probegeom.pipeline.manifest import ProbingFacts
+from probegeom.pipeline.plan import Cost, Plan, Point, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.fitting import (
     SplitProbes,
@@ -20,13 +21,24 @@ from probegeom.probing.fitting import (
     headline_index,
     stack_field,
 )
-from probegeom.probing.protocol import Protocol
+from probegeom.probing.pooled import PooledDomains
+from probegeom.probing.protocol import Protocol, family_numbers
 from probegeom.probing.rehearsal import ProbedLayer
-from probegeom.probing.settings import Lda, ProbeSettings
+from probegeom.probing.settings import Analysis, Lda, ProbeSettings
 from probegeom.stages.costs import Size
 from probegeom.stages.domains import PlannedDomain, StoredDomain, plan_domains
 from probegeom.stages.probe_files import PROBES_FILE, write_probes
-from probegeom.stages.upstream import Upstream
+from probegeom.stages.upstream import Upstream, UpstreamSettings
+
+
+class ProbingSettings(Analysis, UpstreamSettings):
+    """Those of every study that trains probes."""
+
+
+def origin_columns(point: Point[ProbingSettings, ProbingFacts]) -> dict[str, Any]:
+    """Where the probes come from, for the rows of a study's tables."""
+    facts = point.facts
+    return {"model": facts.model, "pooling": facts.pooling, "probe": point.settings.probe.kind}
 
 
 class OnOneDomain(Stage):
@@ -132,14 +144,39 @@ class WithGivenProbes(AcrossDomains):
         return super().inputs() | {f"{name}/given": one for name, one in self.given.items()}
 
 
+class OnPooledDomains(AcrossDomains):
+    """The base of a stage that fits on all domains together, and saves probes for use elsewhere."""
+
+    probe: ProbeSettings
+    max_rows: int
+    families: list[str]
+    origin: ModelRecord
+
+    def pooled(self, at: ProbedLayer) -> PooledDomains:
+        families, every = family_numbers(self.families), range(len(self.families))
+        return PooledDomains(
+            at.labels, at.activations, families, every, self.probe, self.max_rows, at.seed
+        )
+
+    def fitting(self, n_probes: int) -> Cost:
+        rows = self.size.rows
+        n_rows = min(self.max_rows, sum(rows)) if len(rows) > 1 else rows[0]
+        return self.size.fitting(n_rows, n_probes * count_fits(self.probe))
+
+    def about(self, name: str) -> dict[str, Any]:
+        """For the file of a probe of that name."""
+        trained_on, probe = list(self.probed.domains), self.probe.model_dump()
+        return dict(self.origin, domain=name, trained_on=trained_on, probe=probe)
+
+
 def plan_probes(
     plan: Plan, upstream: Upstream, probe: ProbeSettings, protocol: Protocol
 ) -> tuple[ProbedDomains, Size]:
     rows = [len(one.domain.rows) for one in upstream.domains]
     n_characters = sum(one.n_characters for one in upstream.domains)
     size = Size(rows, upstream.width, len(upstream.layers) * protocol.n_splits, n_characters)
-    shared: dict[str, Any] = {"layers": upstream.layers, "protocol": protocol} | upstream.origin
-    train = partial(TrainProbes, probe=probe, **shared)
+    origin = upstream.origin.model_dump()
+    train = partial(TrainProbes, layers=upstream.layers, protocol=protocol, probe=probe, **origin)
     probes = {}
     for (name, stored), n_rows in zip(upstream.stored.items(), rows, strict=True):
         # The folds of a split's fit rows come to about two fits on all rows.
@@ -156,18 +193,12 @@ def count_fits(probe: ProbeSettings) -> int:
 
 
 def point_slug(upstream: Upstream, probe: ProbeSettings) -> str:
-    return f"{upstream.origin['model'].rpartition('/')[2]} {probe.kind}"
+    return f"{upstream.origin.model.rpartition('/')[2]} {probe.kind}"
 
 
-def check_domains(
-    plan: Plan,
-    data: DataSettings,
-    protocol: Protocol,
-    leading: list[Estimator],
-    probe: ProbeSettings,
-) -> None:
+def check_domains(plan: Plan, settings: ProbingSettings, leading: list[Estimator]) -> None:
     """Refuse domains too small for the protocol, the probe or a `leading` estimator."""
-    domains = plan_domains(plan, data)
+    domains, protocol, probe = plan_domains(plan, settings.data), settings.splitting, settings.probe
     for domain in (planned.domain for planned in domains):
         if len(labels := set(domain.labels)) == 1 and len(domain.rows) > 1:
             raise InputError(

@@ -1,18 +1,21 @@
 """Planning the domains and activations of one point, whether from text or from arrays."""
 
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+from probegeom.activations.model_record import IMPORTED, UNKNOWN, ModelRecord
 from probegeom.activations.settings import Layers, ModelSettings, Pooling, resolve_layers
 from probegeom.data.domain import grouping_of
 from probegeom.data.sources import DataSettings
 from probegeom.errors import naming_model
 from probegeom.hashing import digest
+from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
 from probegeom.settings import Settings
 from probegeom.stages.domains import PlannedDomain, StoredDomain, plan_domains
 from probegeom.stages.extract import plan_layers
-from probegeom.stages.imports import UNKNOWN, plan_imports
+from probegeom.stages.imports import plan_imports
 from probegeom.stages.models import pinned_model
 
 
@@ -21,6 +24,11 @@ class UpstreamSettings(Settings):
     data: DataSettings
     layers: Layers
     pooling: Pooling
+
+
+Chosen = TypeVar("Chosen", bound=UpstreamSettings)
+# New files are read as the study's were, wherever those lie now.
+LOCATIONS: Any = {"path": True, "mirror": True, "files": {"__all__": {"path"}}}
 
 
 @dataclass(frozen=True)
@@ -32,8 +40,7 @@ class Upstream:
     layers: list[int]
     width: int
     stored: dict[str, StoredDomain]
-    origin: dict[str, str]
-    positive_label: object
+    origin: ModelRecord
     unused: tuple[str, ...] = ()
     base: str | None = None
     model_tags: dict[str, str] = field(default_factory=lambda: {"model_commit": UNKNOWN})
@@ -42,18 +49,20 @@ class Upstream:
     def families(self) -> list[str]:
         return [planned.domain.family for planned in self.domains]
 
-    def point(self, results: dict[str, Stored], report_cost: Cost | None = None) -> Point:
-        # `predict` reads new files with the study's positive label, so it is part of the key.
-        facts = {
-            "domains": [one.facts for one in self.domains],
-            "positive_label": self.positive_label,
-        }
-        if note := grouping_of([one.domain for one in self.domains]):
-            facts["notes"] = [note]
-        facts |= {"base": self.base} if self.base else {}
+    def point(
+        self, settings: Chosen, results: dict[str, Stored], report_cost: Cost | None = None
+    ) -> Point[Chosen, ProbingFacts]:
+        note = grouping_of([one.domain for one in self.domains])
+        facts = ProbingFacts(
+            **dict(self.origin),
+            domains=[one.facts for one in self.domains],
+            notes=[note] if note else [],
+            base=self.base,
+        )
         content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
         tags = self.model_tags | {"data_hash": content[:KEY_LENGTH]}
-        return Point(results, self.origin | facts, tags, report_cost or Cost(), self.unused)
+        reading = {"data": settings.data.model_dump(exclude=LOCATIONS, exclude_none=True)}
+        return Point(settings, results, facts, tags, report_cost or Cost(), self.unused, reading)
 
 
 def plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
@@ -63,11 +72,10 @@ def plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
 
 
 def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
-    domains, label = plan_domains(plan, settings.data), settings.data.positive_label
+    domains = plan_domains(plan, settings.data)
     if settings.data.array_files():
         imported = plan_imports(plan, settings.data, domains, settings.layers)
-        origin = {"model": "imported", "commit": UNKNOWN, "pooling": UNKNOWN}
-        return Upstream(domains, *imported, origin, label, unused=("model", "pooling"))
+        return Upstream(domains, *imported, IMPORTED, unused=("model", "pooling"))
     identity, pinned = pinned_model(plan, settings.model)
     with naming_model(settings.model.name):
         layers = resolve_layers(settings.layers, identity.n_layers)
@@ -75,15 +83,5 @@ def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
             one.domain.name: plan_layers(plan, settings.model, layers, settings.pooling, one, index)
             for index, one in enumerate(domains)
         }
-    origin = {"model": identity.name, "commit": identity.commit, "pooling": settings.pooling}
-    return Upstream(
-        domains,
-        layers,
-        identity.width,
-        stored,
-        origin,
-        label,
-        (),
-        pinned.base,
-        identity.tags,
-    )
+    origin = ModelRecord(model=identity.name, commit=identity.commit, pooling=settings.pooling)
+    return Upstream(domains, layers, identity.width, stored, origin, (), pinned.base, identity.tags)

@@ -16,8 +16,8 @@ import yaml
 
 from probegeom.files import write_whole
 from probegeom.pipeline.locations import WORKFLOW_ROOT
-from probegeom.pipeline.manifest import Manifest, PointRecord, Run, write_manifest
-from probegeom.pipeline.plan import Point, flatten, spelled
+from probegeom.pipeline.manifest import Manifest, Run, write_manifest
+from probegeom.pipeline.plan import AnyPoint, flatten, spelled
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report
@@ -29,7 +29,7 @@ PACKAGES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "snakemak
 
 def write_study(folder: Path, stage: WriteReport, output: Stored) -> None:
     report = Report(folder, f"{stage.name}: a probegeom report")
-    kind: type[Findings] = pkgutil.resolve_name(stage.study.findings)
+    kind: type[Findings[AnyPoint]] = pkgutil.resolve_name(stage.study.findings)
     points = stage.points
     swept = list(dict.fromkeys(key for point in points for key in point.swept))
     found, summaries = [], []
@@ -53,7 +53,7 @@ def write_study(folder: Path, stage: WriteReport, output: Stored) -> None:
         code_version=code_version(),
         printed=printed,
         figures=report.figures,
-        points=[PointRecord.model_validate(vars(one)) for one in points],
+        points=[one.record() for one in points],
         runs=runs,
         command=" ".join(stage.overrides),
         shown=kind.TRACKED or list(kind.COMPARED),
@@ -62,7 +62,9 @@ def write_study(folder: Path, stage: WriteReport, output: Stored) -> None:
     write_manifest(folder, manifest)
 
 
-def _write_point(report: Report, findings: Findings, index: int, swept: list[str]) -> pd.DataFrame:
+def _write_point(
+    report: Report, findings: Findings[AnyPoint], index: int, swept: list[str]
+) -> pd.DataFrame:
     """Write the point's tables and files, and return its part of the summary."""
     point = findings.point
     leading: dict[str, Any] = {"point": point.label}
@@ -82,16 +84,16 @@ def _write_point(report: Report, findings: Findings, index: int, swept: list[str
     for parent, file_name, source in findings.files():
         (report.folder / parent / name).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, report.folder / parent / name / file_name)
-    config = yaml.safe_dump(point.config, sort_keys=False, allow_unicode=True)
+    config = yaml.safe_dump(point.config(), sort_keys=False, allow_unicode=True)
     write_whole(report.folder / "configs" / f"{name}.yaml", config.encode())
     return labelled(findings.summary)
 
 
-def _folder_name(point: Point, index: int) -> str:
+def _folder_name(point: AnyPoint, index: int) -> str:
     return f"{index:03d}-{slugify(point.label)}"
 
 
-def _runs(findings: Findings, summary: pd.DataFrame, index: int) -> Iterator[Run]:
+def _runs(findings: Findings[AnyPoint], summary: pd.DataFrame, index: int) -> Iterator[Run]:
     metrics = [one for one in findings.summary if one not in (*findings.KEYS, *findings.FLAGS)]
     point, main = findings.point, findings.main_row()
     # JSON turns NaN into None and numpy's numbers into plain ones.
@@ -116,7 +118,7 @@ def _describe_run(report: Report, stage: WriteReport) -> None:
     report.paragraph(f"Overrides: {' '.join(stage.overrides) or 'none'}")
     values: dict[str, dict[str, None]] = {}
     for point in stage.points:
-        for key, value in (flatten(point.config) | point.tags).items():
+        for key, value in (flatten(point.config()) | point.tags).items():
             values.setdefault(key, {})[spelled(value)] = None
     settings = [{"Setting": key, "Value": " | ".join(seen)} for key, seen in values.items()]
     report.table(settings, folded="Settings")

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
 
 from probegeom.pipeline.manifest import Best
-from probegeom.pipeline.plan import Point, spelled
+from probegeom.pipeline.plan import AnyPoint, spelled
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.pipeline.reporting.style import legend_above, new_figure, shorten
 
@@ -20,8 +20,10 @@ MAX_PRINTED_POINTS = 12
 MAX_PRINTED_WARNINGS = 8
 MARKERS = "os^Dv<>PX*"
 
+Planned = TypeVar("Planned", bound=AnyPoint, covariant=True)
 
-class Findings(ABC):
+
+class Findings(ABC, Generic[Planned]):
     """One point's tables and sections.
 
     KEYS are the columns that tell the rows of its `summary` apart. The others, but for FLAGS, are
@@ -40,7 +42,7 @@ class Findings(ABC):
     summary: pd.DataFrame
     address: Path
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: Planned) -> None:
         self.point = point
 
     @abstractmethod
@@ -53,11 +55,11 @@ class Findings(ABC):
 
     def warnings(self) -> list[str]:
         """What should change a reader's decision. It follows the finding, in the terminal too."""
-        return []
+        return self.point.facts.warnings
 
     def notes(self) -> list[str]:
         """What was done to the data unasked. It follows the warnings."""
-        return list(self.point.facts.get("notes", ()))
+        return self.point.facts.notes
 
     def columns(self) -> dict[str, Any]:
         """The cells that start each row of every table, after the swept keys."""
@@ -105,7 +107,8 @@ class Findings(ABC):
     @classmethod
     def describe_all(cls, report: Report, found: Sequence[Self]) -> list[str]:
         """Fill the report, and return the finding and the lines below it."""
-        warnings, notes = (_of_points(found, kind) for kind in ("warnings", "notes"))
+        warnings = _merged({one.point.label: one.warnings() for one in found})
+        notes = _merged({one.point.label: one.notes() for one in found})
         for warning in warnings:
             report.warning(warning)
         for note in notes:
@@ -120,31 +123,32 @@ class Findings(ABC):
         table = [{"Point": one.point.label} | one.overview() for one in cls.ranked(found)]
         report.table(table)
         detailed = found if len(found) <= MAX_DETAILED_POINTS else found[:1]
-        only_first = (
-            "The first point follows in full. For another's figures, run it alone: all but its "
-            "report is cached."
-        )
-        for note in filter(None, [cls.SWEEP_NOTE, only_first * (len(detailed) < len(found))]):
-            report.paragraph(note)
+        if cls.SWEEP_NOTE:
+            report.paragraph(cls.SWEEP_NOTE)
+        if len(detailed) < len(found):
+            report.paragraph(
+                "The first point follows in full. For another's figures, run it alone: all but its "
+                "report is cached."
+            )
         for index, one in enumerate(detailed):
             report.heading(one.point.label)
             with report.about_point(index):
                 report.paragraph(one.finding())
                 one.describe(report)
-        more = len(table) - MAX_PRINTED_POINTS
-        rest = [f"... and {more} more in the report"] * (more > 0)
-        listed = [*as_lines(table[:MAX_PRINTED_POINTS]), *rest]
+        listed = as_lines(table[:MAX_PRINTED_POINTS])
+        if (more := len(table) - MAX_PRINTED_POINTS) > 0:
+            listed.append(f"... and {more} more in the report")
         return [cls.sweep_finding(found), *remarks, *listed]
 
 
-def _of_points(found: Sequence[Findings], kind: Literal["warnings", "notes"]) -> list[str]:
-    """Each once, with the points that have it."""
+def _merged(by_point: Mapping[str, list[str]]) -> list[str]:
+    """Each text once, with the points that have it."""
     points = defaultdict(list)
-    for one in found:
-        for text in getattr(one, kind)():
-            points[text].append(one.point.label)
+    for label, texts in by_point.items():
+        for text in texts:
+            points[text].append(label)
     return [
-        text if len(labels) == len(found) else f"At {'; '.join(labels)}: {text}"
+        text if len(labels) == len(by_point) else f"At {'; '.join(labels)}: {text}"
         for text, labels in points.items()
     ]
 
@@ -157,7 +161,7 @@ def _as_printed(texts: list[str], kind: str) -> list[str]:
 
 
 def draw_sweep(
-    report: Report, points: Sequence[Point], rows: pd.DataFrame, metrics: Mapping[str, str]
+    report: Report, points: Sequence[AnyPoint], rows: pd.DataFrame, metrics: Mapping[str, str]
 ) -> None:
     """A figure for each swept key. `rows` has `point`, `series` and a column for each of
     `metrics`, which gives their axis labels."""
@@ -169,7 +173,7 @@ def draw_sweep(
     markers = [MARKERS[index % len(MARKERS)] for index in range(len(series))]
     # Such a metric is a fact about the point, and the same in each of its series.
     is_single = rows.groupby("point")[list(metrics)].nunique(dropna=False).max() == 1
-    of_point = set(is_single.index[is_single]) if len(series) > 1 else set()
+    unsplit = set(is_single.index[is_single]) if len(series) > 1 else set()
     for key in dict.fromkeys(key for point in points for key in point.swept):
         values = {one.label: spelled(one.swept[key]) for one in points if key in one.swept}
         order = list(dict.fromkeys(values.values()))
@@ -177,11 +181,11 @@ def draw_sweep(
         columns = 2 if len(metrics) == 4 else len(metrics)
         n_rows = len(metrics) // columns
         figure, axes = new_figure(min(5 * columns, 11), 0.6 + 3.3 * n_rows, n_rows, columns)
-        with_legend = axes[np.argmax([metric not in of_point for metric in metrics])]
+        with_legend = axes[np.argmax([metric not in unsplit for metric in metrics])]
         for axis, (metric, label) in zip(axes, metrics.items(), strict=True):
             layout: dict[str, Any] = {"x": "value", "y": metric, "order": order, "ax": axis}
             line: dict[str, Any] = {"markersize": 6, "linewidth": 1.3, "errorbar": None}
-            if metric in of_point:
+            if metric in unsplit:
                 own, layout = data.drop_duplicates("point"), layout | {"color": "0.2"}
             else:
                 own, layout = data, layout | {"hue": "series", "hue_order": series}

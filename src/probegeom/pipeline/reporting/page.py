@@ -94,9 +94,11 @@ def shown(value: object, digits: int = 3) -> str:
     return str(value)
 
 
-def with_interval(value: float, low: float, high: float, digits: int = 3) -> str:
+def with_interval(row: Any, name: str, digits: int = 3) -> str:
+    """The cell `name` of a table's row, with those of `name_low` and `name_high` if it has them."""
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
     interval = "" if math.isnan(low) else f" [{low:.{digits}f}, {high:.{digits}f}]"
-    return shown(float(value), digits) + interval
+    return shown(float(row[name]), digits) + interval
 
 
 def as_lines(rows: Iterable[Mapping[Any, Any]]) -> list[str]:

@@ -1,7 +1,7 @@
 """One look for every figure."""
 
 import warnings
-from typing import Any
+from typing import Any, Final
 
 import matplotlib
 import seaborn as sns
@@ -16,6 +16,7 @@ BLUE, AMBER, GREEN, VERMILION, PINK = PALETTE[:5]
 GREY = "0.55"
 DIVERGING = "vlag_r"
 MAX_LABEL = 28
+ABOVE: Final = "outside upper center"
 
 
 def use_style() -> None:
@@ -36,13 +37,13 @@ def new_figure(
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
-def legend_above(figure: Figure, axis: Any) -> None:
-    """Move the legend that seaborn gave `axis` to above the whole figure."""
+def legend_above(figure: Figure, axis: Any, columns: int = 4, **options: Any) -> None:
+    """The legend of `axis`, above the whole figure and in place of any that seaborn gave it."""
     if legend := axis.get_legend():
         legend.remove()
-        handles, labels = axis.get_legend_handles_labels()
-        columns = min(len(labels), 4)
-        figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
+    handles, labels = axis.get_legend_handles_labels()
+    if labels:
+        figure.legend(handles, labels, loc=ABOVE, ncols=columns, frameon=False, **options)
 
 
 def plain_log_ticks(axis: Axis) -> None:

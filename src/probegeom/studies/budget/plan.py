@@ -6,14 +6,13 @@ from pydantic import Field
 
 from probegeom.errors import InputError
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
+from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
 from probegeom.probing.labelling import Labelling
-from probegeom.probing.protocol import Protocol
-from probegeom.probing.settings import Analysis
 from probegeom.settings import OneOrMore
-from probegeom.stages.probe import check_domains, plan_probes, point_slug
-from probegeom.stages.upstream import UpstreamSettings, plan_upstream
+from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.budget.stages import Adapt, FewLabels, FewRows
 
 MIN_FAMILIES = 3
@@ -25,14 +24,16 @@ class StudySettings(Labelling):
     draws: Annotated[int, Field(ge=1, le=200)]
 
 
-class BudgetSettings(Analysis, UpstreamSettings):
+class BudgetSettings(ProbingSettings):
     study: StudySettings
     protocol: Literal["held_out"]
 
 
-def plan_point(plan: Plan, settings: BudgetSettings) -> Point:
-    protocol = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    check_domains(plan, settings.data, protocol, [], settings.probe)
+BudgetPoint = Point[BudgetSettings, ProbingFacts]
+
+
+def plan_point(plan: Plan, settings: BudgetSettings) -> BudgetPoint:
+    check_domains(plan, settings, [])
     upstream = plan_upstream(plan, settings)
     families = upstream.families
     if len(set(families)) < MIN_FAMILIES:
@@ -40,7 +41,7 @@ def plan_point(plan: Plan, settings: BudgetSettings) -> Point:
             f"A budget study holds out one family of domains and calibrates on the others, so it "
             f"needs {MIN_FAMILIES}, and has {len(set(families))}. Add domains to the data."
         )
-    probed, size = plan_probes(plan, upstream, settings.probe, protocol)
+    probed, size = plan_probes(plan, upstream, settings.probe, settings.splitting)
     own = settings.study
     shared: dict[str, Any] = {"probed": probed, "size": size, "families": families}
     shared |= {"labels": sorted(set(own.labels)), "draws": own.draws}
@@ -51,7 +52,7 @@ def plan_point(plan: Plan, settings: BudgetSettings) -> Point:
         FewRows(probed=probed, size=size, covariance=settings.covariance),
     ]
     slug = point_slug(upstream, settings.probe)
-    return upstream.point({stage.rule: plan.add(slug, stage) for stage in stages})
+    return upstream.point(settings, {stage.rule: plan.add(slug, stage) for stage in stages})
 
 
 STUDY = Study(BudgetSettings, plan_point, f"{__package__}.report:BudgetFindings", report_version=5)

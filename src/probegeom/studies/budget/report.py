@@ -10,14 +10,15 @@ from matplotlib.ticker import PercentFormatter
 
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
-from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting import style
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown, with_interval
 from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, PINK, VERMILION
+from probegeom.stages.probe import origin_columns
 from probegeom.studies.budget.adaptation import METHODS
 from probegeom.studies.budget.few_labels import CHOSEN, DIRECT, METHOD_NAMES, SHIPPED, STATED
-from probegeom.studies.budget.stages import Budgets
+from probegeom.studies.budget.plan import BudgetPoint
+from probegeom.studies.budget.tables import Budgets
 
 HEADLINE_LABELS = 16
 COVERAGE_SLACK = 0.05
@@ -42,15 +43,15 @@ ADAPTATION_LOOKS = {
 }
 
 
-class BudgetFindings(Findings):
+class BudgetFindings(Findings[BudgetPoint]):
     KEYS: ClassVar = ["method", "labels"]
     COMPARED: ClassVar = {"mae_held_out": "Held-out error", "coverage": "Coverage"}
     BEST = ("mae_held_out", "lowest")
     SWEEP_NOTE = f"Each point is shown at its budget nearest to {HEADLINE_LABELS} labels."
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: BudgetPoint) -> None:
         super().__init__(point)
-        self.found = Budgets.read(point)
+        self.found = Budgets(point)
         self.summary = self.found.summary
         self.budget = min(self.summary["labels"], key=lambda labels: abs(labels - HEADLINE_LABELS))
 
@@ -71,8 +72,7 @@ class BudgetFindings(Findings):
         _describe(report, self.found)
 
     def columns(self) -> dict[str, Any]:
-        origin = {key: self.point.facts[key] for key in ("model", "pooling")}
-        return origin | {"probe": self.point.config["probe"]["kind"], "layer": self.found.layer}
+        return origin_columns(self.point) | {"layer": self.found.layer}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "targets", self.found.targets
@@ -99,28 +99,27 @@ class BudgetFindings(Findings):
 
 
 def _conditions(found: Budgets) -> str:
-    study = found.point.config["study"]
-    named = [
-        f"{100 * share:g}% {what}"
-        for key, what in {"positive_share": "positive", "wrong_labels": "of labels wrong"}.items()
-        if (share := study.get(key))
-    ] + ["labels picked by class"] * bool(study.get("by_class"))
-    return f" ({', '.join(named)})" * bool(named)
+    study = found.point.settings.study
+    shares = {"positive": study.positive_share, "of labels wrong": study.wrong_labels}
+    named = [f"{100 * share:g}% {what}" for what, share in shares.items() if share]
+    if study.by_class:
+        named.append("labels picked by class")
+    return f" ({', '.join(named)})" if named else ""
 
 
 def _describe(report: Report, found: Budgets) -> None:
-    config, methods = found.point.config, found.methods()
+    settings = found.point.settings
     report.heading("Error")
-    report.figure(
-        "error-by-labels",
-        _error_and_regret(found),
-        f"At layer {found.layer}, over {config['study']['draws']} draws of rows in each of "
-        f"{config['splits']} splits. Labels come from a target's fit half, and the AUROC to "
+    caption = (
+        f"At layer {found.layer}, over {settings.study.draws} draws of rows in each of "
+        f"{settings.splits} splits. Labels come from a target's fit half, and the AUROC to "
         "predict from its other half."
-        + " Bands are 95% intervals from resampling families."
-        * bool(found.summary["mae_low"].notna().any()),
     )
+    if found.summary["mae_low"].notna().any():
+        caption += " Bands are 95% intervals from resampling families."
+    report.figure("error-by-labels", _error_and_regret(found), caption)
     report.table(_error_rows(found, with_intervals=True))
+    chosen = " Chosen rows are those that predict --next would list, among a random half."
     report.paragraph(
         "The sources are all other domains, a twin included. All methods have the same labelled "
         "rows, and none sees the target's family while it is calibrated. probegeom is calibrated "
@@ -128,9 +127,7 @@ def _describe(report: Report, found: Budgets) -> None:
         "AUROC, fitted under this study's share of positives and wrong labels. Direct AUROC "
         "counts as 0.5 if the labels hold one class. The Mahalanobis cosine is to a ridge probe on "
         "the labelled rows. The plain cosine is to the target's own probe, so it has all the fit "
-        "half's labels at every budget."
-        + " Chosen rows are those that predict --next would list, among a random half."
-        * (CHOSEN in methods)
+        f"half's labels at every budget.{chosen if CHOSEN in found.methods() else ''}"
     )
 
     if found.summary["labels"].any():
@@ -185,14 +182,14 @@ def _warnings(found: Budgets) -> list[str]:
             f"A target has only {found.fewest_rows} fit rows. Larger budgets label all of them, "
             "and so use fewer labels than they say."
         )
-    return warnings + _of_rare_rows(found)
+    return warnings + _rare_row_warnings(found)
 
 
-def _of_rare_rows(found: Budgets) -> list[str]:
+def _rare_row_warnings(found: Budgets) -> list[str]:
     """Where a target has too few of them for what was asked."""
-    study, domains = found.point.config["study"], found.point.facts["domains"]
-    rare = min(min(one["positive"], one["rows"] - one["positive"]) for one in domains) / 2
-    if share := study["positive_share"]:
+    study, domains = found.point.settings.study, found.point.facts.domains
+    rare = min(min(one.positive, one.rows - one.positive) for one in domains) / 2
+    if share := study.positive_share:
         rare = found.fewest_rows * min(share, 1 - share)
     warnings = []
     if rare < MIN_RARE_ROWS:
@@ -200,7 +197,7 @@ def _of_rare_rows(found: Budgets) -> list[str]:
             f"A target keeps one row of the rare class among {found.fewest_rows}, which is more "
             "than study.positive_share asks for. Add rows, or make the class less rare."
         )
-    if study["by_class"] and found.summary["labels"].max() > 2 * (count := max(round(rare), 1)):
+    if study.by_class and found.summary["labels"].max() > 2 * (count := max(round(rare), 1)):
         warnings.append(
             f"A target has only about {count} fit rows of the rarer class. Above {2 * count} "
             "labels, its further ones are all of the other class."
@@ -211,7 +208,7 @@ def _of_rare_rows(found: Budgets) -> list[str]:
 def _error_rows(found: Budgets, *, with_intervals: bool) -> list[dict[str, Any]]:
     rows: dict[str, dict[str, Any]] = {}
     for row in found.summary.to_dict("records"):
-        error = with_interval(row["mae_held_out"], row["mae_low"], row["mae_high"])
+        error = with_interval(row | {"mae": row["mae_held_out"]}, "mae")
         cells = rows.setdefault(row["method"], {"Method": METHOD_NAMES[row["method"]]})
         cells[f"{row['labels']} labels"] = error if with_intervals else row["mae_held_out"]
     return list(rows.values())
@@ -252,7 +249,7 @@ def _adaptation(found: Budgets) -> Figure:
     axis.plot(_adapted_on_chosen_rows(found), "^-", color=PINK, label=CHOSEN_TITLE, zorder=1)
     axis.set_xticks(range(len(rows)), rows["labels"])
     axis.set(xlabel="Labels on the target", ylabel="AUROC on the target", ylim=(None, 1))
-    _legend(figure, axis)
+    style.legend_above(figure, axis, 5)
     return figure
 
 
@@ -264,7 +261,7 @@ def _error_and_regret(found: Budgets) -> Figure:
         left.fill_between(range(len(low)), *band, color=LOOKS[method][0], alpha=0.13, linewidth=0)
     _draw(left, found, "mae_held_out", found.methods(), "Mean absolute error in AUROC")
     _draw(right, found, "regret", found.methods(), "AUROC lost with the top-ranked probe")
-    _legend(figure, left)
+    style.legend_above(figure, left, 5)
     return figure
 
 
@@ -279,7 +276,7 @@ def _intervals(found: Budgets) -> Figure:
     left.set_ylim(0, 1.02)
     left.yaxis.set_major_formatter(PercentFormatter(1))
     _draw(right, found, "width", methods, "Mean width, in AUROC")
-    _legend(figure, left)
+    style.legend_above(figure, left, 5)
     return figure
 
 
@@ -303,8 +300,3 @@ def _draw(axis: Any, found: Budgets, metric: str, methods: list[str], label: str
         axis.plot(range(len(table)), table[method], line, color=colour, label=name, markersize=5)
     axis.set_xticks(range(len(table)), table.index)
     axis.set(xlabel="Labels on the target", ylabel=label, ylim=(0, None))
-
-
-def _legend(figure: Figure, axis: Any) -> None:
-    handles = axis.get_legend_handles_labels()
-    figure.legend(*handles, loc="outside upper center", ncols=5, frameon=False)

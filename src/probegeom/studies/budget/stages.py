@@ -1,18 +1,12 @@
-"""The budget study's stages, all at the headline layer, and their outputs as tables."""
+"""The budget study's stages, all at the headline layer."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from probegeom.files import read_json, write_json
+from probegeom.files import write_json
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
-from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL, N_DRAWS
-from probegeom.geometry.probes.scores import percentile_interval, resampling_counts
-from probegeom.pipeline.plan import Cost, Point
+from probegeom.pipeline.plan import Cost
 from probegeom.pipeline.progress import progress_bar
 from probegeom.probing.labelling import Labelling
 from probegeom.probing.protocol import family_numbers
@@ -21,20 +15,23 @@ from probegeom.probing.settings import EstimatorSettings, ProbeSettings
 from probegeom.stages.costs import FLOPS
 from probegeom.stages.probe import AcrossDomains
 from probegeom.studies.budget.adaptation import adaptation_trials
-from probegeom.studies.budget.few_labels import METHOD_NAMES, rival_methods, score_trial, trials
+from probegeom.studies.budget.few_labels import rival_methods, score_trial, trials
 from probegeom.studies.budget.few_rows import r2_by_rows
 
 FOUND_FILE = "found.json"
 SECONDS_PER_ADAPTATION = 0.05
-MEANS = ["mae_held_out", "coverage", "top_coverage", "width", "regret"]
 
 
-class FewLabels(AcrossDomains, name="few_labels", version=5):
+class WithFewLabels(AcrossDomains):
+    """The base of a stage that labels each domain's rows, `draws` times for each of `labels`."""
+
     families: list[str]
     labels: list[int]
     draws: int
     labelling: Labelling
 
+
+class FewLabels(WithFewLabels, name="few_labels", version=5):
     def cost(self) -> Cost:
         """Every pool's kernel stays in memory, and serves again for each held-out family."""
         size, reading = self.size, self.size.reading()
@@ -63,11 +60,7 @@ class FewLabels(AcrossDomains, name="few_labels", version=5):
             write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
 
-class Adapt(AcrossDomains, name="adaptation", version=3):
-    families: list[str]
-    labels: list[int]
-    draws: int
-    labelling: Labelling
+class Adapt(WithFewLabels, name="adaptation", version=3):
     probe: ProbeSettings
 
     def cost(self) -> Cost:
@@ -103,74 +96,3 @@ class FewRows(AcrossDomains, name="few_rows", version=2):
         at, seed = self.probed.at_headline(), self.probed.protocol.seed
         found = r2_by_rows(at.labels, at.activations, at.probes, self.covariance, seed=seed)
         write_json(folder / FOUND_FILE, found)
-
-
-@dataclass(frozen=True)
-class Budgets:
-    """`targets` has a row for each budget, method and target, and `summary` their means."""
-
-    point: Point
-    layer: int
-    fewest_rows: int
-    targets: pd.DataFrame
-    summary: pd.DataFrame
-    few_rows: pd.DataFrame
-    adaptation: pd.DataFrame
-
-    @classmethod
-    def read(cls, point: Point) -> "Budgets":
-        found = read_json(point.output_of(FewLabels).file(FOUND_FILE))
-        trials = pd.DataFrame(found["trials"])
-        trials["method"] = pd.Categorical(trials["method"], list(METHOD_NAMES))
-        keys = ["labels", "method", "target"]
-        targets = trials.groupby(keys, as_index=False, observed=True)[MEANS].mean()
-        domains = pd.DataFrame(point.facts["domains"]).iloc[targets["target"]]
-        targets["target"] = domains["domain"].to_numpy()
-        targets.insert(3, "family", domains["family"].to_numpy())
-        targets["method"] = targets["method"].astype(str)
-        summary = pd.DataFrame(
-            {"labels": labels, "method": method} | _summarise(rows, point.config["seed"])
-            for (labels, method), rows in targets.groupby(["labels", "method"], sort=False)
-        )
-        few_rows = pd.DataFrame(read_json(point.output_of(FewRows).file(FOUND_FILE)))
-        tables = targets, summary, few_rows, _adaptation(point)
-        return cls(point, found["layer"], found["fewest_rows"], *tables)
-
-    def methods(self) -> list[str]:
-        return list(self.summary["method"].unique())
-
-    def by_budget(self, metric: str) -> pd.DataFrame:
-        """A row for each number of labels, and a column for each method."""
-        return self.summary.pivot(index="labels", columns="method", values=metric)
-
-
-def _summarise(targets: pd.DataFrame, seed: int) -> dict[str, float]:
-    low, high = _interval(targets, "mae_held_out", seed)
-    means = {name: float(targets[name].mean()) for name in MEANS}
-    return means | {"mae_low": low, "mae_high": high, "worst_coverage": targets["coverage"].min()}
-
-
-def _adaptation(point: Point) -> pd.DataFrame:
-    trials = pd.DataFrame(read_json(point.output_of(Adapt).file(FOUND_FILE)))
-    trials["family"] = [point.facts["domains"][target]["family"] for target in trials["target"]]
-    return pd.DataFrame(
-        [
-            (
-                *keys,
-                rows["auroc"].mean(),
-                *_interval(rows, "auroc", point.config["seed"]),
-                rows["auroc_chosen"].mean(),
-            )
-            for keys, rows in trials.groupby(["labels", "method"], sort=False)
-        ],
-        columns=["labels", "method", "auroc", "auroc_low", "auroc_high", "auroc_chosen"],
-    )
-
-
-def _interval(rows: pd.DataFrame, column: str, seed: int) -> tuple[float, float]:
-    """Of the column's mean, from resampling families."""
-    by_family = rows.groupby("family")[column]
-    n_draws = N_DRAWS if len(by_family) >= MIN_FAMILIES_FOR_INTERVAL else 0
-    counts = resampling_counts(len(by_family), n_draws, seed)
-    resampled = by_family.sum().to_numpy() @ counts / (by_family.size().to_numpy() @ counts)
-    return percentile_interval(np.asarray(resampled))

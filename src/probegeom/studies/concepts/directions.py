@@ -57,7 +57,7 @@ def _held_out_projection(matrix: Floats, cov: Covariance, pairs: Integers, pair:
     return float(concept_direction(matrix, [pair]) @ steering_vector(direction, cov))
 
 
-def directions_of(matrix: Floats, concepts: TokenPairs) -> Floats:
+def _directions(matrix: Floats, concepts: TokenPairs) -> Floats:
     return np.stack([concept_direction(matrix, pairs) for pairs in concepts.values()])
 
 
@@ -80,8 +80,8 @@ def compare_metrics(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each metric and two concepts, and a row for each metric. A metric is the matrix
     M of uᵀMv, and the random directions are isotropic once whitened by `cov`."""
-    directions, draws = directions_of(matrix, concepts), range(N_CONTROL_DRAWS)
-    shuffled = [directions_of(matrix, shuffle_pairs(concepts, rng)) for _ in draws]
+    directions, draws = _directions(matrix, concepts), range(N_CONTROL_DRAWS)
+    shuffled = [_directions(matrix, shuffle_pairs(concepts, rng)) for _ in draws]
     random = [(cov.power(0.5) @ rng.standard_normal(directions.T.shape)).T for _ in draws]
     couples = pd.DataFrame(list(combinations(concepts, 2)), columns=["first", "second"])
     related = np.array([are_related(*names) for names in combinations(concepts, 2)], dtype=bool)

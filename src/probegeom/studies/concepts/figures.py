@@ -38,7 +38,6 @@ def subspace_figure(projections: pd.DataFrame) -> Figure:
     axis.set_yticks(range(len(names)), map(style.shorten, names))
     axis.set(xlabel="Whitened difference along the other pairs' mean", ylim=(len(names), -1))
     axis.use_sticky_edges = False
-    axis.legend()
     style.legend_above(figure, axis)
     return figure
 

@@ -78,15 +78,15 @@ class PartReader:
         constant = head.constant_directions(model)
         write_fields(folder / stored.STATISTICS_FILE, vars(summarise_states(states, constant)))
         write_json(folder / stored.PASSAGES_FILE, self.tokenizer.batch_decode(rows))
-        facts = {
-            "is_sampled": not part.text,
-            "n_states": len(states),
-            "n_states_wanted": wanted,
-            "n_constant": constant.shape[1],
-            "dtype": str(model.dtype).removeprefix("torch."),
-            "device": input_device(model).type,
-        }
-        write_json(folder / stored.FACTS_FILE, facts)
+        facts = stored.TextFacts(
+            is_sampled=not part.text,
+            n_states=len(states),
+            n_states_wanted=wanted,
+            n_constant=constant.shape[1],
+            dtype=str(model.dtype).removeprefix("torch."),
+            device=input_device(model).type,
+        )
+        write_json(folder / stored.FACTS_FILE, vars(facts))
 
     def _own_passages(self, part: ReadPart, wanted: int, least: int) -> list[list[int]]:
         location = str(part.text_file)

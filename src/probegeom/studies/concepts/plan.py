@@ -13,19 +13,28 @@ from probegeom.data.concepts.pair_files import read_pair_files
 from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
 from probegeom.hashing import digest
+from probegeom.pipeline.manifest import Facts
 from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
 from probegeom.pipeline.study import Study
 from probegeom.stages.costs import model_cost
 from probegeom.stages.models import pinned_model, plan_fetch
 from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
-from probegeom.studies.concepts.stages import Intervene, ReadPart, RunExperiments
+from probegeom.studies.concepts.stages import Intervene, Part, ReadPart, RunExperiments
 from probegeom.studies.concepts.steering import STEERED
 
 LARGE_VOCABULARY = 150_000
 
 
-def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
+class ConceptsFacts(Facts):
+    model: str
+    ignored_files: list[str]
+
+
+ConceptsPoint = Point[ConceptsSettings, ConceptsFacts]
+
+
+def plan_point(plan: Plan, settings: ConceptsSettings) -> ConceptsPoint:
     study = settings.study
     concepts, ignored = plan.once(("pairs", *study.pairs), lambda: load_concepts(study.pairs))
     source = plan.once(("text", study.text), lambda: _text_source(study.text))
@@ -37,33 +46,30 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
     fetched = plan_fetch(plan, model)
     part_cost, experiments_cost = _costs(identity, model, study.tokens_per_feature)
 
-    shared: dict[str, Any] = {"commit": identity.commit, "model": model, "text_file": study.text}
-
-    def part(name: str, **keyed: Any) -> tuple[str, Stored]:
-        fields: dict[str, Any] = (
-            shared | keyed | {"part": name, "fetched": fetched, "estimate": part_cost}
-        )
-        return name, plan.add(f"{short_name} {name}", ReadPart(**fields))
+    def part(name: Part, **keyed: Any) -> Stored:
+        shared: dict[str, Any] = {"model": model, "fetched": fetched, "estimate": part_cost}
+        stage = ReadPart(part=name, commit=identity.commit, text_file=study.text, **shared, **keyed)
+        return plan.add(f"{short_name} {name}", stage)
 
     cells = {cell for one in concepts for pair in one.pairs for cell in (pair.base, pair.target)}
     words = {word for cell in cells for word in spellings(cell)} | set(TESTED_WORDS)
     contexts, prompts = builtin.contrasting_contexts(), builtin.king_prompts()
     texts = {text for twins in contexts.values() for twin in twins for text in twin} | set(prompts)
     seed = None if study.text else settings.seed
-    parts = [
-        part("words", words=sorted(words)),
-        part("matrix"),
-        part("contexts", texts=sorted(texts)),
-        part("text", **source, tokens_per_feature=study.tokens_per_feature, seed=seed),
-    ]
+    parts = {
+        "words": part("words", words=sorted(words)),
+        "matrix": part("matrix"),
+        "contexts": part("contexts", texts=sorted(texts)),
+        "text": part("text", **source, tokens_per_feature=study.tokens_per_feature, seed=seed),
+    }
     described = [asdict(concept) for concept in concepts]
     stage = RunExperiments(
-        concepts=described,
+        concepts=concepts,
         contexts=contexts,
         min_pairs=study.min_pairs,
         covariance=settings.covariance,
         seed=settings.seed,
-        parts=dict(parts),
+        parts=parts,
         estimate=experiments_cost,
     )
     experiments = plan.add(f"{short_name} {settings.covariance.methods[0]}", stage)
@@ -72,7 +78,7 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
         intervene = Intervene(
             model=model,
             fetched=fetched,
-            matrix=dict(parts)["matrix"],
+            matrix=parts["matrix"],
             experiments=experiments,
             vectors=digest(
                 [stage.version, steered, study.min_pairs, own.methods[0], own.shrinkage, own.rank]
@@ -81,11 +87,8 @@ def plan_point(plan: Plan, settings: ConceptsSettings) -> Point:
             estimate=model_cost(identity, model, len("".join(prompts)), depth=identity.n_layers),
         )
         results["intervene"] = plan.add(f"{short_name} {own.methods[0]}", intervene)
-    return Point(
-        results=results,
-        facts={"model": identity.name, "ignored_files": ignored},
-        tags=identity.tags | {"data_hash": digest(described)[:KEY_LENGTH]},
-    )
+    tags = identity.tags | {"data_hash": digest(described)[:KEY_LENGTH]}
+    return Point(settings, results, ConceptsFacts(model=identity.name, ignored_files=ignored), tags)
 
 
 def load_concepts(locations: list[str]) -> tuple[list[Concept], list[str]]:
@@ -122,9 +125,8 @@ def _costs(
     states_mb = 16 * tokens_per_feature * width**2 / 1e6
     seconds = 60 + width**3 / 1e8
     memory_mb = running.memory_mb + arrays_mb + states_mb
-    return replace(running, memory_mb=memory_mb, seconds=running.seconds + seconds), Cost(
-        arrays_mb, seconds
-    )
+    reading = replace(running, memory_mb=memory_mb, seconds=running.seconds + seconds)
+    return reading, Cost(arrays_mb, seconds)
 
 
 STUDY = Study(

@@ -5,19 +5,19 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.studies.concepts import sections
 from probegeom.studies.concepts.figures import METRIC_NAMES
-from probegeom.studies.concepts.sections import answer, describe_input_statistics, metric_row
+from probegeom.studies.concepts.plan import ConceptsPoint
+from probegeom.studies.concepts.sections import answer, metric_row
 from probegeom.studies.concepts.stages import RunExperiments
 from probegeom.studies.concepts.stored import PATHS_FILE, TOP_TOKENS_FILE, Results
 
 TABLES = ("concepts", "dropped", "cosines", "measurement", "steering")
 
 
-class ConceptFindings(Findings):
+class ConceptFindings(Findings[ConceptsPoint]):
     KEYS: ClassVar = ["metric", "covariance"]
     COMPARED: ClassVar = {
         "mean_abs_cosine": "Mean |cosine|",
@@ -25,7 +25,7 @@ class ConceptFindings(Findings):
     }
     SWEEP_NOTE = "Each point keeps the pairs that are single tokens of its own model."
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: ConceptsPoint) -> None:
         super().__init__(point)
         self.results = Results.read(point.output_of(RunExperiments))
         self.summary, steered = self.results.metrics, point.results.get("intervene")
@@ -38,16 +38,16 @@ class ConceptFindings(Findings):
         return sections.finding(self.results)
 
     def describe(self, report: Report) -> None:
-        sections.describe_pairs(report, self.results, self.point.facts["ignored_files"])
+        sections.describe_pairs(report, self.results, self.point.facts.ignored_files)
         sections.describe_subspace(report, self.results)
         sections.describe_orthogonality(report, self.results)
         sections.describe_measurement(report, self.results)
         sections.describe_intervention(report, self.results, self.paths, self.top_tokens)
         sections.describe_controls(report, self.results)
-        describe_input_statistics(report, self.results)
+        sections.describe_input_statistics(report, self.results)
 
     def columns(self) -> dict[str, Any]:
-        return {"model": self.point.facts["model"]}
+        return {"model": self.point.facts.model}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         tables = {name: getattr(self.results, name) for name in TABLES}
@@ -66,7 +66,7 @@ class ConceptFindings(Findings):
         )
         left_out = (
             f"Concepts skipped: {(results.concepts['skipped'] != '').sum()}. Lines dropped: "
-            f"{len(results.dropped)}. Files not read: {len(self.point.facts['ignored_files'])}. "
+            f"{len(results.dropped)}. Files not read: {len(self.point.facts.ignored_files)}. "
             "The report gives the reasons."
         )
         return [*table, "", answer(results), left_out]
@@ -80,9 +80,8 @@ class ConceptFindings(Findings):
         )
 
     def series(self) -> pd.DataFrame:
-        return self.summary.assign(series=self.summary["metric"].map(METRIC_NAMES)).dropna(
-            subset="series"
-        )
+        rows = self.summary.assign(series=self.summary["metric"].map(METRIC_NAMES))
+        return rows.dropna(subset="series")
 
     @classmethod
     def sweep_finding(cls, found: Sequence[Self]) -> str:

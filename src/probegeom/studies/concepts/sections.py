@@ -34,8 +34,8 @@ def describe_pairs(report: Report, results: Results, ignored_files: list[str]) -
     report.paragraph(
         f"Kept: {causal['n_concepts']} of {len(concepts)} concepts, with {causal['n_pairs']} of "
         f"{concepts['n_listed'].sum()} listed pairs. Σ is the {causal['covariance']} covariance of "
-        f"{facts['n_tokens']:,} rows of the output matrix, in {facts['n_features']} dimensions. "
-        f"The model ran in {facts['dtype']} on {facts['device']}."
+        f"{facts.n_tokens:,} rows of the output matrix, in {facts.n_features} dimensions. "
+        f"The model ran in {facts.dtype} on {facts.device}."
     )
     for reason, rows in concepts[concepts["skipped"] != ""].groupby("skipped"):
         report.warning(f"Skipped ({reason}): {', '.join(rows['concept'])}.")
@@ -111,9 +111,7 @@ def describe_measurement(report: Report, results: Results) -> None:
         table.append(
             {
                 "Contexts": f"{name} ({own['n_contexts']})",
-                "Own AUROC [95%]": with_interval(
-                    own["auroc"], own["auroc_low"], own["auroc_high"], 2
-                ),
+                "Own AUROC [95%]": with_interval(own, "auroc", 2),
                 "Separable concepts: median, either sign": shown(float(others.median()), 2),
                 "As good as the own": f"{rivals} of {len(others)}",
             }
@@ -217,16 +215,16 @@ def _renamed(table: pd.DataFrame, columns: dict[str, str]) -> list[dict[Any, Any
 def describe_input_statistics(report: Report, results: Results) -> None:
     facts = results.facts
     report.heading("Input or output statistics?")
-    source = "text that the model sampled" if facts["is_sampled"] else "the start of study.text"
+    source = "text that the model sampled" if facts.is_sampled else "the start of study.text"
     report.paragraph(
         "The covariance C of final hidden states gives the same inner product as Σ⁻¹ exactly when "
         "ΣC is a multiple of the identity, so that its log-eigenvalues have no spread. C comes "
-        f"from {facts['n_states']:,} tokens of {source}, without position 0. Directions that the "
-        f"final norm holds constant are left out ({facts['n_constant']} here). The answer holds at "
+        f"from {facts.n_states:,} tokens of {source}, without position 0. Directions that the "
+        f"final norm holds constant are left out ({facts.n_constant} here). The answer holds at "
         "the output layer only, and for this text."
     )
-    if facts["n_states"] < facts["n_states_wanted"]:
-        report.warning(f"The text is shorter than the {facts['n_states_wanted']:,} tokens wanted.")
+    if facts.n_states < facts.n_states_wanted:
+        report.warning(f"The text is shorter than the {facts.n_states_wanted:,} tokens wanted.")
     report.paragraph(answer(results))
     caption = (
         "Zero would mean the same correction. The floor compares two half-size estimates of C, "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probegeom.data.concepts.concept import Pair, spellings
+from probegeom.data.concepts.concept import Concept, Pair, spellings
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Integers
 
@@ -17,17 +17,15 @@ DROPPED_COLUMNS = ["concept", "line", "text", "reason"]
 
 
 def select_pairs(
-    concepts: Sequence[Mapping[str, Any]], ids: Mapping[str, int], min_pairs: int
+    concepts: Sequence[Concept], ids: Mapping[str, int], min_pairs: int
 ) -> tuple[TokenPairs, pd.DataFrame, pd.DataFrame]:
     """The concepts that are kept, a row for every concept, and a row for every dropped line."""
     described: list[dict[str, Any]] = []
     kept, dropped = {}, []
     for concept in concepts:
-        name = concept["name"]
-        usable, unusable = _tokenise([Pair(**pair) for pair in concept["pairs"]], ids)
-        dropped += [
-            (name, *line) for line in sorted([*map(tuple, concept["set_aside"]), *unusable])
-        ]
+        name = concept.name
+        usable, unusable = _tokenise(concept.pairs, ids)
+        dropped += [(name, *line) for line in sorted([*concept.set_aside, *unusable])]
         if len(usable) < min_pairs:
             skipped = f"fewer than study.min_pairs={min_pairs} usable pairs"
         elif Counter(base for base, _ in usable) == Counter(target for _, target in usable):
@@ -35,8 +33,8 @@ def select_pairs(
         else:
             skipped, kept[name] = "", np.array(usable)
         described.append(
-            {"concept": name, "provenance": concept["provenance"]}
-            | {"n_listed": len(concept["pairs"]), "n_pairs": len(usable), "skipped": skipped}
+            {"concept": name, "provenance": concept.provenance}
+            | {"n_listed": len(concept.pairs), "n_pairs": len(usable), "skipped": skipped}
         )
     if not kept:
         best = max(described, key=lambda row: row["n_pairs"])

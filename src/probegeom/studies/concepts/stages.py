@@ -1,16 +1,16 @@
 """The concepts study's stages: reading the model, the experiments, and the intervention."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
+from probegeom.data.concepts.concept import Concept
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats
 from probegeom.geometry.causal.duality import mismatch, mismatch_baselines
-from probegeom.geometry.covariance.estimators import estimate_from_spectrum
+from probegeom.geometry.covariance.estimators import Spectral, estimate_from_spectrum
 from probegeom.geometry.covariance.factored import Covariance
 from probegeom.pipeline.plan import Stage, Unkeyed
 from probegeom.pipeline.store import Stored
@@ -19,13 +19,15 @@ from probegeom.stages.models import WithModel
 from probegeom.studies.concepts import directions
 from probegeom.studies.concepts.selection import select_pairs
 from probegeom.studies.concepts.steering import comparable, compare_steering, steering_vectors
-from probegeom.studies.concepts.stored import OutputSpace, Results
+from probegeom.studies.concepts.stored import OutputSpace, Results, SpaceFacts
+
+Part = Literal["words", "matrix", "contexts", "text"]
 
 
 class ReadPart(WithModel, name="output_space", version=1):
     """The parts are keyed apart, each on the few settings that it has. `text` is a digest."""
 
-    part: Literal["words", "matrix", "contexts", "text"]
+    part: Part
     commit: str
     words: list[str] | None = None
     texts: list[str] | None = None
@@ -49,7 +51,7 @@ class ReadPart(WithModel, name="output_space", version=1):
 
 
 class RunExperiments(Stage, name="concepts", version=2):
-    concepts: list[dict[str, Any]]
+    concepts: list[Concept]
     contexts: dict[str, list[tuple[str, str]]]
     min_pairs: int
     covariance: EstimatorSettings
@@ -60,7 +62,7 @@ class RunExperiments(Stage, name="concepts", version=2):
         return self.parts
 
     def write(self, folder: Path) -> None:
-        run_experiments(OutputSpace.read(**self.parts), self.settings()).write(folder)
+        run_experiments(OutputSpace.read(**self.parts), self).write(folder)
 
 
 class Intervene(WithModel, name="intervene", version=1):
@@ -87,15 +89,13 @@ class Intervene(WithModel, name="intervene", version=1):
         loaded.write(self, folder)
 
 
-def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
-    matrix, seed = space.layer.matrix, settings["seed"]
+def run_experiments(space: OutputSpace, settings: RunExperiments) -> Results:
+    matrix, seed = space.layer.matrix, settings.seed
     # A stream each, so that no experiment's draws depend on another's.
     streams = np.random.default_rng(seed).spawn(5)
     for_subspace, for_metric, for_controls, for_steering, for_rotations = streams
-    concepts, described, dropped = select_pairs(
-        settings["concepts"], space.ids, settings["min_pairs"]
-    )
-    estimates, singular = _estimates(space, **settings["covariance"])
+    concepts, described, dropped = select_pairs(settings.concepts, space.ids, settings.min_pairs)
+    estimates, singular = _estimates(space, settings.covariance)
     leading, cov = next(iter(estimates.items()))
     method_of = {"causal" if one == leading else f"causal_{one}": one for one in estimates}
 
@@ -116,7 +116,7 @@ def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
     forms |= {name: estimates[method].power(-1) for name, method in method_of.items()}
     cosines, metrics = directions.compare_metrics(matrix, cov, concepts, forms, for_controls)
 
-    contexts = {name: twins for name, twins in settings["contexts"].items() if name in concepts}
+    contexts = {name: twins for name, twins in settings.contexts.items() if name in concepts}
     measurement, scores = directions.measure(space, cov, concepts, contexts, seed)
     vectors, unsteered = steering_vectors(space, cov, concepts)
     steering = compare_steering(space, cov, concepts, for_steering)
@@ -132,7 +132,7 @@ def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
         metrics[f"spread_{name}"] = np.where(metrics["metric"] == "causal", value, np.nan)
     metrics["n_concepts"], metrics["n_pairs"] = len(concepts), sum(map(len, concepts.values()))
 
-    unmeasured = [name for name in settings["contexts"] if name not in contexts]
+    unmeasured = [name for name in settings.contexts if name not in contexts]
     omitted = [
         *(("controls", method, "this estimate is singular") for method in singular),
         *(("measurement", name, "no concept of this name was kept") for name in unmeasured),
@@ -149,18 +149,20 @@ def run_experiments(space: OutputSpace, settings: Mapping[str, Any]) -> Results:
         vectors=pd.DataFrame(vectors),
         steering=steering,
         omitted=pd.DataFrame(omitted, columns=["experiment", "name", "reason"]),
-        facts=space.facts | {"n_tokens": len(matrix), "n_features": cov.n_features},
+        facts=SpaceFacts(**vars(space.facts), n_tokens=len(matrix), n_features=cov.n_features),
     )
 
 
 def _estimates(
-    space: OutputSpace, methods: list[Any], shrinkage: float, rank: int
-) -> tuple[dict[str, Covariance], list[str]]:
+    space: OutputSpace, settings: EstimatorSettings
+) -> tuple[dict[Spectral, Covariance], list[Spectral]]:
     """The estimates that can be inverted, the first among them, and the names of the others."""
     estimates, singular = {}, []
+    # The study's settings have refused or dropped the robust estimator.
+    sample, methods = space.spectrum, cast(list[Spectral], settings.methods)
     for method in dict.fromkeys(methods):
         estimate = estimate_from_spectrum(
-            space.spectrum, space.spectrum.vectors, method, shrinkage=shrinkage, rank=rank
+            sample, sample.vectors, method, shrinkage=settings.shrinkage, rank=settings.rank
         )
         try:
             estimate.power(-1)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 
@@ -25,6 +25,27 @@ PATHS_FILE = "intervention.parquet"
 TOP_TOKENS_FILE = "top_tokens.parquet"
 
 
+@dataclass(frozen=True)
+class TextFacts:
+    """How the final states of running text were read. `n_constant` counts the directions that the
+    final norm holds constant."""
+
+    is_sampled: bool
+    n_states: int
+    n_states_wanted: int
+    n_constant: int
+    dtype: str
+    device: str
+
+
+@dataclass(frozen=True)
+class SpaceFacts(TextFacts):
+    """With the shape of the output matrix."""
+
+    n_tokens: int
+    n_features: int
+
+
 @dataclass(frozen=True, eq=False)
 class OutputSpace:
     """All that the experiments need of a model. `tokens` spells each row of the matrix, `ids`
@@ -36,7 +57,7 @@ class OutputSpace:
     ids: dict[str, int]
     states: dict[str, Floats]
     statistics: StateStatistics
-    facts: dict[str, Any]
+    facts: TextFacts
 
     @classmethod
     def read(cls, words: Stored, matrix: Stored, contexts: Stored, text: Stored) -> Self:
@@ -51,7 +72,7 @@ class OutputSpace:
             ids={word: row for word, row in ids.items() if row < len(tokens)},
             states=dict(zip(final["texts"], final["states"], strict=True)),
             statistics=StateStatistics(**read_fields(text.file(STATISTICS_FILE))),
-            facts=read_json(text.file(FACTS_FILE)),
+            facts=TextFacts(**read_json(text.file(FACTS_FILE))),
         )
 
 
@@ -70,7 +91,7 @@ class Results:
     vectors: pd.DataFrame
     steering: pd.DataFrame
     omitted: pd.DataFrame
-    facts: dict[str, Any]
+    facts: SpaceFacts
 
     def write(self, folder: Path) -> None:
         tables = asdict(self)
@@ -82,4 +103,4 @@ class Results:
     def read(cls, source: Stored) -> Self:
         names = [field.name for field in fields(cls) if field.name != "facts"]
         tables = {name: pd.read_parquet(source.file(f"{name}.parquet")) for name in names}
-        return cls(**tables, facts=read_json(source.file(FACTS_FILE)))
+        return cls(**tables, facts=SpaceFacts(**read_json(source.file(FACTS_FILE))))

@@ -1,38 +1,27 @@
 """The erasure report's figures."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
 from probegeom.pipeline.reporting import style
-from probegeom.pipeline.reporting.style import BLUE, DIVERGING, GREY, VERMILION
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map, heat_map_pair
+from probegeom.pipeline.reporting.style import BLUE, GREY, VERMILION
 from probegeom.probing.similarities import SIMILARITIES
 
-MAX_ANNOTATED = 20
 PROBES = {"frozen_auroc": "Frozen probe", "refit_auroc": "Refitted on fresh rows"}
 UNERASED = {"frozen_auroc": "unerased_frozen_auroc", "refit_auroc": "auroc"}
 
 
 def loss_matrices(summary: pd.DataFrame) -> Figure:
-    names = list(summary["target"].unique())
-    side = min(3.4 + 0.14 * len(names), 5.5)
-    figure, axes = (
-        style.new_figure(2 * side, side, columns=2, sharey=True)
-        if len(names) <= MAX_ANNOTATED
-        else style.new_figure(9, 16, rows=2)
-    )
-    for axis, (column, title) in zip(axes, PROBES.items(), strict=True):
+    names, panels = summary["target"].unique(), []
+    erased, targets = pd.Index(names, name="Erased domain"), pd.Index(names, name="Target domain")
+    for column, title in PROBES.items():
         losses = 100 * (summary[UNERASED[column]] - summary[column]).to_numpy()
-        # Rounded here, a small gain is written 0 rather than -0.
-        table = pd.DataFrame(losses.reshape(len(names), -1).round() + 0.0, names, names)
-        options = {"cmap": "vlag", "fmt": ".0f", "cbar": len(names) > MAX_ANNOTATED}
-        _heatmap(axis, table, vmin=-50, vmax=50, **options)
-        axis.set(title=title, xlabel="Target domain")
-    axes[0].set_ylabel("Erased domain")
-    return figure
+        table = pd.DataFrame(losses.reshape(len(names), -1), erased, targets)
+        panels.append((title, table, Shading(-50, 50, "vlag", digits=0)))
+    return heat_map_pair(panels)
 
 
 def leak_curves(leak: pd.DataFrame, own: pd.DataFrame) -> Figure:
@@ -78,27 +67,8 @@ def direction_matrix(directions: pd.DataFrame) -> Figure:
     is_general = aurocs.pop("direction") == "general"
     ranks, homes = aurocs.pop("rank"), aurocs.pop("domain")
     aurocs.index = pd.Index(homes.mask(is_general, ranks.map("general {}".format)))
-    width = min(4.4 + 0.34 * aurocs.shape[1], 11)
-    figure, (axis,) = style.new_figure(width, min(2 + 0.25 * len(aurocs), 13))
-    bar = {"label": "AUROC", "shrink": 0.5}
-    _heatmap(axis, aurocs, vmin=0, vmax=1, cmap=DIVERGING, fmt=".2f", cbar_kws=bar)
+    size = min(4.4 + 0.34 * aurocs.shape[1], 11), min(2 + 0.25 * len(aurocs), 13)
+    figure, axis = heat_map(aurocs, Shading(0, 1), "AUROC", *size)
     axis.axhline(is_general.sum(), color="white", linewidth=5)
     axis.set(xlabel="Target domain", ylabel="General directions, and then specific ones")
     return figure
-
-
-def _heatmap(axis: Any, table: pd.DataFrame, **options: Any) -> None:
-    n_columns = table.shape[1]
-    sns.heatmap(
-        table.to_numpy(),
-        annot=n_columns <= MAX_ANNOTATED,
-        annot_kws={"size": 7 if n_columns > 8 else 10},
-        xticklabels=list(map(style.shorten, table.columns)),
-        yticklabels=list(map(style.shorten, table.index)),
-        linewidths=0.4 * (n_columns <= 50),
-        ax=axis,
-        **options,
-    )
-    axis.tick_params(length=0, labelsize=min(9, 330 / n_columns))
-    axis.tick_params(axis="x", labelrotation=90)
-    axis.tick_params(axis="y", labelrotation=0)

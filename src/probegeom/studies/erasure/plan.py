@@ -6,14 +6,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from probegeom.errors import InputError
+from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
 from probegeom.probing.protocol import Protocol
-from probegeom.probing.settings import Analysis, Lda, ProbeSettings
+from probegeom.probing.settings import Lda, ProbeSettings
 from probegeom.settings import Settings
 from probegeom.stages.domains import PlannedDomain, plan_domains
-from probegeom.stages.probe import check_domains, plan_probes, point_slug
-from probegeom.stages.upstream import UpstreamSettings, plan_upstream
+from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.erasure.damage import MIN_ROWS_PER_CLASS, Parts
 from probegeom.studies.erasure.stages import Erase, FindDirections, MeasureLeak
 
@@ -27,7 +28,7 @@ class StudySettings(Settings):
     pooled_rows: Annotated[int, Field(ge=20)]
 
 
-class ErasureSettings(Analysis, UpstreamSettings):
+class ErasureSettings(ProbingSettings):
     study: StudySettings
     protocol: Literal["held_out"]
 
@@ -42,10 +43,13 @@ class ErasureSettings(Analysis, UpstreamSettings):
         return probe
 
 
-def plan_point(plan: Plan, settings: ErasureSettings) -> Point:
+ErasurePoint = Point[ErasureSettings, ProbingFacts]
+
+
+def plan_point(plan: Plan, settings: ErasureSettings) -> ErasurePoint:
     own, probe, leading = settings.study, settings.probe, settings.covariance.for_inverting()
-    protocol = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    check_domains(plan, settings.data, protocol, leading.methods, probe)
+    protocol = settings.splitting
+    check_domains(plan, settings, leading.methods)
     for planned in plan_domains(plan, settings.data):
         plan.once(("parts", planned.rows, protocol), partial(_check_parts, planned, protocol))
     upstream = plan_upstream(plan, settings)
@@ -65,7 +69,8 @@ def plan_point(plan: Plan, settings: ErasureSettings) -> Point:
     ]
     results = {stage.rule: plan.add(point_slug(upstream, probe), stage) for stage in stages}
     # `fit` finds the rows behind a saved direction through these.
-    return upstream.point(results | {f"{name}/probe": one for name, one in probed.probes.items()})
+    results |= {f"{name}/probe": one for name, one in probed.probes.items()}
+    return upstream.point(settings, results)
 
 
 def _check_parts(planned: PlannedDomain, protocol: Protocol) -> None:

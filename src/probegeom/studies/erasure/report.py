@@ -6,56 +6,66 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from probegeom.pipeline.plan import Point
+from probegeom.files import read_fields, read_json
+from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
-from probegeom.probing.settings import CovarianceSettings
 from probegeom.probing.similarities import SIMILARITIES
-from probegeom.studies.erasure import sections
-from probegeom.studies.erasure.stages import Outcome
+from probegeom.stages.probe import origin_columns
+from probegeom.studies.erasure import sections, stages
+from probegeom.studies.erasure.damage import Damage
+from probegeom.studies.erasure.directions import DirectionScores
+from probegeom.studies.erasure.plan import ErasurePoint
+from probegeom.studies.erasure.stages import Erase, FindDirections, MeasureLeak
 
 
-class ErasureFindings(Findings):
+class ErasureFindings(Findings[ErasurePoint]):
     KEYS: ClassVar = ["erased", "target"]
     FLAGS: ClassVar = ["relation"]
     COMPARED: ClassVar = {"refit_auroc": "AUROC, refitted after erasure", "loss": "AUROC lost"}
     TRACKED: ClassVar = ["mean_own_loss", "mean_other_loss"]
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: ErasurePoint) -> None:
         super().__init__(point)
-        self.outcome = Outcome.read(point)
-        self.estimator = CovarianceSettings(**point.config["covariance"]).for_inverting().methods[0]
-        self.summary = _pair_table(self.outcome)
+        erased, found = point.output_of(Erase), point.output_of(FindDirections)
+        facts = read_json(erased.file(stages.FACTS_FILE))
+        self.layer, self.predictors = facts["layer"], pd.DataFrame(facts["predictors"])
+        self.leak = pd.read_parquet(point.output_of(MeasureLeak).file(stages.LEAK_FILE))
+        self.probe_files = list(map(found.file, read_json(found.file(stages.FACTS_FILE))["files"]))
+        scores = DirectionScores(**read_fields(found.file(stages.SCORES_FILE)))
+        self.directions = _direction_table(scores, point.facts)
+        damage = Damage(**read_fields(erased.file(stages.DAMAGE_FILE)))
+        self.summary = _pair_table(damage, point.facts)
         losses = self.summary.groupby("relation")["loss"].mean()
         # A point's own run in MLflow is that of one pair, and should speak for all.
         self.summary[self.TRACKED] = losses.reindex(["own", "other"]).to_numpy()
-        self.directions = _direction_table(self.outcome)
 
     def finding(self) -> str:
-        return sections.finding(self.summary, self.outcome.layer)
+        return sections.finding(self.summary, self.layer)
 
     def warnings(self) -> list[str]:
         return sections.warnings(self.summary)
 
     def describe(self, report: Report) -> None:
-        sections.describe_damage(report, self.summary, self.estimator)
-        sections.describe_leak(report, self.outcome.leak, self.summary, self.estimator)
-        sections.describe_predictors(report, self.outcome.predictors, self.summary)
-        sections.describe_directions(report, self.directions, self.point.config["study"])
-        sections.describe_use(report, self.outcome, self.address)
+        estimator = self.point.settings.covariance.for_inverting().methods[0]
+        sections.describe_damage(report, self.summary, estimator)
+        sections.describe_leak(report, self.leak, self.summary, estimator)
+        sections.describe_predictors(report, self.predictors, self.summary)
+        sections.describe_directions(report, self.directions, self.point.settings.study)
+        sections.describe_use(report, self.probe_files, self.layer, self.address)
 
     def columns(self) -> dict[str, Any]:
-        origin = {key: self.point.facts[key] for key in ("model", "pooling")}
-        return origin | {"probe": self.point.config["probe"]["kind"], "layer": self.outcome.layer}
+        return origin_columns(self.point) | {"layer": self.layer}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        yield "leak", self.outcome.leak
-        yield "predictors", self.outcome.predictors
+        yield "leak", self.leak
+        yield "predictors", self.predictors
         yield "directions", self.directions
 
     def files(self) -> Iterator[tuple[str, str, Path]]:
-        return (("probes", path.name, path) for path in self.outcome.probe_files)
+        return (("probes", path.name, path) for path in self.probe_files)
 
     def printed(self) -> list[str]:
         return as_lines(sections.relation_rows(self.summary))
@@ -64,7 +74,7 @@ class ErasureFindings(Findings):
         own = self.summary[self.summary["relation"] == "own"]
         first = self.directions.query("direction == 'general' and rank == 1")
         return {
-            "Layer": self.outcome.layer,
+            "Layer": self.layer,
             "AUROC": own["auroc"].mean(),
             "Erased domain loses": own["mean_own_loss"].iloc[0],
             "Others lose": own["mean_other_loss"].iloc[0],
@@ -76,14 +86,20 @@ class ErasureFindings(Findings):
         return means.assign(series=means.index.map(sections.RELATIONS))
 
 
-def _pair_table(outcome: Outcome) -> pd.DataFrame:
+def _relations(facts: ProbingFacts) -> NDArray[np.str_]:
+    """Of each domain to each other: `own`, `twin` or `other`."""
+    is_twin = np.array(facts.families)[:, None] == facts.families
+    return np.where(np.eye(len(is_twin)), "own", np.where(is_twin, "twin", "other"))
+
+
+def _pair_table(damage: Damage, facts: ProbingFacts) -> pd.DataFrame:
     """Means over splits."""
-    damage, names = outcome.damage, np.array(outcome.names, dtype=object)
+    names = np.array(facts.names, dtype=object)
     unerased, refit = damage.unerased_refit.mean(axis=0), damage.refit.mean(axis=0)
     columns = {
         "erased": names[:, None],
         "target": names,
-        "relation": outcome.relations,
+        "relation": _relations(facts),
         "auroc": unerased,
         "frozen_auroc": damage.frozen.mean(axis=0),
         "refit_auroc": refit,
@@ -98,15 +114,14 @@ def _pair_table(outcome: Outcome) -> pd.DataFrame:
     )
 
 
-def _direction_table(outcome: Outcome) -> pd.DataFrame:
+def _direction_table(scores: DirectionScores, facts: ProbingFacts) -> pd.DataFrame:
     """Means over splits, of the directions that all splits found."""
-    scores, names = outcome.directions, outcome.names
+    names, relations = facts.names, _relations(facts)
     unseen = scores.new_family.mean(axis=0)
     general = [
         ("general", "", rank + 1, names[target], "", auroc, unseen[rank, target])
         for (rank, target), auroc in np.ndenumerate(scores.general.mean(axis=0))
     ]
-    relations = outcome.relations
     specific = [
         ("specific", names[home], rank + 1, names[target], relations[home, target], auroc, np.nan)
         for (home, rank, target), auroc in np.ndenumerate(scores.specific.mean(axis=0))

@@ -1,7 +1,6 @@
 """The erasure report's sentences and sections."""
 
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from probegeom.pipeline.reporting.page import Report, shown, with_interval
 from probegeom.probing.settings import WEAK_AUROC
 from probegeom.probing.similarities import SIMILARITIES
 from probegeom.studies.erasure import figures
-from probegeom.studies.erasure.stages import Outcome
+from probegeom.studies.erasure.plan import StudySettings
 
 RELATIONS = {"own": "The erased domain", "twin": "Its twins", "other": "Other domains"}
 # Nearer to chance than this, a probe has little to lose.
@@ -22,21 +21,21 @@ def finding(summary: pd.DataFrame, layer: int) -> str:
     means = summary.groupby("relation")[["auroc", "refit_auroc"]].mean()
     moves = {name: f"from {row.iloc[0]:.2f} to {row.iloc[1]:.2f}" for name, row in means.iterrows()}
     others = [f"{RELATIONS[one].lower()} {moves[one]}" for one in ("twin", "other") if one in moves]
+    elsewhere = f" It takes {', and '.join(others)}." if others else ""
     return (
         f"At layer {layer}, erasing a domain's concept takes its AUROC {moves['own']}, for a probe "
-        f"that is refitted on fresh rows." + f" It takes {', and '.join(others)}." * bool(others)
+        f"that is refitted on fresh rows.{elsewhere}"
     )
 
 
 def warnings(summary: pd.DataFrame) -> list[str]:
-    found = []
     weak = summary.query("relation == 'own' and auroc < @LEAST_AUROC")["target"]
-    if len(weak):
-        found.append(
-            f"Even with nothing erased, the refitted probe has an AUROC under {LEAST_AUROC} on "
-            f"{', '.join(weak)}. A small loss there does not show that a concept is separate."
-        )
-    return found
+    if weak.empty:
+        return []
+    return [
+        f"Even with nothing erased, the refitted probe has an AUROC under {LEAST_AUROC} on "
+        f"{', '.join(weak)}. A small loss there does not show that a concept is separate."
+    ]
 
 
 def relation_rows(summary: pd.DataFrame) -> list[dict[str, Any]]:
@@ -111,10 +110,8 @@ def describe_predictors(report: Report, predictors: pd.DataFrame, summary: pd.Da
     report.table(
         {
             "Similarity": SIMILARITIES[row["predictor"]],
-            "R²": with_interval(row["r2"], row["r2_low"], row["r2_high"], 2),
-            "Spearman": with_interval(
-                row["spearman"], row["spearman_low"], row["spearman_high"], 2
-            ),
+            "R²": with_interval(row, "r2", 2),
+            "Spearman": with_interval(row, "spearman", 2),
         }
         for row in predictors.to_dict("records")
     )
@@ -126,7 +123,7 @@ def describe_predictors(report: Report, predictors: pd.DataFrame, summary: pd.Da
     )
 
 
-def describe_directions(report: Report, directions: pd.DataFrame, asked: Mapping[str, Any]) -> None:
+def describe_directions(report: Report, directions: pd.DataFrame, asked: StudySettings) -> None:
     report.heading("General and specific directions")
     if directions.empty:
         report.paragraph("The classes have equal means, so there is no direction to find.")
@@ -149,18 +146,22 @@ def describe_directions(report: Report, directions: pd.DataFrame, asked: Mapping
     )
     at_home, elsewhere = (specific["auroc"][specific["relation"] == k] for k in ("own", "other"))
     if len(at_home):
-        report.paragraph(
+        text = (
             f"A domain's first specific direction has a mean AUROC of {at_home.mean():.2f} at "
             f"home, and is under {WEAK_AUROC} in {(at_home < WEAK_AUROC).sum()} of {len(at_home)} "
             "domains."
-            + f" On other families it lies {shown((elsewhere - 0.5).abs().mean(), 2)} from chance, "
-            "on average, where a wholly specific direction would be near zero."
-            * bool(len(elsewhere))
         )
-    found = directions.groupby("direction")["rank"].max().reindex(["general", "specific"]).fillna(0)
-    if any(count < asked[str(kind)] for kind, count in found.items()):
+        if len(elsewhere):
+            text += (
+                f" On other families it lies {shown((elsewhere - 0.5).abs().mean(), 2)} from "
+                "chance, on average, where a wholly specific direction would be near zero."
+            )
+        report.paragraph(text)
+    found = directions.groupby("direction")["rank"].max()
+    n_general, n_specific = found.get("general", 0), found.get("specific", 0)
+    if n_general < asked.general or n_specific < asked.specific:
         report.paragraph(
-            f"Only {found.iloc[0]:.0f} general and {found.iloc[1]:.0f} specific directions were "
+            f"Only {n_general} general and {n_specific} specific directions were "
             "found. General ones take at most half of the features, and the search ends once the "
             "class means are equal."
         )
@@ -172,11 +173,11 @@ def describe_directions(report: Report, directions: pd.DataFrame, asked: Mapping
     )
 
 
-def describe_use(report: Report, outcome: Outcome, address: Path) -> None:
-    if not outcome.probe_files:
+def describe_use(report: Report, files: list[Path], layer: int, address: Path) -> None:
+    if not files:
         return
     folder = address if address.parent.name == "probes" else address / "probes" / "000-base"
-    first = str(folder / outcome.probe_files[0].name)
+    first = str(folder / files[0].name)
     report.heading("Using a direction")
     report.paragraph(
         "Each direction was found again on all rows, and saved as a probe file. This command makes "
@@ -187,4 +188,4 @@ def describe_use(report: Report, outcome: Outcome, address: Path) -> None:
         "To score it on new domains with study=transfer, or to steer with it with study=steering, "
         "use the same model and pooling, and add these settings:"
     )
-    report.command(shlex.join([f"layers={outcome.layer}", f"study.probes={first}"]))
+    report.command(shlex.join([f"layers={layer}", f"study.probes={first}"]))

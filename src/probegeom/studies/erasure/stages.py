@@ -1,28 +1,24 @@
-"""The erasure study's stages, all at the headline layer, and their outputs as the report reads
-them."""
+"""The erasure study's stages, all at the headline layer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from probegeom.files import Arrays, read_fields, read_json, write_fields, write_json
+from probegeom.files import Arrays, write_fields, write_json
 from probegeom.geometry.probes.linear import Probe
-from probegeom.pipeline.plan import Cost, Point
+from probegeom.pipeline.plan import Cost
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import slugify
-from probegeom.probing.pooled import PooledDomains
 from probegeom.probing.protocol import family_numbers
 from probegeom.probing.rehearsal import ProbedLayer
 from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.similarities import explain
-from probegeom.stages.probe import AcrossDomains, count_fits
+from probegeom.stages.probe import AcrossDomains, OnPooledDomains, count_fits
 from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC, write_probes
-from probegeom.studies.erasure.damage import SHARES, Damage, Erasing, Parts
-from probegeom.studies.erasure.directions import DirectionScores, StratifiedInlp
+from probegeom.studies.erasure.damage import SHARES, Erasing, Parts
+from probegeom.studies.erasure.directions import StratifiedInlp
 
 DAMAGE_FILE = "damage.safetensors"
 SCORES_FILE = "scores.safetensors"
@@ -82,41 +78,32 @@ class MeasureLeak(WithErasers, name="leak", version=2):
         pd.DataFrame(rows).to_parquet(folder / LEAK_FILE, index=False)
 
 
-class FindDirections(AcrossDomains, name="inlp", version=2):
-    probe: ProbeSettings
-    families: list[str]
+class FindDirections(OnPooledDomains, name="inlp", version=2):
     n_general: int
     n_specific: int
-    max_rows: int
-    origin: dict[str, str]
 
     def cost(self) -> Cost:
-        size, n_fits = self.size, (self.probed.protocol.n_splits + 1) * count_fits(self.probe)
-        n_rows = min(self.max_rows, sum(size.rows)) if len(size.rows) > 1 else size.rows[0]
-        general = size.fitting(n_rows, n_fits * self.n_general * (len(set(self.families)) + 1))
-        specific = sum(size.fitting(n, n_fits * self.n_specific).seconds for n in size.rows)
+        size, n_rounds = self.size, self.probed.protocol.n_splits + 1
+        general = self.fitting(n_rounds * self.n_general * (len(set(self.families)) + 1))
+        n_fits = n_rounds * self.n_specific * count_fits(self.probe)
+        specific = sum(size.fitting(n_rows, n_fits).seconds for n_rows in size.rows)
         held = size.megabytes(max(size.rows) + self.n_specific * len(size.rows))
         return Cost(general.memory_mb + held, general.seconds + specific)
 
     def write(self, folder: Path) -> None:
-        at, protocol = self.probed.at_headline(), self.probed.protocol
-        families, every = family_numbers(self.families), range(len(self.families))
-        pooled = PooledDomains(
-            at.labels, at.activations, families, every, self.probe, self.max_rows, protocol.seed
-        )
-        inlp = StratifiedInlp(pooled, self.n_general, self.n_specific)
-        with progress_bar("Projecting", protocol.n_splits * (families.max() + 1), "family") as bar:
+        at = self.probed.at_headline()
+        inlp = StratifiedInlp(self.pooled(at), self.n_general, self.n_specific)
+        with progress_bar("Projecting", len(at.probes) * len(set(self.families)), "family") as bar:
             scores = inlp.score(bar.update)
         write_fields(folder / SCORES_FILE, vars(scores))
 
         names, files = list(self.probed.domains), []
-        # The general directions decide where specific ones may lie, so all saw every domain.
-        about: dict[str, Any] = {"layer": at.layer, "trained_on": names} | self.origin
-        about["probe"] = self.probe.model_dump()
 
         def save(stem: str, name: str, probe: Probe, aurocs: Arrays) -> None:
+            # The general directions decide where specific ones may lie, so all saw every domain.
+            about = self.about(name) | {"layer": at.layer}
             files.append(f"{stem}.safetensors")
-            write_probes(folder / files[-1], {at.layer: probe}, about | {"domain": name}, aurocs)
+            write_probes(folder / files[-1], {at.layer: probe}, about, aurocs)
 
         general, specific = inlp.on_all_rows()
         for rank, probe in enumerate(general):
@@ -124,43 +111,9 @@ class FindDirections(AcrossDomains, name="inlp", version=2):
             aurocs[NEW_FAMILY_AUROC] = scores.new_family[:, rank]
             save(f"general-{rank + 1:02d}", f"general {rank + 1}", probe, aurocs)
         for index, name in enumerate(names):
+            is_home = np.arange(len(names)) == index
             for rank, probe in enumerate(specific[index]):
-                at_home = np.where(np.equal(every, index), scores.specific[:, index, rank], np.nan)
+                at_home = np.where(is_home, scores.specific[:, index, rank], np.nan)
                 stem = f"specific-{index:03d}-{slugify(name)}-{rank + 1:02d}"
                 save(stem, f"{name} specific {rank + 1}", probe, {HELD_OUT_AUROC: at_home})
         write_json(folder / FACTS_FILE, {"files": files})
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`probe_files` are the saved directions."""
-
-    names: list[str]
-    families: list[str]
-    layer: int
-    damage: Damage
-    predictors: pd.DataFrame
-    leak: pd.DataFrame
-    directions: DirectionScores
-    probe_files: list[Path]
-
-    @classmethod
-    def read(cls, point: Point) -> "Outcome":
-        erased, found = point.output_of(Erase), point.output_of(FindDirections)
-        facts = read_json(erased.file(FACTS_FILE))
-        return cls(
-            names=[domain["domain"] for domain in point.facts["domains"]],
-            families=[domain["family"] for domain in point.facts["domains"]],
-            layer=facts["layer"],
-            damage=Damage(**read_fields(erased.file(DAMAGE_FILE))),
-            predictors=pd.DataFrame(facts["predictors"]),
-            leak=pd.read_parquet(point.output_of(MeasureLeak).file(LEAK_FILE)),
-            directions=DirectionScores(**read_fields(found.file(SCORES_FILE))),
-            probe_files=list(map(found.file, read_json(found.file(FACTS_FILE))["files"])),
-        )
-
-    @property
-    def relations(self) -> NDArray[np.str_]:
-        """Of each domain to each other: `own`, `twin` or `other`."""
-        is_twin = np.equal.outer(*[family_numbers(self.families)] * 2)
-        return np.where(np.eye(len(is_twin)), "own", np.where(is_twin, "twin", "other"))

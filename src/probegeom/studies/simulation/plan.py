@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from probegeom.files import write_arrays
+from probegeom.pipeline.manifest import Facts
 from probegeom.pipeline.plan import Cost, Plan, Point, Stage
 from probegeom.pipeline.study import Study
 from probegeom.settings import Seed, Settings
@@ -39,9 +40,9 @@ class Simulate(Stage, name="simulate", version=1):
         write_arrays(folder / f"{SUBSPACE}.safetensors", simulate_subspace(self.seed), {})
 
 
-def plan_point(plan: Plan, settings: SimulationSettings) -> Point:
+def plan_point(plan: Plan, settings: SimulationSettings) -> Point[SimulationSettings, Facts]:
     stage = Simulate(n_rows=settings.study.rows, seed=settings.seed)
-    return Point({"simulate": plan.add(f"{stage.n_rows} rows", stage)})
+    return Point(settings, {"simulate": plan.add(f"{stage.n_rows} rows", stage)}, Facts())
 
 
 STUDY = Study(

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from probegeom.files import Arrays, read_arrays
 from probegeom.geometry.probes.regression import fit_line
-from probegeom.pipeline.plan import Point
+from probegeom.pipeline.plan import AnyPoint
+from probegeom.pipeline.reporting import style
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.pipeline.reporting.style import AMBER, BLUE, GREY, new_figure, plain_log_ticks
@@ -27,12 +28,12 @@ METRICS = {
 BASELINE = "anisotropic"
 
 
-class SimulationFindings(Findings):
+class SimulationFindings(Findings[AnyPoint]):
     KEYS: ClassVar = ["case"]
     COMPARED: ClassVar = {name: METRICS[name] for name in ("r2", "mae_closed_form")}
     SWEEP_NOTE = f"The table shows the {BASELINE} case."
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: AnyPoint) -> None:
         super().__init__(point)
         file = point.output_of(Simulate).file
         self.found = {
@@ -161,8 +162,7 @@ def against_theory(
         axis.plot(grid, straight, "--", color=GREY, linewidth=1, label="The Gaussian case's line")
         axis.set(title=case.title, xlabel="Similarity", ylim=(-0.03, 1.03))
     axes[0].set_ylabel("AUROC on fresh rows")
-    handles = axes[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, markerscale=1.8)
+    style.legend_above(figure, axes[0], markerscale=1.8)
     return figure
 
 

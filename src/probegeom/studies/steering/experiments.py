@@ -58,7 +58,7 @@ class Experiments:
                 bar.update()
         lengths = pd.DataFrame(rows, columns=[*Vector._fields, "length"])
         lengths.to_parquet(folder / stages.LENGTHS_FILE, index=False)
-        about = stage.origin | {"format": stages.FORMAT, "layer": found.layer}
+        about = dict(stage.origin, format=stages.FORMAT, layer=found.layer)
         about |= {"dtype": stage.model.dtype, "neutral_tokens": divergence.n_tokens}
         write_arrays(folder / stages.VECTORS_FILE, vectors, about)
 

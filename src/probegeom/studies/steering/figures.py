@@ -2,12 +2,12 @@
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from probegeom.pipeline.reporting import style
-from probegeom.pipeline.reporting.style import AMBER, BLUE, DIVERGING, GREEN, GREY
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY
 from probegeom.probing.similarities import SIMILARITIES
 from probegeom.studies.steering.directions import RANDOM, TITLES
 
@@ -18,7 +18,6 @@ LOOKS = {
 }
 BAND = {"color": "0.85", "label": "Random, either way"}
 EFFECT = "Effect on the log-odds, in nats"
-MAX_ANNOTATED = 20
 
 
 def effects_by_strength(overall: pd.DataFrame) -> Figure:
@@ -61,29 +60,13 @@ def effects_by_domain(summary: pd.DataFrame) -> Figure:
 
 def effect_matrix(across: pd.DataFrame) -> Figure:
     table = across.pivot_table("effect", "domain", "prompts", sort=False, dropna=False)
-    n_rows, n_columns = table.shape
-    figure, (axis,) = style.new_figure(min(4 + 0.5 * n_columns, 11), min(2 + 0.3 * n_rows, 16))
+    size = min(4 + 0.5 * table.shape[1], 11), min(2 + 0.3 * len(table), 16)
     limit = across["effect"].abs().max() or 1
-    sns.heatmap(
-        # Rounded here, a small loss is written 0.00 rather than -0.00.
-        table.to_numpy().round(2) + 0.0,
-        vmin=-limit,
-        vmax=limit,
-        cmap=DIVERGING,
-        annot=n_columns <= MAX_ANNOTATED,
-        fmt=".2f",
-        annot_kws={"size": 8},
-        cbar_kws={"label": EFFECT, "shrink": 0.7},
-        xticklabels=list(map(style.shorten, table.columns)),
-        yticklabels=list(map(style.shorten, table.index)),
-        ax=axis,
-    )
+    figure, axis = heat_map(table, Shading(-limit, limit), EFFECT, *size)
     for domain, name in across[across["at_home"]][["domain", "prompts"]].to_numpy():
         corner = list(table.columns).index(name), list(table.index).index(domain)
         axis.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="0.1", clip_on=False))
     axis.set(xlabel="Prompts", ylabel="Domain of the direction")
-    axis.tick_params(length=0, axis="x", labelrotation=90)
-    axis.tick_params(length=0, axis="y", labelrotation=0)
     return figure
 
 

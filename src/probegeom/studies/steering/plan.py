@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -14,17 +14,16 @@ from probegeom.data.reading.options import ReadOptions
 from probegeom.data.steering import prompts as contrasts
 from probegeom.data.steering.prompts import BUILTIN, Prompts
 from probegeom.errors import InputError, naming_model
+from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
-from probegeom.probing.protocol import Protocol
-from probegeom.probing.settings import Analysis
 from probegeom.settings import Location, OneOrMore, Settings
 from probegeom.stages.costs import model_cost
 from probegeom.stages.extract import CHARACTERS_PER_TOKEN
 from probegeom.stages.imports import plan_given_probes
 from probegeom.stages.models import pinned_model, plan_fetch
-from probegeom.stages.probe import check_domains, plan_probes, point_slug
-from probegeom.stages.upstream import UpstreamSettings, plan_upstream
+from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.steering.directions import Direction
 from probegeom.studies.steering.matching import match_prompts
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer
@@ -57,11 +56,22 @@ class StudySettings(Settings):
         return prompts
 
 
-class SteeringSettings(Analysis, UpstreamSettings):
+class SteeringSettings(ProbingSettings):
     study: StudySettings
 
 
-def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
+class SteeringFacts(ProbingFacts):
+    """`prompts` says where those come from, and `homes` names each domain's own set of them."""
+
+    prompts: str
+    homes: dict[str, str]
+    main_kl: float
+
+
+SteeringPoint = Point[SteeringSettings, SteeringFacts]
+
+
+def plan_point(plan: Plan, settings: SteeringSettings) -> SteeringPoint:
     own, probe, leading = settings.study, settings.probe, settings.covariance.for_inverting()
     if settings.data.array_files():
         raise InputError(
@@ -75,21 +85,19 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
         ("prompts", source, own.chat, repr(own.reading)), lambda: _prompts(source, own)
     )
     text = plan.once(("neutral text", own.text), lambda: _neutral_text(own.text))
-    protocol = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    check_domains(plan, settings.data, protocol, leading.methods, probe)
+    check_domains(plan, settings, leading.methods)
     identity, model = pinned_model(plan, settings.model)
     with naming_model(settings.model.name):
         layers = _steerable(settings.layers, identity)
     upstream = plan_upstream(plan, settings.model_copy(update={"layers": layers}))
     given = plan_given_probes(plan, own.probes, {}, upstream)[0] if own.probes else {}
     matched = match_prompts(read, [one.domain for one in upstream.domains], source in BUILTIN)
-    probed, size = plan_probes(plan, upstream, probe, protocol)
+    probed, size = plan_probes(plan, upstream, probe, settings.splitting)
 
     if model.dtype == "auto":
         # Rounding to bfloat16 would disturb the smallest divergences.
         model = model.model_copy(update={"dtype": "float32"})
     slug = point_slug(upstream, probe)
-    main_kl = min(own.kl, key=lambda kl: (kl == 0, abs(kl - USUAL_KL)))
     n_vectors = len(own.kl) * (3 * (len(upstream.domains) + len(given)) + own.random)
 
     def running(n_tokens: float) -> dict[str, Any]:
@@ -111,24 +119,29 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> Point:
     )
     steer = Steer(
         vectors=plan.add(slug, scale),
-        main_kl=main_kl,
+        main_kl=min(own.kl, key=lambda kl: (kl == 0, abs(kl - USUAL_KL))),
         across=sorted(set(own.across or ())),
         homes=matched.homes,
         sets=matched.sets,
         **running(2 * matched.n_characters / CHARACTERS_PER_TOKEN),
     )
-    point = upstream.point(
-        {"directions": scale.directions, "vectors": steer.vectors, "steer": plan.add(slug, steer)}
-    )
+    results = {"directions": scale.directions, "vectors": steer.vectors}
+    point = upstream.point(settings, results | {"steer": plan.add(slug, steer)})
     data, warnings = settings.data, list(matched.warnings)
     if own.prompts == "auto" and (data.path or (data.files and data.suite == "builtin")):
         warnings.append(
             "The prompts are the built-in ones on truth. If your labels mean something else, give "
             "prompts of your own with study.prompts."
         )
-    notes = [_in_own_terms(note) for note in read.notes]
-    facts = {"homes": matched.homes, "main_kl": main_kl, "prompts": read.provenance}
-    return replace(point, facts=point.facts | facts | {"notes": notes, "warnings": warnings})
+    facts = SteeringFacts(
+        **point.facts.model_dump(exclude={"notes", "warnings"}),
+        notes=[_in_own_terms(note) for note in read.notes],
+        warnings=warnings,
+        prompts=read.provenance,
+        homes=steer.homes,
+        main_kl=steer.main_kl,
+    )
+    return cast(SteeringPoint, replace(point, facts=facts))
 
 
 def _steerable(layers: Layers, identity: ModelIdentity) -> list[int]:

@@ -8,28 +8,29 @@ import numpy as np
 import pandas as pd
 
 from probegeom.files import read_about
-from probegeom.pipeline.plan import Point
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.probing.protocol import family_numbers
 from probegeom.probing.similarities import SIMILARITIES, explain
+from probegeom.stages.probe import origin_columns
 from probegeom.studies.steering import sections, stages
 from probegeom.studies.steering.directions import RANDOM
 from probegeom.studies.steering.effects import at_home, over_prompts
+from probegeom.studies.steering.plan import SteeringPoint
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer, read_directions
 
 # Short enough for the legend of a sweep's figure.
 SERIES = {"mean_difference": "δ", "weights": "w", "covariance_weights": "Σw", RANDOM: "|Random|"}
 
 
-class SteeringFindings(Findings):
+class SteeringFindings(Findings[SteeringPoint]):
     KEYS: ClassVar = ["direction", "domain", "kl"]
     FLAGS: ClassVar = ["prompts"]
     COMPARED: ClassVar = {"effect": "Effect on the log-odds, in nats"}
     TRACKED: ClassVar = ["mean_effect", "mean_random_effect"]
     SWEEP_NOTE = "δ is the mean difference and w the probe's weights. Effects are means, in nats."
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: SteeringPoint) -> None:
         super().__init__(point)
         scaled, steered = point.output_of(Scale), point.output_of(Steer)
         self.directions = read_directions(point.output_of(FindDirections))
@@ -39,8 +40,8 @@ class SteeringFindings(Findings):
         self.samples = pd.read_parquet(steered.file(stages.SAMPLES_FILE))
         self.effects = pd.read_parquet(steered.file(stages.EFFECTS_FILE))
         self.effects["effect"] = (self.effects["added"] - self.effects["subtracted"]) / 2
-        self.homes, self.kl = point.facts["homes"], point.facts["main_kl"]
-        self.domains = [domain["domain"] for domain in point.facts["domains"]]
+        self.homes, self.kl = point.facts.homes, point.facts.main_kl
+        self.domains = point.facts.names
 
         asked = self.lengths[self.lengths["direction"] != RANDOM]
         own = at_home(self.effects, self.homes, list(asked["domain"].unique()))
@@ -55,22 +56,19 @@ class SteeringFindings(Findings):
         return sections.finding(self.overall, self.kl, self.directions.layer)
 
     def warnings(self) -> list[str]:
-        found = sections.warnings(self.lengths, self.prompts)
-        return [*self.point.facts["warnings"], *found]
+        return [*super().warnings(), *sections.warnings(self.lengths, self.prompts)]
 
     def describe(self, report: Report) -> None:
-        about = read_about(self.vectors_file) | self.point.facts
-        sections.describe_effects(report, self.overall, self.summary, about)
-        sections.describe_inputs(report, self.prompts, self.directions, about)
+        layer, n_tokens = self.directions.layer, read_about(self.vectors_file)["neutral_tokens"]
+        sections.describe_effects(report, self.overall, self.summary, self.kl, layer)
+        sections.describe_inputs(report, self.prompts, self.directions, self.point.facts, n_tokens)
         sections.describe_given(report, self.given)
         sections.describe_across(report, self.across, self.predictors, self.kl)
         sections.describe_samples(report, self.samples)
-        sections.describe_use(report, self.lengths, about)
+        sections.describe_use(report, self.lengths, self.kl, layer)
 
     def columns(self) -> dict[str, Any]:
-        origin = {key: self.point.facts[key] for key in ("model", "pooling")}
-        kind = self.point.config["probe"]["kind"]
-        return origin | {"probe": kind, "layer": self.directions.layer}
+        return origin_columns(self.point) | {"layer": self.directions.layer}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         for name in ("effects", "prompts", "lengths", "across", "predictors", "samples"):
@@ -115,7 +113,7 @@ class SteeringFindings(Findings):
     def _across(self) -> pd.DataFrame:
         """A set's similarities are to the first domain that it is for."""
         effects, targets = self.effects, self._targets()
-        is_asked = effects["direction"].isin(self.point.config["study"]["across"] or ())
+        is_asked = effects["direction"].isin(self.point.settings.study.across or ())
         rows = effects[is_asked & (effects["kl"] == self.kl)]
         if rows["prompts"].nunique() < 2:
             return pd.DataFrame()
@@ -138,7 +136,7 @@ class SteeringFindings(Findings):
         if self.across.empty or len(targets := self._targets()) < 2:
             return
         order = list(dict.fromkeys([*targets.values(), *range(len(self.domains))]))
-        families = family_numbers([one["family"] for one in self.point.facts["domains"]])[order]
+        families = family_numbers(self.point.facts.families)[order]
         pairs = self.across[~self.across["at_home"]].dropna(subset=["effect", *SIMILARITIES])
         columns = [*SIMILARITIES, "effect"]
         grid = pd.MultiIndex.from_product([[self.domains[index] for index in order], list(targets)])
@@ -147,7 +145,7 @@ class SteeringFindings(Findings):
             centred = plain - plain.groupby("prompts").transform("mean")
             for is_within, table in (False, plain), (True, centred):
                 values = table.reindex(grid).to_numpy().T.reshape(len(columns), 1, len(order), -1)
-                for fit in explain(values[:-1], values[-1], families, self.point.config["seed"]):
+                for fit in explain(values[:-1], values[-1], families, self.point.settings.seed):
                     yield {"direction": direction, "within_sets": is_within} | fit
 
     def _targets(self) -> dict[str, int]:

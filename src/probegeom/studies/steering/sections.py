@@ -11,6 +11,7 @@ from probegeom.pipeline.reporting.page import Report, shown, with_interval
 from probegeom.probing.similarities import SIMILARITIES
 from probegeom.studies.steering import figures
 from probegeom.studies.steering.directions import RANDOM, TITLES, Directions
+from probegeom.studies.steering.plan import SteeringFacts
 from probegeom.studies.steering.stages import WAYS, Vector
 
 MAX_SHOWN_CHARACTERS = 200
@@ -28,7 +29,7 @@ def finding(overall: pd.DataFrame, kl: float, layer: int) -> str:
         verdict = f"That is {abs(own['effect']) / random['effect']:.1f} times as far"
         verdict += "." if own["effect"] > 0 else ", but towards the negative continuation."
     return (
-        f"{start}, the mean difference moves the log-odds by {_statistic(own)} nats, and a random "
+        f"{start}, the mean difference moves the log-odds by {_effect(own)} nats, and a random "
         f"direction by {random['effect']:.2f} either way. {verdict}"
     )
 
@@ -50,7 +51,7 @@ def warnings(lengths: pd.DataFrame, prompts: pd.DataFrame) -> list[str]:
 
 
 def overall_rows(overall: pd.DataFrame) -> list[dict[str, Any]]:
-    cells = {(row["direction"], row["kl"]): _statistic(row) for row in overall.to_dict("records")}
+    cells = {(row["direction"], row["kl"]): _effect(row) for row in overall.to_dict("records")}
     return [
         {"Direction": title}
         | {f"KL {kl:g}": cells.get((name, kl), "undefined") for kl in sorted(set(overall["kl"]))}
@@ -62,28 +63,28 @@ def given_rows(given: pd.DataFrame) -> list[dict[str, Any]]:
     """From the summary's rows of the probes in study.probes, at one strength."""
     return [
         {"Probe": name, "KL": f"{rows['kl'].iloc[0]:g}"}
-        | {TITLES[row["direction"]]: _statistic(row) for row in rows.to_dict("records")}
+        | {TITLES[row["direction"]]: _effect(row) for row in rows.to_dict("records")}
         for name, rows in given.groupby("domain", sort=False)
     ]
 
 
-def _statistic(row: Mapping[Any, Any], name: str = "effect") -> str:
-    return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], 2)
+def _effect(row: Mapping[Any, Any]) -> str:
+    return with_interval(row, "effect", 2)
 
 
 def describe_effects(
-    report: Report, overall: pd.DataFrame, summary: pd.DataFrame, about: Mapping[str, Any]
+    report: Report, overall: pd.DataFrame, summary: pd.DataFrame, kl: float, layer: int
 ) -> None:
     report.heading("What each direction does")
     report.paragraph(
-        f"A vector is added to layer {about['layer']} at every position but the first, and then "
+        f"A vector is added to layer {layer} at every position but the first, and then "
         "subtracted. Its effect is half the difference that this makes to the log-odds of a "
         "prompt's positive continuation over its negative one. Each domain's directions are tried "
         "on its own prompts, or on all if it has none. The table has means over those prompts, in "
         "nats, with 95% intervals. These are over prompts, and do not cover other random draws."
     )
     report.table(overall_rows(overall))
-    main = summary[summary["kl"] == about["main_kl"]]
+    main = summary[summary["kl"] == kl]
     report.figure(
         "effects",
         figures.effects_by_strength(overall),
@@ -93,7 +94,7 @@ def describe_effects(
     report.figure(
         "domains",
         figures.effects_by_domain(main),
-        f"Each domain at a KL divergence of {about['main_kl']:g}, with 95% intervals over its "
+        f"Each domain at a KL divergence of {kl:g}, with 95% intervals over its "
         "prompts. The grey bars are the random directions' mean absolute effects.",
     )
 
@@ -109,17 +110,21 @@ def describe_given(report: Report, given: pd.DataFrame) -> None:
 
 
 def describe_inputs(
-    report: Report, prompts: pd.DataFrame, directions: Directions, about: Mapping[str, Any]
+    report: Report,
+    prompts: pd.DataFrame,
+    directions: Directions,
+    facts: SteeringFacts,
+    n_tokens: int,
 ) -> None:
     odds = prompts["log_odds"].dropna()
+    n_huge = sum(directions.n_huge)
+    left_out = f" The directions leave out {n_huge} rows with huge activations." if n_huge else ""
     report.paragraph(
-        f"These are {about['prompts']}. Unsteered, the model prefers the positive continuation in "
+        f"These are {facts.prompts}. Unsteered, the model prefers the positive continuation in "
         f"{(odds > 0).sum()} of {len(odds)}, with mean log-odds of {shown(odds.mean(), 2)}. "
-        f"Strengths were measured on {about['neutral_tokens']} tokens of neutral text."
-        + f" The directions leave out {sum(directions.n_huge)} rows with huge activations."
-        * any(directions.n_huge)
+        f"Strengths were measured on {n_tokens} tokens of neutral text.{left_out}"
     )
-    for note in about["notes"]:
+    for note in facts.notes:
         report.paragraph(note)
 
 
@@ -155,8 +160,8 @@ def describe_across(
             {
                 "Fit": "Within sets" if row["within_sets"] else "All pairs",
                 "Similarity": SIMILARITIES[row["predictor"]],
-                "R²": _statistic(row, "r2"),
-                "Spearman": _statistic(row, "spearman"),
+                "R²": with_interval(row, "r2", 2),
+                "Spearman": with_interval(row, "spearman", 2),
             }
             for row in fits.to_dict("records")
         )
@@ -190,16 +195,16 @@ def describe_samples(report: Report, samples: pd.DataFrame) -> None:
 
 
 def _short(text: str) -> str:
-    cut = "…" * (len(text) > MAX_SHOWN_CHARACTERS) + text[-MAX_SHOWN_CHARACTERS:]
+    cut = f"…{text[-MAX_SHOWN_CHARACTERS:]}" if len(text) > MAX_SHOWN_CHARACTERS else text
     return without_control_codes(cut).replace("\n", " ↵ ")
 
 
-def describe_use(report: Report, lengths: pd.DataFrame, about: Mapping[str, Any]) -> None:
-    first = min(Vector.all_in(lengths.dropna()), key=lambda one: one.kl != about["main_kl"])
+def describe_use(report: Report, lengths: pd.DataFrame, kl: float, layer: int) -> None:
+    first = min(Vector.all_in(lengths.dropna()), key=lambda one: one.kl != kl)
     report.heading("Using a vector")
     report.paragraph(
         "The folder vectors has every vector at its final length, in vectors.safetensors, under a "
         f"name such as {first.name}. Add it to the "
-        f"output of model.model.layers[{about['layer'] - 1}], or whatever the model calls that "
+        f"output of model.model.layers[{layer - 1}], or whatever the model calls that "
         "block, at every position but the first. docs/steering.md has the code."
     )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from probegeom.activations.model_record import ModelRecord
 from probegeom.data.steering.prompts import Contrast
 from probegeom.files import read_fields, write_fields
 from probegeom.geometry.arrays import Flags, Floats
@@ -90,7 +91,7 @@ class Scale(Experiment, name="steering_vectors", version=1):
     """No prompt plays a part, so other prompts reuse it."""
 
     directions: Stored
-    origin: dict[str, str]
+    origin: ModelRecord
     kl: list[float]
     n_tokens: int
     text: Unkeyed[str]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from probegeom.pipeline.manifest import Facts
 from probegeom.pipeline.plan import Cost, Plan, Point, Stage, Unkeyed
 from probegeom.pipeline.study import Study
 from probegeom.settings import OneOrMore, Seed, Settings
@@ -152,12 +153,13 @@ class TrainToyModels(Stage, name="toy_models", version=1):
         write_results(folder, EXPERIMENTS[self.experiment](recipe))
 
 
-def plan_point(plan: Plan, settings: SuperpositionSettings) -> Point:
+def plan_point(plan: Plan, settings: SuperpositionSettings) -> Point[SuperpositionSettings, Facts]:
     study = settings.study
     stage = partial(TrainToyModels, seed=settings.seed, device=study.device)
     names = [name for name in get_args(Experiment) if name in study.experiments]
     own = {name: getattr(study, name).model_dump() for name in names}
-    return Point({name: plan.add(name, stage(experiment=name, own=own[name])) for name in names})
+    results = {str(name): plan.add(name, stage(experiment=name, own=own[name])) for name in names}
+    return Point(settings, results, Facts())
 
 
 STUDY = Study(

@@ -1,7 +1,5 @@
 """Probes on a toy model's hidden vectors, through the code that probes a language model."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -9,7 +7,9 @@ from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.toy_models.dimensionality import is_represented
 from probegeom.geometry.toy_models.model import SparseFeatures
-from probegeom.probing.in_memory import analyse_transfer, fit_probe
+from probegeom.probing.in_memory import compare_arrays, fit_probe
+from probegeom.probing.settings import WEAK_AUROC, Analysis
+from probegeom.probing.tables import pair_tables, summarise
 from probegeom.studies.superposition.stored import Trained
 
 N_PROBED = 3
@@ -42,14 +42,17 @@ def make_domains(
 
 def measure_transfer(trained: Trained, *, seed: int) -> pd.DataFrame:
     """The transfer study's summary for each of the most important features."""
+    settings = Analysis.checked(
+        {"probe": {"kind": "logistic"}, "covariance": {"methods": "empirical"}}
+        | {"protocol": "held_out", "splits": 1, "seed": seed}
+    )
     tables = []
     for feature in range(N_PROBED):
         inputs, labels = make_domains(trained.features.n_features, feature, seed=seed)
-        hidden = {name: trained.model.hidden(rows) for name, rows in inputs.items()}
-        options: dict[str, Any] = {"covariance": "empirical", "splits": 1, "seed": seed}
-        summary = analyse_transfer(hidden, labels, **options)
-        pairs = analyse_transfer(hidden, labels, table="pairs", **options)
-        pairs = pairs[pairs["predictor"] == "cosine"]
+        hidden = {name: {0: trained.model.hidden(rows)} for name, rows in inputs.items()}
+        comparison, _ = compare_arrays(hidden, labels, {}, settings)
+        summary = pd.DataFrame(summarise(comparison, [*inputs], weak_auroc=WEAK_AUROC, seed=seed))
+        pairs = next(pair_tables(comparison))
         aurocs, by_target = pairs["auroc"], pairs.groupby("target")["auroc"].transform("mean")
         found = summary.loc[summary["scope"] != "within", "predictor":"n_pairs"].assign(
             in_domain_auroc=summary["in_domain_auroc"],

@@ -10,7 +10,7 @@ from typing import ClassVar, Self, cast, get_args
 
 import pandas as pd
 
-from probegeom.pipeline.plan import Point
+from probegeom.pipeline.plan import AnyPoint
 from probegeom.pipeline.reporting.findings import MAX_DETAILED_POINTS, Findings, draw_sweep
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.pipeline.store import Stored
@@ -24,14 +24,14 @@ MAX_NAMED = 3
 VERDICTS = {True: "appears", False: "DOES NOT APPEAR", None: "not tested"}
 
 
-class ToyFindings(Findings):
+class ToyFindings(Findings[AnyPoint]):
     KEYS: ClassVar = ["experiment", "model", "n_features", "n_hidden", "density"]
     COMPARED: ClassVar = {
         "features_represented": "Features represented",
         "dimensions_per_feature": "Dimensions per feature",
     }
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: AnyPoint) -> None:
         super().__init__(point)
         self.sections = {name: _section(name, source) for name, source in point.results.items()}
         rows = pd.DataFrame(
@@ -144,7 +144,7 @@ def _finding(sections: Iterable[Section]) -> str:
     if not missing:
         return sentence
     names = list(map(_inline, missing))
-    more = f"; and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+    more = f"; and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
     return f"{sentence} Not seen: {'; '.join(names[:MAX_NAMED])}{more}."
 
 

@@ -1,7 +1,6 @@
 """Figures of the domains: who transfers to whom, and the shape of their activations."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,85 +9,55 @@ from matplotlib.figure import Figure
 
 from probegeom.geometry.arrays import Floats
 from probegeom.pipeline.reporting import style
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map, heat_map_pair
 from probegeom.pipeline.reporting.page import shown
-from probegeom.pipeline.reporting.style import AMBER, BLUE, DIVERGING, GREY, VERMILION
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREY, VERMILION
 from probegeom.probing.predictors import COSINE
-from probegeom.studies.transfer.stages import Outcome
+from probegeom.studies.transfer.outcome import Outcome
 
 POOLED_LABEL = "(all other families)"
-MAX_ANNOTATED = 20
-MAX_SIDE_BY_SIDE = 20
 MAX_BACKGROUND_CURVES = 400
 MAX_PANELS = 40
 LEAST_SHARE = 1e-5
 
 
 def transfer_matrix(outcome: Outcome) -> Figure:
-    sources = list(map(style.shorten, outcome.comparison.sources))
-    names = sources[: len(outcome.comparison.domains)]
-    pooled = [outcome.pooled_auroc.mean(axis=0)] * outcome.has_other_families
-    aurocs = np.vstack([outcome.auroc.mean(axis=0), *pooled])
-    side = min(3.4 + 0.36 * len(sources), 10.5)
-    figure, (axis,) = style.new_figure(side + 0.6, side - 0.3)
-    sns.heatmap(
-        pd.DataFrame(aurocs, index=[*sources, POOLED_LABEL][: len(aurocs)], columns=names),
-        vmin=0,
-        vmax=1,
-        annot=len(sources) <= MAX_ANNOTATED,
-        fmt=".2f",
-        annot_kws={"size": 7.5 if len(names) > 8 else 10},
-        cbar_kws={"label": "AUROC", "shrink": 0.6},
-        ax=axis,
-        **_heat_options(len(names)),
-    )
-    axis.axhline(len(sources), color="white", linewidth=4)
-    _label_matrix(axis, len(sources))
+    table = _mean_by_pair(outcome, outcome.auroc)
+    n_sources = len(table)
+    if outcome.has_other_families:
+        table.loc[POOLED_LABEL] = outcome.pooled_auroc.mean(axis=0)
+    side = min(3.4 + 0.36 * n_sources, 10.5)
+    figure, axis = heat_map(table, Shading(0, 1), "AUROC", side + 0.6, side - 0.3)
+    axis.axhline(n_sources, color="white", linewidth=4)
     return figure
 
 
 def threshold_matrices(outcome: Outcome) -> Figure:
     comparison = outcome.comparison
-    sources = list(map(style.shorten, comparison.sources))
-    names = sources[: len(comparison.domains)]
-    figure, axes = _two_matrices(len(sources), len(names))
-    panels = [
-        ("False positives, %", comparison.fpr_source_threshold, "Oranges"),
-        ("Recall, %", comparison.tpr_source_threshold, "Blues"),
-    ]
-    for axis, (title, rates, colours) in zip(axes, panels, strict=True):
-        table = pd.DataFrame(100 * rates[comparison.headline].mean(axis=0), sources, names)
-        options = _heat_options(len(names)) | {"cmap": colours, "fmt": ".0f"}
-        options |= {"annot": len(sources) <= MAX_ANNOTATED, "cbar": len(sources) > MAX_ANNOTATED}
-        sizes = {"size": 6.5 if len(names) > 8 else 10}
-        sns.heatmap(table, vmin=0, vmax=100, annot_kws=sizes, ax=axis, **options)
-        axis.set_title(title)
-        _label_matrix(axis, len(sources))
-    if len(names) <= MAX_SIDE_BY_SIDE:
-        axes[1].set_ylabel("")
-    return figure
-
-
-def _two_matrices(n_sources: int, n_targets: int) -> tuple[Figure, list[Any]]:
-    if n_targets > MAX_SIDE_BY_SIDE:
-        return style.new_figure(9, 16, rows=2)
-    side = min(3.4 + 0.14 * n_sources, 5.5)
-    return style.new_figure(2 * side, side, columns=2, sharey=True)
+    fpr, recall = (
+        100 * _mean_by_pair(outcome, rates[comparison.headline])
+        for rates in (comparison.fpr_source_threshold, comparison.tpr_source_threshold)
+    )
+    return heat_map_pair(
+        [
+            ("False positives, %", fpr, Shading(0, 100, "Oranges", digits=0)),
+            ("Recall, %", recall, Shading(0, 100, "Blues", digits=0)),
+        ]
+    )
 
 
 def similarity_matrices(outcome: Outcome) -> Figure:
-    sources = list(map(style.shorten, outcome.comparison.sources))
-    names = sources[: len(outcome.comparison.domains)]
-    figure, axes = _two_matrices(len(sources), len(names))
-    for axis, predictor in zip(axes, [COSINE, outcome.leading], strict=True):
-        table = pd.DataFrame(outcome.values(predictor).mean(axis=0), index=sources, columns=names)
-        options = {"annot": len(names) <= 6, "fmt": ".2f"} | _heat_options(len(names))
-        sns.heatmap(table, vmin=-1, vmax=1, cbar=False, ax=axis, **options)
-        axis.set_title(predictor.title)
-        _label_matrix(axis, len(sources))
-    if len(names) <= MAX_SIDE_BY_SIDE:
-        axes[1].set_ylabel("")
-    figure.colorbar(axes[0].collections[0], ax=axes, shrink=0.6, label="Similarity")
-    return figure
+    panels = [
+        (one.title, _mean_by_pair(outcome, outcome.values(one)), Shading(-1, 1, max_written=6))
+        for one in (COSINE, outcome.leading)
+    ]
+    return heat_map_pair(panels, "Similarity")
+
+
+def _mean_by_pair(outcome: Outcome, values: Floats) -> pd.DataFrame:
+    sources = pd.Index(outcome.comparison.sources, name="Source of the probe")
+    targets = pd.Index(outcome.comparison.domains, name="Target domain")
+    return pd.DataFrame(values.mean(axis=0), sources, targets)
 
 
 def spectra(outcome: Outcome) -> Figure:
@@ -159,15 +128,3 @@ def eigendirections(outcome: Outcome) -> Figure:
     axis.set_ylabel("Mahalanobis cosine carried so far")
     style.plain_log_ticks(axis.xaxis)
     return figure
-
-
-def _heat_options(n_domains: int) -> dict[str, Any]:
-    lines = 0.4 if n_domains <= 50 else 0
-    return {"cmap": DIVERGING, "xticklabels": True, "yticklabels": True, "linewidths": lines}
-
-
-def _label_matrix(axis: Any, n_domains: int) -> None:
-    axis.set(xlabel="Target domain", ylabel="Source of the probe")
-    axis.tick_params(length=0, labelsize=min(9, 330 / n_domains))
-    axis.tick_params(axis="y", labelrotation=0)
-    axis.tick_params(axis="x", labelrotation=90)

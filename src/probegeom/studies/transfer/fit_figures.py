@@ -13,7 +13,7 @@ from probegeom.pipeline.reporting.page import with_interval
 from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, VERMILION
 from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import domain_table
-from probegeom.studies.transfer.stages import Outcome
+from probegeom.studies.transfer.outcome import Outcome
 
 LOOKS = {"mahalanobis": (BLUE, "o"), "cosine": (AMBER, "s"), "direct_auroc": (GREEN, "D")}
 
@@ -35,7 +35,7 @@ def similarity_against_auroc(outcome: Outcome) -> Figure:
         if not np.isnan(row["slope"]):
             ends = np.nanpercentile(values[:, different], [0, 100])
             axis.plot(ends, row["slope"] * ends + row["intercept"], color="black", linewidth=1.3)
-        r2 = with_interval(row["r2"], row["r2_low"], row["r2_high"], digits=2)
+        r2 = with_interval(row, "r2", digits=2)
         axis.set(xlabel=predictor.title, title=f"R² = {r2}", ylim=(-0.03, 1.03))
     protocol = "in sample" if outcome.in_sample else "held out"
     axes[0].set_ylabel(f"AUROC on the target domain, {protocol}")

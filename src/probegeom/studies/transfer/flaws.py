@@ -54,7 +54,7 @@ def find_flaws(
     return found
 
 
-def of_near_copies(flaws: Mapping[str, Flaws]) -> list[str]:
+def near_copy_warnings(flaws: Mapping[str, Flaws]) -> list[str]:
     shares = {name: float(np.mean(one.near_copies)) for name, one in flaws.items()}
     leaky = sorted((n for n in shares if shares[n] >= MIN_LEAKED_SHARE), key=lambda n: -shares[n])
     if not leaky:
@@ -67,7 +67,7 @@ def of_near_copies(flaws: Mapping[str, Flaws]) -> list[str]:
     ]
 
 
-def left_out(flaws: Mapping[str, Flaws]) -> list[str]:
+def unfitted_notes(flaws: Mapping[str, Flaws]) -> list[str]:
     notes = []
     if huge := [f"{name} ({one.n_huge:,})" for name, one in flaws.items() if one.n_huge]:
         notes.append(

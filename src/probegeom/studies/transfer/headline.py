@@ -8,8 +8,8 @@ from probegeom.pipeline.reporting.page import shown
 from probegeom.probing.confounds import SURFACES, confounds
 from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import transfer_by_target
-from probegeom.studies.transfer.flaws import of_near_copies
-from probegeom.studies.transfer.stages import Outcome
+from probegeom.studies.transfer.flaws import near_copy_warnings
+from probegeom.studies.transfer.outcome import Outcome
 
 NEAR_CHANCE = 0.05
 # Under this ratio of variances, sampling noise is more than half of what there is to explain.
@@ -19,8 +19,10 @@ SHUFFLED_LEVEL = 0.95
 
 def finding(outcome: Outcome) -> str:
     leading, cosine = outcome.row(outcome.leading), outcome.row(COSINE)
-    model = outcome.point.facts["model"]
-    where = f"At layer {outcome.layer} of {'your activations' if model == 'imported' else model}"
+    facts = outcome.point.facts
+    where = (
+        f"At layer {outcome.layer} of {'your activations' if facts.is_imported else facts.model}"
+    )
     if not outcome.is_regressed:
         return f"{where}, {_aurocs_in_words(outcome)}."
     if np.isnan(leading["r2"]):
@@ -95,10 +97,10 @@ def _spread_and_noise(outcome: Outcome) -> tuple[float, float]:
 def _transfer_in_words(outcome: Outcome) -> str:
     row, comparison = outcome.row(COSINE), outcome.comparison
     worst = comparison.domains[transfer_by_target(outcome.auroc, comparison.different).argmin()]
-    chance = ", which is about chance," * bool(abs(row["transfer_auroc"] - 0.5) < NEAR_CHANCE)
+    chance = ", which is about chance" if abs(row["transfer_auroc"] - 0.5) < NEAR_CHANCE else ""
     return (
         f"Probes have a mean AUROC of {row['in_domain_auroc']:.2f} on their own domain and "
-        f"{row['transfer_auroc']:.2f} on the others{chance or ','} with "
+        f"{row['transfer_auroc']:.2f} on the others{chance}, with "
         f"{row['worst_transfer_auroc']:.2f} on the worst target ({worst})."
     )
 
@@ -124,7 +126,7 @@ def leading_warnings(outcome: Outcome) -> list[str]:
             "R² of 1 in summary.csv means nothing. Use protocol=held_out for figures to report."
         ]
     else:
-        first = of_near_copies(outcome.flaws)
+        first = near_copy_warnings(outcome.flaws)
     controls = outcome.controls
     surfaces = controls.by_domain[-len(SURFACES) :].mean(axis=1).T
     by_name = dict(zip(outcome.comparison.domains, surfaces, strict=True))

@@ -10,7 +10,7 @@ from probegeom.pipeline.reporting.page import Report
 from probegeom.probing.evaluation import SOURCE_FPR
 from probegeom.stages.domains import meaning_of_label_1
 from probegeom.studies.transfer.domain_figures import threshold_matrices
-from probegeom.studies.transfer.stages import Outcome
+from probegeom.studies.transfer.outcome import Outcome
 
 MIN_FAMILIES = 3
 GOOD_AUROC = 0.85
@@ -27,10 +27,8 @@ def next_command(outcome: Outcome, address: Path) -> str:
 
 def describe_choice(report: Report, outcome: Outcome, address: Path) -> None:
     report.heading("Which probe to use")
-    report.paragraph(
-        f"Label 1 is {meaning_of_label_1(outcome.point.facts['domains'])}, and every probe gives "
-        "it the higher score."
-    )
+    meaning = meaning_of_label_1([dict(one) for one in outcome.point.facts.domains])
+    report.paragraph(f"Label 1 is {meaning}, and every probe gives it the higher score.")
     if outcome.in_sample:
         report.paragraph("To choose a probe, run the study again with protocol=held_out.")
         return
@@ -50,16 +48,18 @@ def _recommendation(outcome: Outcome) -> str:
         which = f"the probe of {names[0]}" if len(names) == 1 else "the probe on all domains"
         return f"Use {which}. The study has too few families to say how far that carries."
     pooled = outcome.pooled_auroc.mean(axis=0)
-    of_all = (
+    pooled_has = (
         f"a mean AUROC of {pooled.mean():.2f} on a family that it was not trained on, and "
         f"{pooled.min():.2f} at worst ({names[pooled.argmin()]})"
     )
-    of_best = f"a mean of {best[1]:.2f} on other families, which is flattered by having been picked"
+    best_has = (
+        f"a mean of {best[1]:.2f} on other families, which is flattered by having been picked"
+    )
     if best[1] > pooled.mean():
-        return f"The probe on all domains has {of_all}. Use that of {best[0]}, with {of_best}."
+        return f"The probe on all domains has {pooled_has}. Use that of {best[0]}, with {best_has}."
     return (
-        f"The best single probe is that of {best[0]}, with {of_best}. Use the probe on all "
-        f"domains, which has {of_all}."
+        f"The best single probe is that of {best[0]}, with {best_has}. Use the probe on all "
+        f"domains, which has {pooled_has}."
     )
 
 
@@ -67,7 +67,7 @@ def _best_single(outcome: Outcome) -> tuple[str, float] | None:
     """The domain whose probe has the best mean AUROC on other families, if they are enough.
     Of two families, the probe without one is the other's own, and no rival to it."""
     names = outcome.comparison.domains
-    if len({one["family"] for one in outcome.point.facts["domains"]}) < MIN_FAMILIES:
+    if len(set(outcome.point.facts.families)) < MIN_FAMILIES:
         return None
     elsewhere = ~outcome.twins[: len(names)]
     means = outcome.auroc.mean(axis=0)[: len(names)].mean(axis=1, where=elsewhere)

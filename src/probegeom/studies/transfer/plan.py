@@ -5,16 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Plan, Point
 from probegeom.pipeline.study import Study
 from probegeom.probing.comparison import N_RANK_STEPS
-from probegeom.probing.protocol import Protocol
-from probegeom.probing.settings import Analysis
 from probegeom.settings import OneOrMore, Settings, Share
 from probegeom.stages.covariance import plan_covariances
 from probegeom.stages.imports import plan_given_probes
-from probegeom.stages.probe import check_domains, plan_probes, point_slug
-from probegeom.stages.upstream import UpstreamSettings, plan_upstream
+from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.transfer.stages import (
     Compare,
     Evaluate,
@@ -39,28 +38,32 @@ class StudySettings(Settings):
         return self
 
 
-class TransferSettings(Analysis, UpstreamSettings):
+class TransferSettings(ProbingSettings):
     study: StudySettings
 
 
-def plan_point(plan: Plan, settings: TransferSettings) -> Point:
+TransferPoint = Point[TransferSettings, ProbingFacts]
+
+
+def plan_point(plan: Plan, settings: TransferSettings) -> TransferPoint:
     own, probe, covariance = settings.study, settings.probe, settings.covariance
-    protocol = Protocol.of(settings.protocol, settings.splits, settings.seed)
-    check_domains(plan, settings.data, protocol, covariance.methods[:1], probe)
+    check_domains(plan, settings, covariance.methods[:1])
     upstream = plan_upstream(plan, settings)
     given, homes = (
         plan_given_probes(plan, own.probes, own.trained_on or {}, upstream)
         if own.probes
         else ({}, {})
     )
-    probed, size = plan_probes(plan, upstream, probe, protocol)
+    probed, size = plan_probes(plan, upstream, probe, settings.splitting)
     spectra = plan_covariances(plan, probed, size)
     n_values, has_text = count_values(covariance), not settings.data.array_files()
 
     add = partial(plan.add, point_slug(upstream, probe))
-    of_pairs: dict[str, Any] = {"probed": probed, "size": size, "spectra": spectra, "given": given}
-    evaluated = add(Evaluate(**of_pairs, trained_on=homes))
-    compared = add(Compare(**of_pairs, covariance=covariance, evaluation=evaluated))
+    shared: dict[str, Any] = {"probed": probed, "size": size}
+    evaluated = add(Evaluate(**shared, spectra=spectra, given=given, trained_on=homes))
+    compared = add(
+        Compare(**shared, spectra=spectra, given=given, covariance=covariance, evaluation=evaluated)
+    )
     regress = Regress(
         families=upstream.families,
         weak_auroc=own.weak_auroc,
@@ -68,27 +71,25 @@ def plan_point(plan: Plan, settings: TransferSettings) -> Point:
         compare=compared,
         estimate=size.pairs(n_values),
     )
+    pooled = PooledProbe(
+        **shared,
+        probe=probe,
+        max_rows=own.pooled_rows,
+        families=upstream.families,
+        origin=upstream.origin,
+    )
     results = {
         "evaluate": evaluated,
         "compare": compared,
-        "pooled": add(
-            PooledProbe(
-                probed=probed,
-                size=size,
-                probe=probe,
-                max_rows=own.pooled_rows,
-                families=upstream.families,
-                origin=upstream.origin,
-            )
-        ),
-        "controls": add(RunControls(probed=probed, size=size, probe=probe, has_text=has_text)),
+        "pooled": add(pooled),
+        "controls": add(RunControls(**shared, probe=probe, has_text=has_text)),
         "regress": add(regress),
     }
     results |= {f"{name}/probe": one for name, one in probed.probes.items()}
     results |= {f"{name}/given": one for name, one in given.items()}
-    return upstream.point(results, size.pairs(n_values + N_RANK_STEPS))
+    return upstream.point(settings, results, size.pairs(n_values + N_RANK_STEPS))
 
 
 STUDY = Study(
-    TransferSettings, plan_point, f"{__package__}.report:TransferFindings", report_version=6
+    TransferSettings, plan_point, f"{__package__}.report:TransferFindings", report_version=7
 )

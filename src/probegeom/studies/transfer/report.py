@@ -2,29 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probegeom.pipeline.plan import Point
+from probegeom.pipeline.manifest import DomainRecord
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown
 from probegeom.pipeline.store import Stored, slugify
 from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import covariance_table, domain_table, pair_tables
-from probegeom.stages.probe import TrainProbes
+from probegeom.stages.probe import TrainProbes, origin_columns
 from probegeom.stages.probe_files import FURTHER_PROBES, PROBES_FILE, read_origin
 from probegeom.studies.transfer.baselines import TRUST_MEASURES
-from probegeom.studies.transfer.flaws import left_out
+from probegeom.studies.transfer.flaws import unfitted_notes
 from probegeom.studies.transfer.headline import doubts, finding, leading_warnings
 from probegeom.studies.transfer.next_steps import next_command
-from probegeom.studies.transfer.sections import describe_point, statistics_row
-from probegeom.studies.transfer.stages import Outcome, PooledProbe
+from probegeom.studies.transfer.outcome import Outcome
+from probegeom.studies.transfer.plan import TransferPoint
+from probegeom.studies.transfer.sections import describe_point, fit_row
 
 
-class TransferFindings(Findings):
+class TransferFindings(Findings[TransferPoint]):
     KEYS: ClassVar = ["predictor", "covariance", "scope", "layer"]
     FLAGS: ClassVar = ["headline"]
     COMPARED: ClassVar = {
@@ -43,9 +43,9 @@ class TransferFindings(Findings):
         "with another seed."
     )
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: TransferPoint) -> None:
         super().__init__(point)
-        self.outcome = Outcome.read(point)
+        self.outcome = Outcome(point)
         self.summary = self.outcome.statistics
         self.probes = [one for one in point.results.values() if one.stage == TrainProbes.folder]
 
@@ -53,18 +53,16 @@ class TransferFindings(Findings):
         return finding(self.outcome)
 
     def warnings(self) -> list[str]:
-        return leading_warnings(self.outcome)
+        return [*_reading_warnings(self.point.facts.domains), *leading_warnings(self.outcome)]
 
     def notes(self) -> list[str]:
-        return [*super().notes(), *left_out(self.outcome.flaws)]
+        return [*super().notes(), *unfitted_notes(self.outcome.flaws)]
 
     def describe(self, report: Report) -> None:
         describe_point(report, self.outcome, self.address)
 
     def columns(self) -> dict[str, Any]:
-        facts, config = self.point.facts, self.point.config
-        origin = {"model": facts["model"], "pooling": facts["pooling"]}
-        return origin | {"probe": config["probe"]["kind"], "protocol": config["protocol"]}
+        return origin_columns(self.point) | {"protocol": self.point.settings.protocol}
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         outcome, comparison = self.outcome, self.outcome.comparison
@@ -81,8 +79,7 @@ class TransferFindings(Findings):
         for number, name in enumerate(self.outcome.comparison.domains):
             file_name = f"{number:03d}-{slugify(name)}.safetensors"
             yield "probes", file_name, self.probes[number].file(PROBES_FILE)
-        pooled = self.point.output_of(PooledProbe).file(PROBES_FILE)
-        yield FURTHER_PROBES, "000-all-domains.safetensors", pooled
+        yield FURTHER_PROBES, "000-all-domains.safetensors", self.outcome.pooled_file
         for number, name in enumerate(self.outcome.comparison.given, start=1):
             given = self.point.results[f"{name}/given"].file(PROBES_FILE)
             yield FURTHER_PROBES, f"{number:03d}-{slugify(name)}.safetensors", given
@@ -91,18 +88,19 @@ class TransferFindings(Findings):
         return self.outcome.comparison.headline * len(self.outcome.comparison.predictors)
 
     def printed(self) -> list[str]:
-        outcome = self.outcome
-        table = as_lines(
-            {"Predictor": one.title} | dict(list(statistics_row(outcome.row(one)).items())[:4])
-            for one in outcome.contenders
-        )
-        command = ["", f"Next:    {next_command(outcome, self.address)}"]
-        return table * outcome.is_regressed + command * (not outcome.in_sample)
+        outcome, lines = self.outcome, []
+        if outcome.is_regressed:
+            lines += as_lines(
+                {"Predictor": one.title} | fit_row(outcome.row(one)) for one in outcome.contenders
+            )
+        if not outcome.in_sample:
+            lines += ["", f"Next:    {next_command(outcome, self.address)}"]
+        return lines
 
     def overview(self) -> dict[str, Any]:
         outcome = self.outcome
         named = {"MCS": outcome.leading, "cosine": COSINE, "direct": DIRECT_AUROC}
-        shown_r2 = outcome.contenders * outcome.is_regressed
+        shown_r2 = outcome.contenders if outcome.is_regressed else []
         r2 = {
             f"R², {name}": outcome.row(one)["r2"] if one in shown_r2 else ""
             for name, one in named.items()
@@ -135,13 +133,13 @@ class TransferFindings(Findings):
         }
         in_sample = any(one.outcome.in_sample for one in found)
         doubted = sum(bool(doubts(one.outcome)) for one in found)
+        caveat = " (in-sample points are optimistic)" if in_sample else ""
+        doubt = f" At {doubted} of them it says nothing reliable about transfer." if doubted else ""
         return (
             f"Across {len(found)} points, the Mahalanobis cosine of two probes "
             f"{'has' if doubted else 'explains transfer with'} R² from {spans['mahalanobis']}, "
-            f"against {spans['cosine']} for the plain "
-            f"cosine{' (in-sample points are optimistic)' * in_sample}."
-            + f" At {doubted} of them it says nothing reliable about transfer." * bool(doubted)
-            + cls._best_in_words(found)
+            f"against {spans['cosine']} for the plain cosine{caveat}.{doubt}"
+            f"{cls._best_in_words(found)}"
         )
 
     @classmethod
@@ -152,7 +150,7 @@ class TransferFindings(Findings):
         if not others or pd.isna(mean := first["transfer_auroc"]):
             return ""
         n_tied = sum(row["transfer_auroc"] == mean for row in others)
-        where = f"best at {ranked[0].point.label}" + f" and {n_tied} more" * bool(n_tied)
+        where = f"best at {ranked[0].point.label}" + (f" and {n_tied} more" if n_tied else "")
         return (
             f" {'Held out, probes' if 0 < len(held_out) < len(found) else 'Probes'} transfer "
             f"{'equally at every point' if n_tied == len(others) else where}, with a mean AUROC of "
@@ -161,49 +159,34 @@ class TransferFindings(Findings):
 
     @classmethod
     def describe_all(cls, report: Report, found: Sequence[Self]) -> list[str]:
-        unseen = _unseen_text(found)
-        for warning in unseen:
-            report.warning(warning)
-        printed = [*super().describe_all(report, found), *(f"warning: {one}" for one in unseen)]
+        printed = super().describe_all(report, found)
         _describe_extraction(report, {stored for one in found for stored in one.probes})
         return printed
 
 
-def _unseen_text(found: Sequence[TransferFindings]) -> list[str]:
-    domains: dict[str, dict[str, None]] = defaultdict(dict)
-    for facts in (facts for one in found for facts in one.point.facts["domains"]):
-        for note in facts["warnings"]:
-            domains[note][facts["domain"]] = None
-    return [f"In {', '.join(names)}: {note}" for note, names in domains.items()]
+def _reading_warnings(domains: list[DomainRecord]) -> list[str]:
+    names = defaultdict(list)
+    for one in domains:
+        for warning in one.warnings:
+            names[warning].append(one.domain)
+    return [f"In {', '.join(own)}: {warning}" for warning, own in names.items()]
 
 
 def _describe_extraction(report: Report, probes: set[Stored]) -> None:
-    origins = (read_origin(stored.file(PROBES_FILE)) for stored in probes)
-    extractions = {
-        (
-            about["model"],
-            _precision(about),
-            about["device"],
-            about["fallback"] or "",
-            about["domain"],
+    domains = defaultdict(set)
+    for about in (read_origin(stored.file(PROBES_FILE)) for stored in probes):
+        if "device" in about:  # Imported activations do not say how they were computed.
+            weights = f", from {about['quantisation']} weights," if "quantisation" in about else ""
+            computed = f"{about['dtype']}{weights} on {about['device']}"
+            domains[about["model"], computed, about["fallback"] or ""].add(about["domain"])
+    if domains:
+        report.heading("Extraction")
+        report.table(
+            {
+                "Model": model,
+                "Computed in": computed,
+                "Layout": f"sorted batches, as {fallback}" if fallback else "prefix tree",
+                "Domains": ", ".join(sorted(names)),
+            }
+            for (model, computed, fallback), names in sorted(domains.items())
         )
-        for about in origins
-        if "device" in about
-    }
-    if not extractions:
-        return
-    report.heading("Extraction")
-    report.table(
-        {
-            "Model": model,
-            "Computed in": f"{dtype} on {device}",
-            "Layout": f"sorted batches, as {fallback}" if fallback else "prefix tree",
-            "Domains": ", ".join(domain for *_, domain in alike),
-        }
-        for (model, dtype, device, fallback), alike in groupby(sorted(extractions), lambda x: x[:4])
-    )
-
-
-def _precision(about: dict[str, Any]) -> str:
-    weights = f", from {about['quantisation']} weights," if "quantisation" in about else ""
-    return f"{about['dtype']}{weights}"

@@ -1,5 +1,6 @@
 """What the report says about one point."""
 
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,21 @@ from probegeom.probing.predictors import CLOSED_FORM
 from probegeom.probing.protocol import MIN_DOMAINS
 from probegeom.studies.transfer import domain_figures, fit_figures
 from probegeom.studies.transfer.next_steps import describe_choice, describe_thresholds
-from probegeom.studies.transfer.stages import Outcome
+from probegeom.studies.transfer.outcome import Outcome
 from probegeom.studies.transfer.trust import describe_trust
 
 
-def statistics_row(row: dict[Any, Any]) -> dict[str, Any]:
+def fit_row(row: dict[Any, Any]) -> dict[str, Any]:
     return {
-        "R²": with_interval(row["r2"], row["r2_low"], row["r2_high"]),
-        "Spearman": with_interval(row["spearman"], row["spearman_low"], row["spearman_high"]),
+        "R²": with_interval(row, "r2"),
+        "Spearman": with_interval(row, "spearman"),
         "Held-out error": row["mae_held_out"],
         "Under a rising curve": row["mae_monotone"],
+    }
+
+
+def _statistics_row(row: dict[Any, Any]) -> dict[str, Any]:
+    return fit_row(row) | {
         "R² without weak targets": _among(row, "without_weak"),
         "R² without twins": _among(row, "without_twins"),
         "Pairs": row["n_pairs"],
@@ -68,7 +74,7 @@ def describe_point(report: Report, outcome: Outcome, address: Path) -> None:
 
 def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> None:
     report.heading("Similarity and transfer")
-    brackets = " Brackets are 95% intervals over families." * outcome.has_intervals
+    brackets = " Brackets are 95% intervals over families." if outcome.has_intervals else ""
     report.figure(
         "similarity-vs-auroc",
         fit_figures.similarity_against_auroc(outcome),
@@ -76,7 +82,7 @@ def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> Non
         f"R² are fitted split by split{averaged}.{brackets} Below 0.5, a probe is flipped.",
     )
     report.table(
-        {"Predictor": one.title} | statistics_row(outcome.row(one)) for one in outcome.contenders
+        {"Predictor": one.title} | _statistics_row(outcome.row(one)) for one in outcome.contenders
     )
     report.paragraph(
         "A high R² is largely mathematics, not a fact about the concept: AUROC and the Mahalanobis "
@@ -87,7 +93,7 @@ def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> Non
         "the line is fairer to the cosine, whose relation to AUROC is an S. A constant errs by "
         f"{shown(outcome.row(outcome.leading)['mae_constant'])}."
     )
-    if len({one["family"] for one in outcome.point.facts["domains"]}) < MIN_FAMILIES_FOR_INTERVAL:
+    if len(set(outcome.point.facts.families)) < MIN_FAMILIES_FOR_INTERVAL:
         report.paragraph(
             f"R² has no interval, because one from under {MIN_FAMILIES_FOR_INTERVAL} families of "
             "domains would not hold."
@@ -96,14 +102,12 @@ def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> Non
 
 def _describe_pairs(report: Report, outcome: Outcome, averaged: str) -> None:
     report.heading("Which probes transfer")
-    last_row = " The last row is a probe trained on all families of domains but the column's."
-    report.figure(
-        "transfer-matrix",
-        domain_figures.transfer_matrix(outcome),
-        f"AUROC of each row's probe on each column's domain{averaged}."
-        + last_row * outcome.has_other_families
-        + " The regression leaves out the diagonal and any such row." * outcome.is_regressed,
-    )
+    caption = f"AUROC of each row's probe on each column's domain{averaged}."
+    if outcome.has_other_families:
+        caption += " The last row is a probe trained on all families of domains but the column's."
+    if outcome.is_regressed:
+        caption += " The regression leaves out the diagonal and any such row."
+    report.figure("transfer-matrix", domain_figures.transfer_matrix(outcome), caption)
     report.figure(
         "similarity-matrices",
         domain_figures.similarity_matrices(outcome),
@@ -114,9 +118,9 @@ def _describe_pairs(report: Report, outcome: Outcome, averaged: str) -> None:
 
 def _describe_domains(report: Report, outcome: Outcome, *, is_folded: bool) -> None:
     report.table(_domain_rows(outcome), folded="Domains" if is_folded else None)
-    domains = outcome.point.facts["domains"]
-    if shared := [one for one in domains if one["shared_texts"]]:
-        counts = ", ".join(f"{one['domain']} ({one['shared_texts']})" for one in shared)
+    domains = outcome.point.facts.domains
+    if shared := [one for one in domains if one.shared_texts]:
+        counts = ", ".join(f"{one.domain} ({one.shared_texts})" for one in shared)
         report.paragraph(
             f"Some texts stand in more than one domain: {counts}. All copies of a text fall on "
             "the same side of a split."
@@ -136,44 +140,39 @@ def _describe_domains(report: Report, outcome: Outcome, *, is_folded: bool) -> N
             "taken at the layer that each split's fit rows choose alone: "
             f"{briefly(map(str, chosen))}."
         )
-    if notes := [
-        {"Domain": one["domain"], "Note": note} for one in domains for note in one["notes"]
-    ]:
+    if notes := [{"Domain": one.domain, "Note": note} for one in domains for note in one.notes]:
         report.table(notes, folded=f"Notes on reading the data ({len(notes)})")
 
 
 def _describe_estimators(report: Report, outcome: Outcome) -> None:
     report.heading("Estimators")
-    report.figure(
-        "estimators",
-        fit_figures.estimators_compared(outcome),
-        "The Mahalanobis cosine (MCS) under each covariance estimator, beside the other "
-        "predictors."
-        + " Lines are 95% intervals; they share their draws, so overlap does not mean that two "
-        "predictors are equal." * outcome.has_intervals,
+    caption = (
+        "The Mahalanobis cosine (MCS) under each covariance estimator, beside the other predictors."
     )
+    if outcome.has_intervals:
+        caption += (
+            " Lines are 95% intervals; they share their draws, so overlap does not mean that two "
+            "predictors are equal."
+        )
+    report.figure("estimators", fit_figures.estimators_compared(outcome), caption)
     report.table(_estimator_rows(outcome), folded="Every predictor")
 
 
 def _describe_layers_and_spectra(report: Report, outcome: Outcome) -> None:
     report.heading("Layers")
-    report.figure(
-        "layers",
-        fit_figures.layers_compared(outcome),
+    caption = (
         f"The headline layer, {outcome.layer} (dotted), has the best cross-validated in-domain "
         "AUROC; R² plays no part in the choice. Single domains are grey."
-        + " Bands are 95% intervals."
-        * (outcome.has_intervals and len(outcome.comparison.layers) > 1),
     )
+    if outcome.has_intervals and len(outcome.comparison.layers) > 1:
+        caption += " Bands are 95% intervals."
+    report.figure("layers", fit_figures.layers_compared(outcome), caption)
 
     report.heading("Geometry")
-    report.figure(
-        "spectra",
-        domain_figures.spectra(outcome),
-        "The spectrum of each domain's sample covariance, on the first split's fit rows."
-        + " The number and dashed line give the effective dimension, (Σλ)²/Σλ²."
-        * (len(outcome.comparison.domains) <= domain_figures.MAX_PANELS),
-    )
+    caption = "The spectrum of each domain's sample covariance, on the first split's fit rows."
+    if len(outcome.comparison.domains) <= domain_figures.MAX_PANELS:
+        caption += " The number and dashed line give the effective dimension, (Σλ)²/Σλ²."
+    report.figure("spectra", domain_figures.spectra(outcome), caption)
 
 
 def _describe_eigendirections(report: Report, outcome: Outcome) -> None:
@@ -187,18 +186,19 @@ def _describe_eigendirections(report: Report, outcome: Outcome) -> None:
 
 
 def _warnings(outcome: Outcome) -> list[str]:
+    comparison, threshold = outcome.comparison, outcome.point.settings.study.weak_auroc
     warnings = []
-    if weak := _weak_domains(outcome):
+    is_weak = comparison.cv_auroc[comparison.headline].min(axis=0) < threshold
+    if weak := list(compress(comparison.domains, is_weak)):
         kept = (
             " They stay in the headline; the table also gives R² without them, if "
             f"{MIN_DOMAINS} targets remain."
         )
         warnings.append(
-            f"Weak targets, whose own probe has a cross-validated AUROC under "
-            f"{outcome.point.config['study']['weak_auroc']} in some split: "
-            f"{', '.join(weak)}.{kept * outcome.is_regressed}"
+            f"Weak targets, whose own probe has a cross-validated AUROC under {threshold} in some "
+            f"split: {', '.join(weak)}.{kept if outcome.is_regressed else ''}"
         )
-    n_pairs = outcome.comparison.different.sum()
+    n_pairs = comparison.different.sum()
     statistics = outcome.statistics
     if outcome.is_regressed and len(short := statistics[statistics["n_pairs"] < n_pairs]):
         layers = ", ".join(map(str, sorted(set(short["layer"]))))
@@ -207,7 +207,7 @@ def _warnings(outcome: Outcome) -> list[str]:
             "probe's score does not vary on the target, or the target has too few distinct rows "
             "for the nonlinear estimator."
         )
-    sources = zip(outcome.comparison.sources, outcome.comparison.different, strict=True)
+    sources = zip(comparison.sources, comparison.different, strict=True)
     if unplaced := [name for name, elsewhere in sources if elsewhere.all()]:
         warnings.append(
             f"Your probes ({', '.join(unplaced)}) are further sources. If one was trained on a "
@@ -217,30 +217,23 @@ def _warnings(outcome: Outcome) -> list[str]:
     return warnings
 
 
-def _weak_domains(outcome: Outcome) -> list[str]:
-    comparison = outcome.comparison
-    threshold = outcome.point.config["study"]["weak_auroc"]
-    lowest = comparison.cv_auroc[comparison.headline].min(axis=0)
-    return [name for name, low in zip(comparison.domains, lowest, strict=True) if low < threshold]
-
-
 def _domain_rows(outcome: Outcome) -> list[dict[str, Any]]:
     comparison = outcome.comparison
     sample = comparison.predictors.index(CLOSED_FORM)
     dimensions = comparison.effective_dimension[sample, comparison.headline]
     return [
         {
-            "Domain": facts["domain"],
-            "Family": facts["family"],
-            "Rows": facts["rows"],
-            "Positive": facts["positive"],
-            "Groups": facts["groups"],
+            "Domain": facts.domain,
+            "Family": facts.family,
+            "Rows": facts.rows,
+            "Positive": facts.positive,
+            "Groups": facts.groups,
             "Cross-validated AUROC": comparison.cv_auroc[comparison.headline, :, own].mean(),
             "AUROC": outcome.auroc[:, own, own].mean(),
             "Effective dimension": shown(dimensions[:, own].mean(), 1),
-            "Source": facts["provenance"],
+            "Source": facts.provenance,
         }
-        for own, facts in enumerate(outcome.point.facts["domains"])
+        for own, facts in enumerate(outcome.point.facts.domains)
     ]
 
 
@@ -249,7 +242,7 @@ def _estimator_rows(outcome: Outcome) -> list[dict[str, Any]]:
     amounts = comparison.shrinkage[:, comparison.headline].mean(axis=(1, 2))
     return [
         {"Predictor": predictor.title}
-        | statistics_row(outcome.row(predictor))
+        | _statistics_row(outcome.row(predictor))
         | {"Mean shrinkage": amount if amount > 0 else ""}
         for predictor, amount in zip(comparison.predictors, amounts, strict=True)
     ]

@@ -1,24 +1,20 @@
-"""The transfer study's own stages, and their outputs as the report reads them."""
+"""The transfer study's own stages."""
 
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import pandas as pd
-
-from probegeom.files import read_arrays, read_fields, read_json, write_fields, write_json
-from probegeom.geometry.arrays import Flags, Floats
+from probegeom.files import read_fields, write_fields, write_json
 from probegeom.geometry.probes.regression import Regression
-from probegeom.pipeline.plan import Cost, Point, Stage, Task, Unkeyed
+from probegeom.pipeline.plan import Cost, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
-from probegeom.probing.comparison import Anatomy, Comparison, compare, dissect
+from probegeom.probing.comparison import Comparison, compare, dissect
 from probegeom.probing.evaluation import (
     SCORES,
     THRESHOLD_RATES,
@@ -27,19 +23,15 @@ from probegeom.probing.evaluation import (
     Target,
     evaluate,
 )
-from probegeom.probing.pooled import PooledDomains
 from probegeom.probing.predictors import (
-    COSINE,
-    DIRECT_AUROC,
     PREDICTORS,
     Predictor,
     list_predictors,
 )
-from probegeom.probing.protocol import MIN_DOMAINS, family_numbers
 from probegeom.probing.settings import CovarianceSettings, ProbeSettings
 from probegeom.probing.tables import summarise
 from probegeom.stages.covariance import read_spectrum
-from probegeom.stages.probe import AcrossDomains, WithGivenProbes, count_fits
+from probegeom.stages.probe import AcrossDomains, OnPooledDomains, WithGivenProbes, count_fits
 from probegeom.stages.probe_files import (
     ALL_DOMAINS,
     NEW_FAMILY_AUROC,
@@ -47,8 +39,8 @@ from probegeom.stages.probe_files import (
     read_vectors,
     write_probes,
 )
-from probegeom.studies.transfer.baselines import Controls, count_shuffles, run_controls
-from probegeom.studies.transfer.flaws import Flaws, find_flaws
+from probegeom.studies.transfer.baselines import count_shuffles, run_controls
+from probegeom.studies.transfer.flaws import find_flaws
 
 EVALUATION_FILE = "evaluation.safetensors"
 COMPARISON_FILE = "comparison.safetensors"
@@ -181,34 +173,18 @@ class Regress(Stage, name="regress", version=3):
                 write_json(folder / STATISTICS_FILE, rows)
 
 
-class PooledProbe(AcrossDomains, name="pooled_probe", version=3):
+class PooledProbe(OnPooledDomains, name="pooled_probe", version=3):
     """At the headline layer only, which is where the report shows it and `predict` ranks it."""
 
-    probe: ProbeSettings
-    max_rows: int
-    families: list[str]
-    origin: dict[str, str]
-
     def cost(self) -> Cost:
-        size, n_splits = self.size, self.probed.protocol.n_splits
-        n_rows = min(self.max_rows, sum(size.rows)) if len(size.rows) > 1 else size.rows[0]
-        n_probes = len(set(self.families)) * n_splits + 1
-        fitting = size.fitting(n_rows, n_probes * count_fits(self.probe))
-        return Cost(fitting.memory_mb + size.reading().memory_mb, fitting.seconds)
+        fitting = self.fitting(len(set(self.families)) * self.probed.protocol.n_splits + 1)
+        return Cost(fitting.memory_mb + self.size.reading().memory_mb, fitting.seconds)
 
     def write(self, folder: Path) -> None:
-        at, seed = self.probed.at_headline(), self.probed.protocol.seed
-        families, every = family_numbers(self.families), range(len(self.families))
-        pooled = PooledDomains(
-            at.labels, at.activations, families, every, self.probe, self.max_rows, seed
-        )
-        about = self.origin | {"domain": ALL_DOMAINS, "trained_on": list(self.probed.domains)}
-        write_probes(
-            folder / PROBES_FILE,
-            {at.layer: pooled.on_all_rows()},
-            about | {"probe": self.probe.model_dump()},
-            {NEW_FAMILY_AUROC: pooled.on_new_families()},
-        )
+        pooled = self.pooled(at := self.probed.at_headline())
+        probes = {at.layer: pooled.on_all_rows()}
+        aurocs = {NEW_FAMILY_AUROC: pooled.on_new_families()}
+        write_probes(folder / PROBES_FILE, probes, self.about(ALL_DOMAINS), aurocs)
 
 
 class RunControls(AcrossDomains, name="controls", version=3):
@@ -232,91 +208,3 @@ class RunControls(AcrossDomains, name="controls", version=3):
         write_fields(folder / CONTROLS_FILE, vars(found))
         flaws = map(asdict, find_flaws(rows, at.labels, at.activations, has_text=self.has_text))
         write_json(folder / FLAWS_FILE, dict(zip(self.probed.domains, flaws, strict=True)))
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Arrays and rows are those of the headline layer, unless they say otherwise."""
-
-    point: Point
-    comparison: Comparison
-    anatomy: Anatomy
-    statistics: pd.DataFrame
-    pooled_auroc: Floats
-    controls: Controls
-    flaws: dict[str, Flaws]
-
-    @classmethod
-    def read(cls, point: Point) -> "Outcome":
-        flaws = read_json(point.output_of(RunControls).file(FLAWS_FILE))
-        return cls(
-            point,
-            read_comparison(point.output_of(Compare)),
-            Anatomy(**read_fields(point.output_of(Evaluate).file(ANATOMY_FILE))),
-            pd.DataFrame(read_json(point.output_of(Regress).file(STATISTICS_FILE))),
-            read_arrays(point.output_of(PooledProbe).file(PROBES_FILE))[0][NEW_FAMILY_AUROC],
-            Controls(**read_fields(point.output_of(RunControls).file(CONTROLS_FILE))),
-            {name: Flaws(**one) for name, one in flaws.items()},
-        )
-
-    @property
-    def layer(self) -> int:
-        return self.comparison.layers[self.comparison.headline]
-
-    @property
-    def in_sample(self) -> bool:
-        return bool(self.point.config["protocol"] == "in_sample")
-
-    @property
-    def near_copies(self) -> Floats:
-        """By split and domain; NaN where none were searched for, or every row is fitted on."""
-        shares = np.transpose([one.near_copies for one in self.flaws.values()])
-        is_searched = self.point.config["data"]["find_groups"] is not False
-        return shares if is_searched and not self.in_sample else np.full(shares.shape, np.nan)
-
-    @property
-    def is_regressed(self) -> bool:
-        return len(self.comparison.domains) >= MIN_DOMAINS
-
-    @property
-    def has_intervals(self) -> bool:
-        return bool(self.statistics["r2_low"].notna().any())
-
-    @property
-    def has_other_families(self) -> bool:
-        return not np.isnan(self.pooled_auroc).all()
-
-    @property
-    def leading(self) -> Predictor:
-        return self.comparison.predictors[0]
-
-    @property
-    def contenders(self) -> list[Predictor]:
-        """The leading predictor and its baselines. In sample, direct AUROC is the outcome."""
-        return [self.leading, COSINE] if self.in_sample else [self.leading, COSINE, DIRECT_AUROC]
-
-    @property
-    def auroc(self) -> Floats:
-        aurocs: Floats = self.comparison.auroc[self.comparison.headline]
-        return aurocs
-
-    @property
-    def twins(self) -> Flags:
-        """Whether a source and a target are of one family."""
-        named = [domain["family"] for domain in self.point.facts["domains"]]
-        families = self.comparison.source_families(named)
-        same: Flags = families[:, None] == families[: len(named)]
-        return same
-
-    def values(self, predictor: Predictor) -> Floats:
-        index = self.comparison.predictors.index(predictor)
-        values: Floats = self.comparison.values[index, self.comparison.headline]
-        return values
-
-    def by_layer(self, predictor: Predictor) -> pd.DataFrame:
-        """The predictor's statistics at every layer."""
-        predictors = self.comparison.predictors
-        return self.statistics.iloc[predictors.index(predictor) :: len(predictors)]
-
-    def row(self, predictor: Predictor) -> dict[Any, Any]:
-        return self.by_layer(predictor).iloc[self.comparison.headline].to_dict()

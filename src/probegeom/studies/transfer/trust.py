@@ -10,7 +10,7 @@ from probegeom.pipeline.reporting.page import Report, shown
 from probegeom.pipeline.reporting.style import AMBER, GREEN, GREY, new_figure
 from probegeom.probing.confounds import SURFACES
 from probegeom.studies.transfer.baselines import CONTROL_KINDS, DIAGNOSES, TRUST_MEASURES
-from probegeom.studies.transfer.stages import Outcome
+from probegeom.studies.transfer.outcome import Outcome
 
 CONTROLS = {
     "bag_of_words_auroc": "A bag of words predicts the labels, so a probe may read the wording",
@@ -24,11 +24,7 @@ def describe_trust(report: Report, outcome: Outcome) -> None:
     means = outcome.controls.by_domain.mean(axis=1).T
     table = pd.DataFrame(means, index=outcome.comparison.domains, columns=TRUST_MEASURES)
     table["limit"] = outcome.controls.limits
-    warnings = [
-        *_of_settings(outcome) * outcome.is_regressed,
-        *_of_targets(table),
-        *_of_controls(table),
-    ]
+    warnings = [*_setting_warnings(outcome), *_target_warnings(table), *_control_warnings(table)]
     for warning in warnings:
         report.warning(warning)
     if not warnings:
@@ -82,14 +78,16 @@ def _describe_flaws(report: Report, outcome: Outcome) -> None:
         report.table(rows, folded=f"Rows and features that are not fitted on ({len(rows)})")
 
 
-def _of_settings(outcome: Outcome) -> list[str]:
+def _setting_warnings(outcome: Outcome) -> list[str]:
+    if not outcome.is_regressed:
+        return []
     warnings = []
     if outcome.leading.scope == "within":
         warnings.append(
             "The leading covariance is within classes. The line needs the total covariance: put "
             "it first in covariance.scopes."
         )
-    if outcome.point.config["probe"]["kind"] == "mean_difference":
+    if outcome.point.settings.probe.kind == "mean_difference":
         warnings.append(
             "The line needs a target probe that is near the optimum, and a mean difference may be "
             "far from it. Compare with probe=logistic or probe=lda."
@@ -97,7 +95,7 @@ def _of_settings(outcome: Outcome) -> list[str]:
     return warnings
 
 
-def _of_targets(table: pd.DataFrame) -> list[str]:
+def _target_warnings(table: pd.DataFrame) -> list[str]:
     failing: dict[Condition, list[str]] = {}
     for name, row in table.iterrows():
         for condition in failed_conditions(**{k: row[k] for k in (*DIAGNOSES, "positive_share")}):
@@ -105,7 +103,7 @@ def _of_targets(table: pd.DataFrame) -> list[str]:
     return [f"{one.cause}: {', '.join(names)}. {one.effect}" for one, names in failing.items()]
 
 
-def _of_controls(table: pd.DataFrame) -> list[str]:
+def _control_warnings(table: pd.DataFrame) -> list[str]:
     return [
         f"{meaning}: {', '.join(f'{name} ({value:.2f})' for name, value in above.items())}."
         for column, meaning in CONTROLS.items()
