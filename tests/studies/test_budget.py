@@ -80,6 +80,7 @@ def test_no_hidden_label_and_no_twin_changes_an_adapted_probe():
     assert weights_for_first(ARRAYS, [OWN, flipped, *[OWN] * 4]) != pytest.approx(before, rel=0.01)
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_the_study_runs_on_arrays_and_shares_the_transfer_studys_probes(in_empty_folder):
     save_domains(in_empty_folder / "arrays", n_domains=4, n_rows=200)
     settings = ["data.path=arrays", "splits=1"]

@@ -27,8 +27,8 @@ from probegeom.hashing import row_digests
 from probegeom.probing.comparison import Comparison, compare
 from probegeom.probing.evaluation import Sources, Target, evaluate
 from probegeom.probing.fitting import fit_ordinary, fit_splits
-from probegeom.probing.protocol import Labels, ProtocolName
-from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice
+from probegeom.probing.protocol import Labels, Protocol
+from probegeom.probing.settings import WEAK_AUROC, Analysis, ProbeChoice, ProtocolName
 from probegeom.probing.tables import pair_tables, summarise
 
 ProbeSpec = str | Mapping[str, Any]
@@ -116,7 +116,7 @@ def compare_arrays(
 ) -> tuple[Comparison, dict[str, str]]:
     """From each domain's arrays by layer. The sentences say by domain which rows were joined."""
     layers = list(next(iter(arrays.values())))
-    splitting, domains = settings.splitting, []
+    splitting, domains = Protocol.of(settings.protocol, settings.splits, settings.seed), []
     for name, by_layer in arrays.items():
         with naming_domain(name):
             positive = binary_labels(labels.get(name, []), n_rows := len(by_layer[layers[0]]))

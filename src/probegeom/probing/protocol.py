@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -11,9 +10,8 @@ from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
 from probegeom.geometry.covariance.estimators import Scope
 from probegeom.geometry.outliers import ordinary_rows
+from probegeom.probing.settings import ProtocolName
 from probegeom.settings import Settings
-
-ProtocolName = Literal["held_out", "in_sample"]
 
 MIN_ROWS_PER_CLASS = {"held_out": 2, "in_sample": 5}
 # For the regression, and for calibrating a prediction.

@@ -14,11 +14,11 @@ from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.logistic import fit_logistic
-from probegeom.probing.protocol import Protocol, ProtocolName
 from probegeom.settings import OneOrMore, Seed, Settings, Share
 
 # A fit, beside the penalty that it uses, or NaN.
 Candidates = list[tuple[float, Fit]]
+ProtocolName = Literal["held_out", "in_sample"]
 
 WEAK_AUROC = 0.8
 
@@ -101,7 +101,3 @@ class Analysis(ProbeChoice):
     protocol: ProtocolName
     splits: Annotated[int, Field(ge=1, le=100)]
     seed: Seed
-
-    @property
-    def splitting(self) -> Protocol:
-        return Protocol.of(self.protocol, self.splits, self.seed)

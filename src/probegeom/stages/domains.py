@@ -101,13 +101,6 @@ def count_characters(rows: Sequence[Row]) -> int:
     return sum(len(str(row.details or row.messages or row.text)) for row in rows)
 
 
-def meaning_of_label_1(domains: Sequence[dict[str, Any]]) -> str:
-    """From the domains' facts, which in a study of the first release do not say."""
-    meanings = list(dict.fromkeys(filter(None, (one.get("label_1") for one in domains))))
-    others = [f"{len(meanings) - 3} other spellings"] * (len(meanings) > 3)
-    return ", or ".join(meanings[:3] + others) or "the positive class of the study's data"
-
-
 def remembered_contents(root: Path, path: Path) -> Contents:
     return Contents(**remembered(root, _contents_as_json, path))
 

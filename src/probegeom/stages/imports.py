@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from probegeom.activations.model_record import UNKNOWN
 from probegeom.activations.settings import Layers
 from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.given_activations import Contents, read_layers
@@ -33,9 +34,6 @@ from probegeom.stages.probe_files import (
 
 if TYPE_CHECKING:
     from probegeom.stages.upstream import Upstream
-
-# The commit and pooling of activations that were made elsewhere.
-UNKNOWN = "unknown"
 
 
 class ImportActivations(Stage, name="import_arrays", version=2, folder="imported"):

@@ -34,6 +34,10 @@ from probegeom.stages.upstream import Upstream, UpstreamSettings
 class ProbingSettings(Analysis, UpstreamSettings):
     """Those of every study that trains probes."""
 
+    @property
+    def splitting(self) -> Protocol:
+        return Protocol.of(self.protocol, self.splits, self.seed)
+
 
 def origin_columns(point: Point[ProbingSettings, ProbingFacts]) -> dict[str, Any]:
     """Where the probes come from, for the rows of a study's tables."""

@@ -8,7 +8,6 @@ import numpy as np
 from probegeom.geometry.probes.thresholds import controls_needed
 from probegeom.pipeline.reporting.page import Report
 from probegeom.probing.evaluation import SOURCE_FPR
-from probegeom.stages.domains import meaning_of_label_1
 from probegeom.studies.transfer.domain_figures import threshold_matrices
 from probegeom.studies.transfer.outcome import Outcome
 
@@ -27,7 +26,7 @@ def next_command(outcome: Outcome, address: Path) -> str:
 
 def describe_choice(report: Report, outcome: Outcome, address: Path) -> None:
     report.heading("Which probe to use")
-    meaning = meaning_of_label_1([dict(one) for one in outcome.point.facts.domains])
+    meaning = outcome.point.facts.label_1()
     report.paragraph(f"Label 1 is {meaning}, and every probe gives it the higher score.")
     if outcome.in_sample:
         report.paragraph("To choose a probe, run the study again with protocol=held_out.")
