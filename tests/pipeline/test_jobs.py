@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from probegeom.data.domain import Row
+from probegeom.errors import InputError
+from probegeom.pipeline.adapter.command import make
 from probegeom.pipeline.adapter.schedule import (
     SCRATCH_VARIABLE,
     STARTUP_MEMORY_MB,
@@ -15,6 +17,7 @@ from probegeom.pipeline.adapter.schedule import (
 )
 from probegeom.pipeline.adapter.worker import FAILURES, read_notes, run_job
 from probegeom.pipeline.plan import Cost, Plan, Stage, Unkeyed
+from probegeom.pipeline.pruning import prune
 from probegeom.pipeline.store import Stored
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -49,12 +52,25 @@ class Holding(Stage, name="holding", version=1):
 class Second(Stage, name="second", version=1):
     first: Stored
 
+    def write(self, folder):
+        (folder / "copy").write_text(self.first.file("one").read_text())
+
+
+class Pruning(Stage, name="pruning", version=1):
+    def write(self, folder):
+        prune(["pruning"])
+
+
+class Broken(Stage, name="broken", version=1):
+    def write(self, folder):
+        raise KeyError("oops")
+
 
 @pytest.fixture
 def run(monkeypatch):
     def run_last_job(plan):
         schedule = Schedule(plan.root, plan.tasks, list(plan.tasks), is_quiet=False)
-        schedule.find_due([])
+        schedule.find_due()
         schedule.save(Path("scratch/0.schedule"))
         receipt = str([*schedule.jobs.values()][-1].receipt)
         run_job(SimpleNamespace(log=["job.log"], input=[], output=[receipt], resources=None))
@@ -77,7 +93,7 @@ def test_tasks_that_share_work_stay_together_and_set_up_once():
     for number in range(90):
         plan.add("task", Sharing(number=number))
     schedule = Schedule(plan.root, plan.tasks, list(plan.tasks))
-    schedule.find_due([])
+    schedule.find_due()
     shared = [[task.stage.sharing() for task in job.tasks] for job in schedule.jobs.values()]
     assert shared == [["0"] * 30 + ["1"] * 30, ["2"] * 30]
     assert schedule.resources(schedule.jobs["sharing-1"], 1)["runtime"] == STARTUP_MINUTES + 2
@@ -119,3 +135,29 @@ def test_a_job_asks_for_the_memory_that_its_schedule_takes():
     tracemalloc.stop()
     asked = schedule.resources(loaded.jobs["holding-1"], 1)["mem_mb"]
     assert asked - STARTUP_MEMORY_MB > 3 * taken > 20  # On a cluster, three processes hold it.
+
+
+def test_in_process_a_job_waits_for_a_source_that_was_planned_after_its_first_task():
+    plan = Plan(Path("results").absolute())
+    firsts = (plan.add("first", First(number=number, seconds=100)) for number in range(2))
+    targets = [plan.add("second", Second(first=first)) for first in firsts]
+    jobs = Schedule(plan.root, plan.tasks, targets).jobs
+    assert list(jobs) == ["first-1", "second-1", "first-2"]
+    make(plan, targets, slurm=False)
+    assert [one.file("copy").read_text() for one in targets] == ["fits"] * 2
+
+
+def test_nothing_is_pruned_until_a_job_in_process_ends():
+    plan = Plan(Path("results").absolute())
+    with pytest.raises(InputError, match="A run is using this folder"):
+        make(plan, [plan.add("task", Pruning())], slurm=False)
+    prune(["pruning"])
+
+
+def test_a_fault_in_process_is_one_line_that_names_its_traceback():
+    plan = Plan(Path("results").absolute())
+    with pytest.raises(InputError, match="KeyError: 'oops'") as raised:
+        make(plan, [plan.add("task", Broken())], slurm=False)
+    (log,) = plan.root.glob("logs/*/*")
+    assert str(log) in str(raised.value)
+    assert 'raise KeyError("oops")' in log.read_text()

@@ -31,16 +31,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:  # The process is ours.
         collect_garbage_seldom()
     words = list(sys.argv[1:] if argv is None else argv)
-    has_flags = "--" in words and (words[0] == "run" or "--slurm" in words)
-    cut = words.index("--") if has_flags else len(words)
+    starts_snakemake = words[:1] == ["run"] or "--slurm" in words
+    cut = words.index("--") if starts_snakemake and "--" in words else len(words)
     parser = _parser(words[0] if words else "")
     arguments, unknown = parser.parse_known_args(words[:cut])
     if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in unknown):
         arguments.overrides += unknown  # Those that follow an option.
     elif unknown:
-        hint = (
-            " Snakemake's flags go after `--`." if words[0] == "run" or "--slurm" in words else ""
-        )
+        hint = " Snakemake's flags go after `--`." if starts_snakemake else ""
         parser.exit(2, f"error: Unknown arguments: {shlex.join(unknown)}.{hint}\n")
     arguments.snakemake_flags = words[cut + 1 :]
     if getattr(arguments, "config_dir", None):

@@ -2,12 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from itertools import groupby
+from math import fsum
 
 from tabulate import tabulate
 
 from probegeom.pipeline.locations import RESULTS, STUDIES
 from probegeom.pipeline.plan import Stage
-from probegeom.pipeline.pruning import prune, survey
+from probegeom.pipeline.pruning import prune, sizes, unneeded_outputs
 from probegeom.studies import KINDS, find_study
 
 
@@ -19,13 +21,14 @@ def main(arguments: Namespace) -> None:
     for kind in KINDS:
         find_study(kind)  # Defines its stages.
     folders = set(_folders(Stage)) - {""}
-    usage = survey(folders)
-    rows = [
-        [stage, one.outputs, one.bytes / 1e6, one.unneeded_outputs, one.unneeded_bytes / 1e6]
-        for stage, one in usage.items()
-    ]
+    size, unneeded = sizes(folders), set(unneeded_outputs(folders))
+    rows = []
+    for stage, outputs in groupby(size, lambda output: output.parent.name):
+        every = {output: size[output] for output in outputs}
+        spare = [every[output] for output in every if output in unneeded]
+        rows.append([stage, len(every), fsum(every.values()), len(spare), fsum(spare)])
     print(tabulate(rows, ["Stage", "Outputs", "MB", "Unneeded", "Unneeded MB"], floatfmt=",.1f"))
-    megabytes = sum(one.unneeded_bytes for one in usage.values()) / 1e6
+    megabytes = sum(size[output] for output in size.keys() & unneeded)
     if arguments.prune:
         prune(folders)
         print(f"\nFreed {megabytes:,.1f} MB.")

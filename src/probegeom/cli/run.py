@@ -18,7 +18,8 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
-    os.environ.update({VERBOSE_VARIABLE: "1"} if arguments.verbose else {})
+    if arguments.verbose:
+        os.environ[VERBOSE_VARIABLE] = "1"
     flags = [*arguments.snakemake_flags, "--config", f"hydra={shlex.join(arguments.overrides)}"]
     # Snakemake replaces this process, so that signals and the exit status are its own.
     os.execv(sys.executable, snakemake_command(flags, slurm=arguments.slurm))

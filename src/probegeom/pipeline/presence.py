@@ -1,10 +1,10 @@
 """Whether other runs are alive in this folder, by a lock that dies with its process."""
 
 import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from probegeom.errors import InputError
 from probegeom.pipeline.locations import SCRATCH
@@ -12,44 +12,32 @@ from probegeom.pipeline.locations import SCRATCH
 SNAKEMAKE_LOCKS = Path(".snakemake/locks")
 
 
-def announce_run(folder: Path, *, unlock: bool) -> None:
-    """Count as a live run there until the process ends. `unlock` clears what a killed one left."""
-    descriptor = _open_lock(folder)
-    # Where the file system has no locks, Snakemake's own message says to use --unlock.
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for stale in SNAKEMAKE_LOCKS.glob("*.lock") if unlock else []:
-            stale.unlink()
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-
-
 @contextmanager
-def live_run(folder: Path) -> Iterator[None]:
-    """Count as a live run there until the block ends."""
-    descriptor = _open_lock(folder)
-    try:
+def live_run(folder: Path, *, unlock: bool = False) -> Iterator[None]:
+    """Count as a live run there. `unlock` clears the locks that a killed Snakemake left."""
+    with _lock_file(folder) as lock:
+        # Where the file system has no locks, Snakemake's own message says to use --unlock.
+        if unlock:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                for stale in SNAKEMAKE_LOCKS.glob("*.lock"):
+                    stale.unlink()
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            fcntl.flock(lock, fcntl.LOCK_SH)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
 def alone() -> Iterator[None]:
     """Keep runs from starting, provided that none is alive."""
-    descriptor = _open_lock(Path())
-    try:
+    with _lock_file(Path()) as lock:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError("A run is using this folder. Wait until it ends.") from None
         yield
-    finally:
-        os.close(descriptor)
 
 
-def _open_lock(folder: Path) -> int:
+def _lock_file(folder: Path) -> TextIO:
     (folder / SCRATCH).mkdir(parents=True, exist_ok=True)
-    return os.open(folder / SCRATCH / "runs.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    return (folder / SCRATCH / "runs.lock").open("a+")

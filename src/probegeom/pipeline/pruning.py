@@ -1,9 +1,7 @@
 """What cached stages take on disk, and removing those that no kept study needs."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 
 from probegeom.errors import InputError
@@ -13,32 +11,18 @@ from probegeom.pipeline.presence import alone
 from probegeom.pipeline.store import KEY_LENGTH, PARTIAL_PREFIX, RECORD, Stored, upstream_of
 
 
-@dataclass
-class Usage:
-    outputs: int = 0
-    bytes: int = 0
-    unneeded_outputs: int = 0
-    unneeded_bytes: int = 0
-
-
-def survey(folders: Collection[str]) -> dict[str, Usage]:
-    """By the `folders` of stages. An output is needed if a study was computed from it."""
-    unneeded = set(_unneeded(folders))
-    usage: dict[str, Usage] = defaultdict(Usage)
-    for folder in _outputs(folders):
-        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        stage = usage[folder.parent.name]
-        stage.outputs += 1
-        stage.bytes += size
-        stage.unneeded_outputs += folder in unneeded
-        stage.unneeded_bytes += size * (folder in unneeded)
-    return usage
+def sizes(folders: Collection[str]) -> dict[Path, float]:
+    """The megabytes of each output in these stages' folders."""
+    return {
+        output: sum(path.stat().st_size for path in output.rglob("*") if path.is_file()) / 1e6
+        for output in _outputs(folders)
+    }
 
 
 def prune(folders: Collection[str]) -> None:
     """Remove unneeded outputs and what killed runs left. Studies and MLflow's store stay."""
     with alone():
-        for folder in _unneeded(folders):
+        for folder in unneeded_outputs(folders):
             (folder / RECORD).unlink(missing_ok=True)
             shutil.rmtree(folder)
         for folder in SCRATCH.glob("*/"):
@@ -54,7 +38,8 @@ def _outputs(folders: Collection[str]) -> list[Path]:
     return sorted(path for path in found if not path.is_symlink())
 
 
-def _unneeded(folders: Collection[str]) -> list[Path]:
+def unneeded_outputs(folders: Collection[str]) -> list[Path]:
+    """Those from which no study in the store was computed."""
     studies = [Stored(RESULTS, STUDIES, path.name) for path in RESULTS.glob(f"{STUDIES}/[!.]*/")]
     for study in studies:
         if study.record() is None and (study.folder / MANIFEST).exists():

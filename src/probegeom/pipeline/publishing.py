@@ -21,15 +21,21 @@ def publish(study: Stored, tracking: TrackingSettings) -> None:
 
         try:
             track(folder, study.root, uri=uri, experiment=experiment)
-            where = "on the server of tracking.uri" if uri else "open it with `probegeom ui`"
-            lines.append(f"MLflow:  {where}")
-            fix = "To log there, add 'tracking.uri=${oc.env:MLFLOW_TRACKING_URI}'."
-            lines += filter(None, [None if uri else unused_uri(fix)])
+            if uri:
+                lines.append("MLflow:  on the server of tracking.uri")
+            else:
+                lines.append("MLflow:  open it with `probegeom ui`")
+                fix = "To log there, add 'tracking.uri=${oc.env:MLFLOW_TRACKING_URI}'."
+                if note := unused_uri(fix):
+                    lines.append(note)
         except Exception as error:  # Whatever is wrong with the store, the results stand.
-            options = [f"--experiment={experiment}"] * bool(experiment) + ["--uri=URI"] * bool(uri)
-            command = shlex.join(["probegeom", "track", str(folder), *options])
+            command = ["probegeom", "track", str(folder)]
+            if experiment:
+                command.append(f"--experiment={experiment}")
+            if uri:
+                command.append("--uri=URI")
             lines.append(f"warning: {error}")
-            lines.append(f"The results are kept. Log them later with `{command}`.")
+            lines.append(f"The results are kept. Log them later with `{shlex.join(command)}`.")
     print(printable("\n".join([*lines, ""])), flush=True)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,20 +19,24 @@ from probegeom.pipeline.store import Stored
 REQUEST_VARIABLE = "PROBEGEOM_REQUEST"
 # Snakemake's own --verbose has the same effect, but adds its debugging messages.
 VERBOSE_VARIABLE = "PROBEGEOM_VERBOSE"
+# What profiles/default says. Snakemake would announce a profile at the start of every run.
+LOCAL_FLAGS = ["--cores=all", "--rerun-triggers=mtime", "--rerun-incomplete", "--scheduler=greedy"]
 
 # Whether to submit to a cluster, or the flags for Snakemake to submit with.
 Slurm = bool | Sequence[str]
 
 
 def snakemake_command(arguments: Sequence[str], *, slurm: bool) -> list[str]:
-    profile = "workflow/profiles/slurm" if slurm else "profiles/default"
-    return [
-        # -P keeps a file in the working folder from shadowing a package.
-        *(sys.executable, "-P", "-m", __package__),
-        *("--snakefile", str(WORKFLOW_ROOT / "Snakefile")),
-        *("--workflow-profile", str(WORKFLOW_ROOT / profile)),
-        *arguments,
-    ]
+    _check_cache()
+    if slurm:
+        defaults = ["--workflow-profile", str(WORKFLOW_ROOT / "workflow/profiles/slurm")]
+    elif any(word.startswith("--workflow-profile") for word in arguments):
+        defaults = []
+    else:
+        defaults = ["--workflow-profile=none", *LOCAL_FLAGS]
+    # -P keeps a file in the working folder from shadowing a package.
+    snakemake = [sys.executable, "-P", "-m", "snakemake"]
+    return [*snakemake, *defaults, "--snakefile", str(WORKFLOW_ROOT / "Snakefile"), *arguments]
 
 
 def make(plan: Plan, targets: list[Stored], *, slurm: Slurm) -> None:
@@ -44,6 +49,7 @@ def make(plan: Plan, targets: list[Stored], *, slurm: Slurm) -> None:
         _submit(schedule, flags=[] if slurm is True else slurm)
     else:
         with live_run(plan.root.parent):
+            schedule.find_due()
             run_in_process(schedule)
 
 
@@ -61,3 +67,15 @@ def _submit(schedule: Schedule, flags: Sequence[str]) -> None:
             raise InputError(" ".join(causes) or "The workflow failed, as shown above.")
     if not all(target.is_whole() for target in schedule.targets):
         raise InputError("Snakemake's flags kept its jobs from running, so there is no result.")
+
+
+def _check_cache() -> None:
+    from pooch import os_cache  # Slow to import, and the library's callers do not need it.
+
+    with suppress(OSError):
+        (cache := os_cache("snakemake")).mkdir(parents=True, exist_ok=True)
+    if not os.access(cache, os.W_OK | os.X_OK):
+        raise InputError(
+            f"Snakemake cannot write its cache, {cache}. If your home folder is read-only, set "
+            "XDG_CACHE_HOME to a folder that you can write to."
+        )

@@ -1,4 +1,5 @@
-"""What the rules under `workflow/` call. Snakemake's objects have no published types."""
+"""What the rules under `workflow/` call. Snakemake's objects have no published types, and
+`tests/pipeline/test_adapter.py` names each part of them that it does not document."""
 
 import atexit
 import itertools
@@ -8,11 +9,12 @@ import shutil
 import sys
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
-from snakemake.io import local
+from snakemake.io import ancient, local
 
 from probegeom.errors import InputError
 from probegeom.pipeline.adapter.command import REQUEST_VARIABLE, VERBOSE_VARIABLE
@@ -20,12 +22,15 @@ from probegeom.pipeline.adapter.schedule import SCRATCH_VARIABLE, Job, Schedule
 from probegeom.pipeline.adapter.terminal import Terminal, describe
 from probegeom.pipeline.adapter.worker import FAILURES, explain, read_notes
 from probegeom.pipeline.locations import LATEST, RESULTS, SCRATCH, STUDIES
-from probegeom.pipeline.presence import announce_run
-from probegeom.pipeline.store import RECORD, Stored
+from probegeom.pipeline.presence import live_run
+from probegeom.pipeline.store import Stored
 from probegeom.pipeline.study import Study, WriteReport, plan_study
 
+REPORT_JOB = f"{WriteReport.rule}-1"
 # A module's Snakefile is parsed once for each `use rule`, in the same order in every process.
 _PARSES = itertools.count()
+# Holds locks until Snakemake's process ends.
+_HELD = ExitStack()
 
 
 class Rules:
@@ -34,7 +39,6 @@ class Rules:
     def __init__(self, workflow: Any, schedule: Schedule, path: Path) -> None:
         self._workflow, self._schedule, self._path = workflow, schedule, path
         self._study = schedule.study or Stored(schedule.root, STUDIES, "none")
-        self._report_job = f"{WriteReport.rule}-1"
         self.resources = {one: partial(self._resource, one) for one in ("mem_mb", "runtime", "gpu")}
         # One process cannot reach GPUs on two nodes. Only these rules say so: Snakemake would add
         # up the nodes of a group's jobs.
@@ -45,8 +49,11 @@ class Rules:
         names = [Path(folder).name for folder in folders]
 
         def receipts(wildcards: Any) -> list[str]:
-            upstream = self._settled.upstream(self._job(wildcards))
-            return [_path(job.receipt) for job in upstream if job.folder in names]
+            schedule, job = self._settled, self._job(wildcards)
+            upstream = schedule.upstream(job)
+            paths = [_path(one.receipt) for one in upstream if one.stage.folder in names]
+            # The store alone says what is due, so newer receipts must not start a job.
+            return paths if schedule.due_in(job) else list(map(ancient, paths))
 
         return receipts
 
@@ -81,7 +88,7 @@ class Rules:
         return _path(self._schedule.log(name))
 
     def _job(self, wildcards: Any) -> Job:
-        return self._schedule.jobs[wildcards.get("job", self._report_job)]
+        return self._schedule.jobs[wildcards.get("job", REPORT_JOB)]
 
     def _resource(self, kind: str, wildcards: Any, attempt: int) -> int:
         return self._settled.resources(self._job(wildcards), attempt)[kind]
@@ -93,58 +100,36 @@ class Rules:
         if not self._workflow.is_main_process:
             return schedule
 
-        def is_forced(job: Job) -> bool:
-            places = (self.study("") + "/", self.latest("") + "/")
-            return (
-                str(job.receipt) in dag.forcefiles
-                or any(rule.is_producer(str(job.receipt)) for rule in dag.forcerules)
-                or (
-                    job.name == self._report_job
-                    and any(one.startswith(places) for one in dag.forcefiles)
-                )
-            )
-
-        jobs = list(schedule.jobs.values())
-        schedule.find_due(task.output for job in filter(is_forced, jobs) for task in job.tasks)
+        forced = filter(self._is_forced, schedule.jobs.values())
+        schedule.find_due(task.output for job in forced for task in job.tasks)
         schedule.save(self._path)
-        due = (job for job in jobs if schedule.due_in(job))
-        dag.forcefiles.update(str(job.receipt) for job in due if job.receipt.exists())
-        self._vouch_for([job for job in jobs if not schedule.due_in(job)])
-        dag.clean = partial(self._clean, dag, dag.clean)
+        for job in schedule.jobs.values():
+            if schedule.due_in(job) and job.receipt.exists():
+                dag.forcefiles.add(str(job.receipt))
+            elif not schedule.due_in(job) and not job.receipt.exists():
+                job.write_receipt()  # Its outputs come from another study, or another machine.
+        dag.clean = partial(self._clean, dag.clean)
         return schedule
 
-    def _vouch_for(self, jobs: list[Job]) -> None:
-        """Give these jobs receipts that are no newer than what follows from them. Their outputs may
-        come from another study, or from another machine."""
-        times: dict[Job, int] = {}
-        for job in jobs:
-            if job.name == self._report_job:
-                written = [self._study.folder / name for name in [*self._study.files(), RECORD]]
-                times[job] = min(path.stat().st_mtime_ns for path in written)
-            else:
-                if not job.receipt.exists():
-                    job.write_receipt()
-                times[job] = job.receipt.stat().st_mtime_ns
-        pending = list(jobs)
-        while pending:
-            for before in self._schedule.upstream(job := pending.pop()):
-                if times[before] > times[job]:
-                    times[before] = times[job]
-                    os.utime(before.receipt, ns=(times[job], times[job]))
-                    pending.append(before)
+    def _is_forced(self, job: Job) -> bool:
+        dag, receipt = self._workflow.dag, str(job.receipt)
+        if receipt in dag.forcefiles or any(rule.is_producer(receipt) for rule in dag.forcerules):
+            return True
+        places = (self.study("") + "/", self.latest("") + "/")
+        return job.name == REPORT_JOB and any(path.startswith(places) for path in dag.forcefiles)
 
-    async def _clean(self, dag: Any, clean: Any, *, only_temp: bool, dryrun: bool) -> None:
+    async def _clean(self, clean: Any, *, only_temp: bool, dryrun: bool) -> None:
         """`--delete-all-output` deletes what the receipts stand for, and not just the receipts."""
-        declared = {path for job in dag.jobs for path in job.output}
-        for job in self._schedule.jobs.values() if not only_temp else []:
-            for task in job.tasks if str(job.receipt) in declared else []:
-                if task.output.folder.exists():
-                    print(f"{'Would delete' if dryrun else 'Deleting'} {task.output.folder}")
-                    if not dryrun:
-                        task.output.remove()
-        for job in (job for job in dag.jobs if "file" in job.wildcards_dict):
-            if job.output[0].startswith(self.latest("")):
-                job.output.clear()  # The link may lead to another study, or to the user's own file.
+        declared = set()
+        for step in self._workflow.dag.jobs:
+            if any(path.startswith(self.latest("") + "/") for path in step.output):
+                step.output.clear()  # The link may lead to another study, or to the user's file.
+            declared.update(step.output)
+        for output, job in self._schedule.job_of.items():
+            if not only_temp and str(job.receipt) in declared and output.folder.exists():
+                print(f"{'Would delete' if dryrun else 'Deleting'} {output.folder}")
+                if not dryrun:
+                    output.remove()
         await clean(only_temp=only_temp, dryrun=dryrun)
         if (latest := Path(self.latest(""))).is_symlink() and not (dryrun or latest.exists()):
             latest.unlink()
@@ -160,12 +145,12 @@ def connect(workflow: Any, config: Mapping[str, Any], find_study: Callable[[str]
     is_ours, shown = workflow.modifier.is_main_snakefile(), workflow.output_settings
     is_verbose = shown.verbose or VERBOSE_VARIABLE in os.environ
     try:
-        announce_run(Path(), unlock=is_ours)
+        _HELD.enter_context(live_run(Path(), unlock=is_ours))
         if request := os.environ.get(REQUEST_VARIABLE):
             scratch, schedule = Path(request).parent, Schedule.load(Path(request))
         else:
             scratch, root = _scratch(), Path(workflow.modifier.modify_path(f"{RESULTS}/"))
-            announce_run(root.parent, unlock=False)  # Where `probegeom cache` looks for it.
+            _HELD.enter_context(live_run(root.parent))  # Where `probegeom cache` looks for it.
             planned = plan_study(_overrides(workflow, config, is_ours), find_study, root)
             study = planned.report
             schedule = Schedule(root, planned.plan.tasks, [study], study, planned.tracking)

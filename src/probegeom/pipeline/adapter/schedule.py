@@ -40,8 +40,8 @@ class Job:
     tasks: list[Task[Stage]]
 
     @property
-    def folder(self) -> str:
-        return self.tasks[0].output.stage
+    def stage(self) -> type[Stage]:
+        return type(self.tasks[0].stage)
 
     def write_receipt(self) -> None:
         write_whole(
@@ -131,7 +131,7 @@ class Schedule:
         jobs = dict.fromkeys(self.job_of[source] for source in sources)
         return list(jobs) if self.due_in(job) else [one for one in jobs if not self.due_in(one)]
 
-    def find_due(self, forced: Iterable[Stored]) -> None:
+    def find_due(self, forced: Iterable[Stored] = ()) -> None:
         """Due is what is forced or stale, what a target lacks, and all that follows from those."""
         due = set(forced)
         for output, task in self.tasks.items():  # A plan lists each task after its sources.

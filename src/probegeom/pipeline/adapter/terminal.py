@@ -10,16 +10,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from snakemake.logging import logger
 from tqdm import tqdm
 
 from probegeom.pipeline.adapter.schedule import Schedule
 from probegeom.pipeline.adapter.worker import FAILURES, PROGRESS, WARNINGS, read_notes
 
 SECONDS_BETWEEN_LINES = 15
-# Of Snakemake's news during a run, these tell of a wait that the line would not explain.
-WORTH_SHOWING = ("has been submitted", "Creating conda environment")
-# Outputs that another study or machine made have no metadata, and need none.
-NEVER_SHOWN = ("Missing metadata for file", "Assuming unrestricted shared filesystem")
+# Snakemake gives these messages no event, so they are known by the function that logs them.
+# A submission to a cluster, and the building of a conda environment, explain a wait.
+WORTH_SHOWING = {("run_job", logging.INFO), ("create", logging.INFO)}
+# That the file system is shared, and that outputs from another study or machine have no metadata.
+NEVER_SHOWN = {("execute_workflow", logging.INFO), ("auto_report", logging.WARNING)}
 
 
 class Terminal(logging.Filter):
@@ -33,13 +35,13 @@ class Terminal(logging.Filter):
         self._ended, self._lock = threading.Event(), threading.Lock()
 
     def attach(self) -> None:
-        for handler in logging.getLogger("snakemake.logging").handlers:
+        for handler in logger.handlers:
             if not isinstance(handler, logging.FileHandler):
                 handler.addFilter(self)
         atexit.register(self._end)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        facts, message = vars(record), record.getMessage()
+        facts, origin = vars(record), (record.funcName, record.levelno)
         event = facts.get("event")
         if event == "workflow_started":
             self._is_running = True
@@ -50,11 +52,13 @@ class Terminal(logging.Filter):
             self._done = facts["done"]
         elif event == "job_info" and facts["rule_name"] in ("all", "publish"):
             self._end()
+        if origin in NEVER_SHOWN:
+            return False
         if record.levelno > logging.INFO:
             is_shown = not read_notes(self._scratch, FAILURES)
         else:
-            is_shown = not self._is_running or any(one in message for one in WORTH_SHOWING)
-        if is_shown := is_shown and not message.startswith(NEVER_SHOWN):
+            is_shown = not self._is_running or origin in WORTH_SHOWING
+        if is_shown:
             self._draw("")
         return is_shown
 
@@ -92,10 +96,11 @@ def describe(workflow: Any, schedule: Schedule, n_points: int) -> None:
     if schedule.due is None or workflow.scheduler is None:
         return
     receipts = {str(job.receipt) for job in schedule.jobs.values()}
-    jobs = workflow.dag.needrun_jobs(exclude_finished=False)
-    n_jobs = sum(not receipts.isdisjoint(job.output) for job in jobs)
+    steps = workflow.dag.needrun_jobs(exclude_finished=False)
+    n_jobs = sum(not receipts.isdisjoint(step.output) for step in steps)
     total = Counter(output.stage for output in schedule.tasks)
     whole = Counter(one.stage for one in schedule.tasks.keys() - schedule.due if one.is_whole())
     cached = ", ".join(f"{stage} {whole[stage]}/{count}" for stage, count in total.items())
-    points = f"{n_points} point{'s' * (n_points != 1)}"
-    print(f"{points}, {n_jobs} job{'s' * (n_jobs != 1)} to run. Cached: {cached}.")
+    points = "1 point" if n_points == 1 else f"{n_points} points"
+    to_run = "1 job" if n_jobs == 1 else f"{n_jobs} jobs"
+    print(f"{points}, {to_run} to run. Cached: {cached}.")

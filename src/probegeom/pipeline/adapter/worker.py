@@ -40,11 +40,11 @@ def run_job(snakemake: Any) -> None:
         tasks = schedule.left_in(job)
         log.write_text("".join(f"{task.output}\n" for task in tasks))
         if schedule.is_quiet:
-            _keep_off_the_terminal(log, scratch, name, job.tasks[0].stage.rule)
+            _keep_off_the_terminal(log, scratch, name, job.stage.rule)
         else:
             logging.getLogger("probegeom").setLevel(logging.DEBUG)
         if tasks:
-            type(tasks[0].stage).run(tasks)
+            job.stage.run(tasks)
             with log.open("a") as file:
                 asked = getattr(snakemake.resources, "mem_mb", None)
                 print(f"Peak memory: {peak_megabytes():.0f} MB of {asked or 'any'}", file=file)
@@ -65,11 +65,10 @@ def run_job(snakemake: Any) -> None:
 
 def run_in_process(schedule: Schedule) -> None:
     """Compute what is due here and now, one job after another, without Snakemake."""
-    schedule.find_due([])
     for job in schedule.due_jobs():
         try:
             if tasks := schedule.left_in(job):
-                type(tasks[0].stage).run(tasks)
+                job.stage.run(tasks)
         except InputError:
             raise
         except Exception as error:
@@ -118,8 +117,8 @@ def _check_inputs(schedule: Schedule, job: Job, declared: Collection[str]) -> No
     for before in schedule.upstream(job):
         if str(before.receipt) not in declared:
             raise InputError(
-                f"The rule {job.tasks[0].stage.rule} lacks an input. Add "
-                f'reads("{RESULTS}/{before.folder}") to it.'
+                f"The rule {job.stage.rule} lacks an input. Add "
+                f'reads("{RESULTS}/{before.stage.folder}") to it.'
             )
 
 
