@@ -3,13 +3,17 @@ BIN := .venv/bin
 # Settings for `make run`, as in: make run ARGS="model=gpt2"
 ARGS ?=
 
-.PHONY: run test lint bench
+.PHONY: run test journeys lint bench
 
 run: .venv/installed
 	$(BIN)/probegeom run $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests whose subject is a real process, a browser or a real model.
+journeys: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m journey
 
 lint: .venv/installed
 	$(BIN)/ruff check .

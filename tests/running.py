@@ -13,7 +13,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
 from probegeom import cli
@@ -29,9 +29,10 @@ from probegeom.studies import find_study
 SMALL_DATA = ["data.domains=[cities,neg_cities,larger_than]", "data.max_rows=80"]
 
 
-def probegeom(folder, *arguments, check=True, **options):
+def probegeom(folder, *arguments, check=True, draw=True, **options):
     """The command in this process, where `run` computes its jobs without Snakemake. What only a
-    process or Snakemake can do, such as `env=` or flags after `--`, is left to `launch`."""
+    process or Snakemake can do, such as `env=` or flags after `--`, is left to `launch`.
+    `draw=False` leaves the figures' files empty, which saves most of a small study's time."""
     words = list(map(str, arguments))
     if options or words[:1] == ["ui"] or {"--", "--slurm", "--verbose"} & set(words):
         return launch(folder, *words, check=check, **options)
@@ -42,6 +43,7 @@ def probegeom(folder, *arguments, check=True, **options):
         redirect_stderr(streams[1]),
         _as_in_a_new_process(),
         patch("probegeom.cli.run.main", _run_without_snakemake),
+        nullcontext() if draw else _without_drawing(),
     ):
         status = _status_of(words)
     printed = [stream.buffer.getvalue().decode().replace("\r\n", "\n") for stream in streams]
@@ -100,10 +102,15 @@ def _as_in_a_new_process():
             os.environ[CONFIG_DIR_VARIABLE] = presets
 
 
-def _schedule(overrides):
+def _without_drawing():
+    return patch("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+
+
+def _schedule(overrides, forced=()):
     planned = plan_study(overrides, find_study)
     plan, study = planned.plan, planned.report
     schedule = Schedule(plan.root, plan.tasks, [study], study, planned.tracking)
+    schedule.find_due(task.output for task in plan.tasks.values() if task.stage.rule in forced)
     return pickle.loads(pickle.dumps(schedule))  # As it reaches Snakemake's jobs.
 
 
@@ -113,12 +120,16 @@ def _run_without_snakemake(arguments):
     publish(schedule.study, schedule.tracking)
 
 
+def force(folder, overrides, rules):
+    """Compute what `-R` with these rules would."""
+    with chdir(folder), _without_drawing():
+        run_in_process(_schedule(overrides, rules))
+
+
 def planned_jobs(folder, *overrides):
     """How many jobs of each rule a run would start."""
     with chdir(folder):
-        schedule = _schedule(overrides)
-        schedule.find_due([])
-        return dict(Counter(job.tasks[0].stage.rule for job in schedule.due_jobs()))
+        return dict(Counter(job.stage.rule for job in _schedule(overrides).due_jobs()))
 
 
 def jobs_of(done):

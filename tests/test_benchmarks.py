@@ -1,13 +1,12 @@
 """The benchmarks are too slow to run here, but must keep up with the names that they import."""
 
-import subprocess
-import sys
+import runpy
 
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 
 
-def test_every_benchmark_can_be_imported():
+def test_every_benchmark_can_be_imported(monkeypatch):
     folder = WORKFLOW_ROOT / "benchmarks"
-    names = [path.stem for path in folder.glob("*.py")]
-    assert "extraction" in names
-    subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=folder, check=True)
+    monkeypatch.syspath_prepend(folder)
+    defined = {path.stem: runpy.run_path(path) for path in folder.glob("*.py")}
+    assert "extraction" in defined

@@ -17,9 +17,12 @@ SWEEP = ["data.path=arrays", "covariance=oas", "covariance.scopes=total", "split
 LAYERS = [2, 5, 9]
 NAMES = ["plain", "数据", "עברית", "हिन्दी"]
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium"
-)
+pytestmark = [
+    pytest.mark.journey,
+    pytest.mark.skipif(
+        not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium"
+    ),
+]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,8 @@ def swept(tmp_path_factory):
     for name, rows in zip(NAMES, domains.values(), strict=False):
         layers = {f"layer_{k}": rows + rng.normal(size=rows.shape) * abs(k - 5) for k in LAYERS}
         np.savez(folder / f"arrays/{name}.npz", **layers, labels=labels["d0"])
-    probegeom(folder, "run", *SWEEP, "layers=5")  # An earlier study, which must not be in the way.
+    # An earlier study, which must not be in the way.
+    probegeom(folder, "run", *SWEEP, "layers=5", draw=False)
     done = probegeom(folder, "run", *SWEEP, "probe=glob(*)", "seed=0,1")
     assert "warning" not in done.stderr
     return folder, done.stdout

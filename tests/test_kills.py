@@ -11,62 +11,110 @@ import time
 import pandas as pd
 import pytest
 from fixed_inputs import SMALL_STUDY, save_inputs
-from running import probegeom
+from running import launch, probegeom
 
 from probegeom.pipeline.tracking.client import MlflowClient
 
 STAGES = ["domains", "activations", "probe", "covariance", "evaluate", "compare", "pooled_probe"]
 STAGES += ["controls", "regress", "studies"]
 SEEDED = random.Random(0)
-# The first stage that is missing, the files whose appearance starts the clock, and the delay.
-MOMENTS = [
-    *((stage, f"{stage}/*/stage.json", 0) for stage in STAGES),
-    *(
-        (stage, "logs/*/*.log", round(SEEDED.uniform(0, 3), 2))
-        for stage in SEEDED.choices(STAGES, k=9)
-    ),
-    *(("studies", "*mlflow.db*", round(SEEDED.uniform(0, 0.5), 2)) for _ in range(2)),
-]
+
+
+def prepare(folder):
+    save_inputs(folder)
+    (folder / "results/previous").mkdir(parents=True)
+    (folder / "results/latest").symlink_to("previous")
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    save_inputs(folder)
-    probegeom(folder, "run", *SMALL_STUDY)
-    return folder
+def recorded(tmp_path_factory):
+    """A finished folder, and its results as a kill would leave them just before each renaming,
+    which is how anything appears in the store."""
+    prepare(folder := tmp_path_factory.mktemp("finished"))
+    snapshots, moments = tmp_path_factory.mktemp("snapshots"), []
+
+    def after_a_snapshot(rename):
+        def renaming(source, target):
+            copy = snapshots / str(len(moments))
+            moments.append(shutil.copytree(folder / "results", copy, symlinks=True))
+            rename(source, target)
+
+        return renaming
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(os, name, after_a_snapshot(getattr(os, name)))
+        probegeom(folder, "run", *SMALL_STUDY, draw=False)
+    return folder, moments
 
 
-@pytest.mark.parametrize(("first_missing", "sign", "delay"), MOMENTS)
-def test_one_rerun_finishes_a_killed_run(finished, tmp_path, first_missing, sign, delay):
+def records(results, stage="*"):
+    return {path: path.read_text() for path in results.glob(f"{stage}/[!.]*/stage.json")}
+
+
+def assert_one_rerun_finishes(folder, finished, rerun):
+    results, study = folder / "results", (finished / "results/latest").resolve()
+    kept = records(results)
+    assert "warning" not in rerun().stdout
+    assert (results / "latest").resolve().name == study.name
+    assert (results / "latest/report.html").exists()
+    assert kept == {path: path.read_text() for path in kept}
+    for name in ("summary.csv", "pairs.csv", "domains.csv"):
+        tables = (pd.read_csv(one / name) for one in (results / "latest", study))
+        pd.testing.assert_frame_equal(*tables, atol=1e-9)
+
+
+@pytest.mark.parametrize("moment", [*STAGES, *(round(SEEDED.random(), 2) for _ in range(9))])
+def test_a_run_goes_on_from_the_end_of_a_stage_or_any_share_of_the_way(recorded, tmp_path, moment):
+    finished, moments = recorded
+    if moment in STAGES:
+        count = len(records(finished / "results", moment))
+        left = next(one for one in moments if len(records(one, moment)) == count)
+    else:
+        left = moments[int(moment * len(moments))]
     save_inputs(tmp_path)
-    results, study = tmp_path / "results", (finished / "results/latest").resolve()
-    (results / "previous").mkdir(parents=True)
-    (results / "latest").symlink_to("previous")
-    for stage in STAGES[: STAGES.index(first_missing)]:
-        shutil.copytree(finished / "results" / stage, results / stage)
-    is_tracked = "mlflow" in sign
-    arguments = ["run", *SMALL_STUDY[: -1 if is_tracked else None]]
-    # A sign of the records is given by the last of them, just before its job ends.
-    count = len(list(finished.glob(f"results/{sign}"))) if sign.endswith("stage.json") else 1
+    shutil.copytree(left, tmp_path / "results", symlinks=True)
+    assert_one_rerun_finishes(
+        tmp_path, finished, lambda: probegeom(tmp_path, "run", *SMALL_STUDY, draw=False)
+    )
 
+
+def kill(folder, finished, arguments, *, done, sign, delay=0):
+    """Start with the stages that are `done`, and kill the run once a file matches `sign`."""
+    prepare(folder)
+    for stage in done:
+        shutil.copytree(finished / "results" / stage, folder / "results" / stage)
     command = [sys.executable, "-m", "probegeom", *arguments]
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as run:
-        while sum(".partial" not in str(path) for path in results.glob(sign)) < count:
+    with subprocess.Popen(command, cwd=folder, start_new_session=True) as run:
+        while not any(folder.glob(f"results/{sign}")):
             assert run.poll() is None
             time.sleep(0.002)
         time.sleep(delay)
         os.killpg(run.pid, signal.SIGKILL)
     assert run.returncode == -signal.SIGKILL
-    kept = {path: path.read_text() for path in results.glob("*/[!.]*/stage.json")}
+    assert any(folder.glob(".snakemake/locks/*"))
 
-    assert "warning" not in probegeom(tmp_path, *arguments).stdout
-    assert (results / "latest").resolve().name == study.name
-    assert (results / "latest/report.html").exists()
-    assert kept == {path: path.read_text() for path in kept}
-    for name in ("summary.csv", "pairs.csv", "domains.csv"):
-        tables = (pd.read_csv(folder / name) for folder in (results / "latest", study))
-        pd.testing.assert_frame_equal(*tables, atol=1e-9)
-    if is_tracked:
-        runs = MlflowClient(f"sqlite:///{results}/mlflow.db").search_runs(["1"])
-        assert [run.info.status for run in runs] == ["FINISHED"] * 4
+
+@pytest.mark.journey
+@pytest.mark.parametrize(
+    ("n_done", "sign"),
+    [
+        (0, "activations/[!.]*/stage.json"),
+        (9, "studies/.partial-*/figures/*"),
+        (9, "studies/[!.]*/stage.json"),
+    ],
+)
+def test_snakemake_finishes_a_killed_run_on_one_core(recorded, tmp_path, n_done, sign):
+    arguments = ["run", *SMALL_STUDY, "--", "--cores", "1"]
+    kill(tmp_path, recorded[0], arguments, done=STAGES[:n_done], sign=sign)
+    assert_one_rerun_finishes(tmp_path, recorded[0], lambda: launch(tmp_path, *arguments))
+
+
+@pytest.mark.journey
+@pytest.mark.parametrize("delay", [0.1, 0.4])
+def test_a_run_that_is_killed_while_it_logs_to_mlflow_logs_each_row_once(recorded, tmp_path, delay):
+    arguments = ["run", *SMALL_STUDY[:-1]]
+    kill(tmp_path, recorded[0], arguments, done=STAGES, sign="*mlflow.db*", delay=delay)
+    assert_one_rerun_finishes(tmp_path, recorded[0], lambda: probegeom(tmp_path, *arguments))
+    runs = MlflowClient(f"sqlite:///{tmp_path}/results/mlflow.db").search_runs(["1"])
+    assert [run.info.status for run in runs] == ["FINISHED"] * 4

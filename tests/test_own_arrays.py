@@ -1,4 +1,4 @@
-"""Activations and probes made elsewhere, through the real command."""
+"""Activations and probes made elsewhere, through the command."""
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ def test_renumbered_layers_are_not_served_from_the_cache(tmp_path):
             layers = {f"layer_{noise_layer}": other, f"layer_{signal_layer}": rows}
             np.savez(tmp_path / f"{name}.npz", **layers, labels=labels[name], groups=groups[name])
         settings = ["layers=1", "splits=1", "covariance=oas", "tracking.enabled=false"]
-        probegeom(tmp_path, "run", "data.path=*.npz", *settings)
+        probegeom(tmp_path, "run", "data.path=*.npz", *settings, draw=False)
         return pd.read_csv(tmp_path / "results/latest/summary.csv")["in_domain_auroc"][0]
 
     assert auroc_at_layer_1(1, 2) < 0.65

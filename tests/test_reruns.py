@@ -1,21 +1,22 @@
-"""What runs again after a change, a kill or damage, on users' files and a tiny model."""
+"""What runs again after a change or damage, on users' files and a tiny model."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 import sys
-import time
 
 import pandas as pd
 import pytest
-from running import jobs_of, planned_jobs, probegeom, save_text_domain
+from running import force, planned_jobs, probegeom, save_text_domain
 
 AFTER_PROBES = dict.fromkeys(["evaluate", "compare", "pooled_probe", "controls", "regress"], 1)
 AFTER_PROBES["report"] = 1
 ONE_NEW_DOMAIN = {"domains": 1, "extract": 1, "probe": 1, "covariance": 1} | AFTER_PROBES
 STUDY = ["data.path=data", "model.name=model", "model.dtype=float32", "tracking.enabled=false"]
+
+
+def run(folder, *overrides, **options):
+    return probegeom(folder, "run", *STUDY, *overrides, draw=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def finished(tmp_path_factory, tiny_llama):
     shutil.copytree(tiny_llama, folder / "model")
     for name in ("cities", "fiction", "uses"):
         save_text_domain(folder / "data", name)
-    probegeom(folder, "run", *STUDY, "--", "--cores", "2")
+    run(folder)
     return folder
 
 
@@ -71,7 +72,8 @@ def test_an_added_domain_is_the_only_one_extracted_and_pruning_keeps_what_is_nee
     first = (folder / "results/latest").resolve()
     kept = {path: path.stat().st_mtime_ns for path in folder.glob("results/activations/*/*")}
     save_text_domain(folder / "data", "ethics")
-    assert jobs_of(probegeom(folder, "run", "--verbose", *STUDY)) == ONE_NEW_DOMAIN
+    assert planned_jobs(folder, *STUDY) == ONE_NEW_DOMAIN
+    run(folder)
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 
     (folder / "results/notes").mkdir()
@@ -92,39 +94,58 @@ def test_damage_is_recomputed_or_reported(folder):
     truncated, altered = sorted(folder.glob("results/covariance/*/layer2-split0-total*"))[:2]
     truncated.write_bytes(truncated.read_bytes()[:100])
     altered.write_bytes(altered.read_bytes()[:-8] + bytes(8))
-    done = probegeom(folder, "run", *STUDY, "covariance=oas", check=False)
+    done = run(folder, "covariance=oas", check=False)
     assert truncated.stat().st_size > 100
     assert done.returncode == 1
     assert f"{altered.name} is missing or damaged" in done.stderr.splitlines()[-1]
-    probegeom(folder, "run", *STUDY, "covariance=oas")
+    run(folder, "covariance=oas")
 
 
-def test_a_killed_run_is_finished_by_the_same_command_on_any_number_of_cores(folder, finished):
-    shutil.rmtree(folder / "results")
-    command = [sys.executable, "-m", "probegeom", "run", *STUDY, "--", "--cores", "1"]
-    with subprocess.Popen(
-        command, cwd=folder, start_new_session=True, stderr=subprocess.DEVNULL
-    ) as run:
-        while not (extracted := list(folder.glob("results/activations/[!.]*/stage.json"))):
-            assert run.poll() is None
-            time.sleep(0.005)
-        os.killpg(run.pid, signal.SIGKILL)
-    written = extracted[0].stat().st_mtime_ns
-    assert any(folder.glob(".snakemake/locks/*"))
-    probegeom(folder, *command[3:])
-    assert extracted[0].stat().st_mtime_ns == written
-    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-6)
+@pytest.mark.parametrize(
+    ("rules", "untouched"),
+    [
+        (["probe"], {"domains", "activations", "covariance"}),
+        (["extract"], {"domains"}),
+        (["domains", "extract"], set()),
+    ],
+)
+def test_forcing_computes_a_stage_and_all_that_follows(folder, finished, rules, untouched):
+    before = {path: path.read_text() for path in folder.glob("results/*/*/stage.json")}
+    force(folder, STUDY, rules)
+    same = {path for path, record in before.items() if path.read_text() == record}
+    assert same == {path for path in before if path.parts[-3] in untouched}
+    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-9)
 
 
+def test_an_edited_table_is_set_aside_when_it_is_written_again(folder, finished):
+    for name in ("summary.csv", "pairs.csv"):
+        (folder / "results/latest" / name).write_text("edited")
+    run(folder)
+    kept = [path.read_text() for path in folder.glob("results/latest/*.changed-*")]
+    assert kept == ["edited"] * 2
+    pd.testing.assert_frame_equal(summary(folder), summary(finished))
+
+
+def test_the_cache_sees_and_prunes_a_folder_that_lost_its_record(folder):
+    orphan = folder / "results/activations/left-0123456789ab"
+    orphan.mkdir()
+    (orphan / "activations.safetensors").write_bytes(bytes(2_000_000))
+    assert "would free 2.0 MB" in probegeom(folder, "cache").stdout
+    probegeom(folder, "cache", "--prune")
+    assert not orphan.exists()
+    assert planned_jobs(folder, *STUDY) == {}
+
+
+@pytest.mark.journey
 def test_two_runs_in_one_folder_corrupt_nothing(folder, finished):
     for stage in ("activations", "probe", "evaluate", "compare", "regress", "studies"):
         shutil.rmtree(folder / "results" / stage)
     command = [sys.executable, "-m", "probegeom", "run", *STUDY]
     runs = [subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) for _ in "ab"]
-    for run in runs:
-        _, printed = run.communicate()
-        assert run.returncode == 0 or "lock" in printed
-    assert 0 in [run.returncode for run in runs]
+    for one in runs:
+        _, printed = one.communicate()
+        assert one.returncode == 0 or "lock" in printed
+    assert 0 in [one.returncode for one in runs]
     pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-6)
 
 

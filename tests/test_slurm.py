@@ -30,7 +30,7 @@ def local(tmp_path_factory, tiny_llama):
     for name in ("cities", "fiction", "uses"):
         save_text_domain(folder / "data", name)
     save_text_domain(folder / "new", "ethics")
-    probegeom(folder, "run", *SWEEP, "tracking.enabled=false")
+    probegeom(folder, "run", *SWEEP, "tracking.enabled=false", draw=False)
     probegeom(folder, "fit", point_in(folder), "--out", "detector.safetensors")
     return folder
 

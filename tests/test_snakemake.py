@@ -8,29 +8,30 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
+import time
 import zipfile
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from fixed_inputs import SMALL_STUDY, save_inputs
-from running import jobs_of, probegeom, snakemake
+from running import jobs_of, launch, planned_jobs, probegeom, snakemake
 
 import probegeom as pg
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 
-AFTER_PROBES = {"evaluate", "compare", "pooled_probe", "controls", "regress", "studies"}
+AFTER_PROBES = {"evaluate", "compare", "pooled_probe", "controls", "regress", "report"}
 AFTER_ACTIVATIONS = AFTER_PROBES | {"probe", "covariance"}
+
+pytestmark = pytest.mark.journey
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     save_inputs(folder)
-    (folder / "printed.txt").write_text(probegeom(folder, "run", *SMALL_STUDY).stderr)
+    (folder / "printed.txt").write_text(launch(folder, "run", *SMALL_STUDY).stderr)
     return folder
 
 
@@ -40,7 +41,7 @@ def folder(finished, tmp_path):
 
 
 def run(folder, *flags, **options):
-    return probegeom(folder, "run", *SMALL_STUDY, "--", *flags, **options)
+    return launch(folder, "run", *SMALL_STUDY, "--", *flags, **options)
 
 
 def contents(folder):
@@ -53,27 +54,38 @@ def summary(folder):
 
 
 @pytest.mark.parametrize(
-    ("flags", "stages"),
+    ("flags", "rules"),
     [
         (["-R", "probe"], AFTER_PROBES | {"probe"}),
-        (["-R", "extract"], AFTER_ACTIVATIONS | {"activations"}),
-        (["--forceall"], AFTER_ACTIVATIONS | {"activations", "domains"}),
+        (["-R", "extract"], AFTER_ACTIVATIONS | {"extract"}),
+        (["--forceall"], AFTER_ACTIVATIONS | {"extract", "domains"}),
     ],
 )
-def test_forcing_computes_a_stage_and_all_that_follows(folder, finished, flags, stages):
+def test_forcing_plans_a_stage_and_all_that_follows(finished, flags, rules):
+    planned = run(finished, "--dry-run", *flags)
+    assert jobs_of(planned) == dict.fromkeys(rules, 1)
+    assert f"{len(rules)} jobs to run" in planned.stdout.splitlines()[-1]
+
+
+def test_a_forced_run_that_stops_early_is_verbose_and_leaves_the_rest_due(folder):
     before = {path: path.read_text() for path in folder.glob("results/*/*/stage.json")}
-    planned = run(folder, "--dry-run", *flags)
-    assert f"{sum(jobs_of(planned).values())} jobs to run" in planned.stdout.splitlines()[-1]
-    assert sum(jobs_of(planned).values()) == len(stages)
-    run(folder, *flags)
+    flags = ["-R", "extract", "--until", "probe"]
+    printed = launch(folder, "run", "--verbose", *SMALL_STUDY, "--", *flags).stderr
+    for part in ("Job stats:", "1 of 10 steps", "Loading weights"):
+        assert part in printed
     changed = {path for path, record in before.items() if path.read_text() != record}
-    assert changed == {path for path in before if path.parts[-3] in stages}
-    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-9)
+    assert changed == {path for path in before if path.parts[-3] in ("activations", "probe")}
+    left = dict.fromkeys(AFTER_PROBES | {"covariance"}, 1)
+    assert jobs_of(run(folder, "-n")) == planned_jobs(folder, *SMALL_STUDY) == left
 
 
-def test_a_forced_run_that_stops_early_is_finished_by_a_plain_one(folder):
-    run(folder, "-R", "probe", "--until", "probe")
-    assert set(jobs_of(run(folder, "-n"))) == AFTER_PROBES - {"studies"} | {"report"}
+def test_newer_receipts_start_no_job(folder):
+    later = time.time() + 100
+    for receipt in folder.glob(".snakemake/probegeom/jobs/*/domains/*"):
+        receipt.write_text("Not as Snakemake recorded it.")
+        os.utime(receipt, (later, later))
+    assert receipt.stat().st_mtime > time.time()
+    assert jobs_of(run(folder, "-n")) == {}
 
 
 def test_deleted_outputs_that_nothing_needs_are_neither_cached_nor_due(folder):
@@ -97,16 +109,6 @@ def test_describing_changes_nothing(folder, flag):
     assert flag not in ("-S", "-D") or "update pending" in printed
 
 
-def test_an_edited_table_is_set_aside_when_it_is_written_again(folder, finished):
-    for name in ("summary.csv", "pairs.csv"):
-        (folder / "results/latest" / name).write_text("edited")
-    run(folder)
-    assert [path.read_text() for path in folder.glob("results/latest/*.changed-*")] == [
-        "edited"
-    ] * 2
-    pd.testing.assert_frame_equal(summary(folder), summary(finished))
-
-
 def test_deleting_all_output_leaves_only_the_users_files(folder):
     notes = (folder / "results/latest").resolve() / "notes.txt"
     notes.write_text("mine")
@@ -120,16 +122,6 @@ def test_deleting_all_output_leaves_only_the_users_files(folder):
     assert jobs_of(run(folder, "-n"))["extract"] == 1
 
 
-def test_the_cache_sees_and_prunes_a_folder_that_lost_its_record(folder):
-    orphan = folder / "results/activations/left-0123456789ab"
-    orphan.mkdir()
-    (orphan / "activations.safetensors").write_bytes(bytes(2_000_000))
-    assert "would free 2.0 MB" in probegeom(folder, "cache").stdout
-    probegeom(folder, "cache", "--prune")
-    assert not orphan.exists()
-    assert jobs_of(run(folder, "-n")) == {}
-
-
 def test_snakemakes_report_holds_the_figures_and_the_summary(folder):
     run(folder, "--report", "report.zip")
     with zipfile.ZipFile(folder / "report.zip") as archive:
@@ -138,16 +130,16 @@ def test_snakemakes_report_holds_the_figures_and_the_summary(folder):
     wanted = [*study.glob("figures/*.png"), study / "summary.csv", study / "report.html"]
     assert len(wanted) > 8
     assert all(path.read_bytes() in held for path in wanted)
-    probegeom(
-        folder, "run", *SMALL_STUDY, "name=new", "--", "--report=r.html", "--report-after-run"
-    )
+    flags = ["--report=r.html", "--report-after-run"]
+    printed = launch(folder, "run", *SMALL_STUDY, "name=new", "--", *flags).stderr
+    assert "Missing metadata" not in printed
     assert base64.b64encode(wanted[0].read_bytes()).decode() in (folder / "r.html").read_text()
 
 
 def test_a_readable_file_can_be_the_target(folder):
     first = (folder / "results/latest").resolve()
     kept = (first / "pairs.csv").read_bytes()
-    probegeom(folder, "run", *SMALL_STUDY, "name=other", "--", "results/latest/pairs.csv")
+    launch(folder, "run", *SMALL_STUDY, "name=other", "--", "results/latest/pairs.csv")
     assert (folder / "results/latest").resolve().name.startswith("other-")
     assert (first / "pairs.csv").read_bytes() == kept
 
@@ -162,6 +154,8 @@ def test_a_readable_file_can_be_the_target(folder):
 
 def test_the_workflow_serves_as_a_module_twice_over(tmp_path, finished):
     save_inputs(tmp_path)
+    for stage in ("domains", "activations", "probe", "covariance", "pooled_probe", "controls"):
+        shutil.copytree(finished / "results" / stage, tmp_path / "results" / stage)
     (tmp_path / "Snakefile").write_text(f"""
 rule both:
     input: "first.csv", "b/results/latest/summary.csv"
@@ -192,42 +186,14 @@ rule copy:
     assert len(pg.predict(tmp_path / "b/results/latest", rows).probes) == 7
 
 
-def test_the_jobs_environment_has_the_pinned_dependencies_and_no_path():
-    needed = tomllib.loads((WORKFLOW_ROOT / "pyproject.toml").read_text())["project"][
-        "dependencies"
-    ]
-    environment = yaml.safe_load((WORKFLOW_ROOT / "workflow/envs/probegeom.yaml").read_text())
-    pins = environment["dependencies"][-1]["pip"]
-    assert set(pins) <= set((WORKFLOW_ROOT / "constraints.txt").read_text().splitlines())
-    names = [
-        [re.split("[<>=]", one)[0].lower().replace("_", "-") for one in each]
-        for each in (pins, needed)
-    ]
-    assert names[0] == names[1]
-
-
-@pytest.mark.conda
-def test_jobs_run_in_a_conda_environment(tmp_path, finished):
-    save_inputs(tmp_path)
-    # Each Python that starts leaves its prefix here.
-    (tmp_path / "site").mkdir()
-    script = f"import sys\nopen('{tmp_path}/pythons', 'a').write(f'{{sys.prefix}} {{sys.argv}}\\n')"
-    (tmp_path / "site/sitecustomize.py").write_text(script)
-    flags = ["--software-deployment-method", "conda", "--conda-not-block-search-path-envvars"]
-    run(tmp_path, *flags[:2], "--until", "extract")
-    run(tmp_path, *flags, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
-    jobs = [line for line in (tmp_path / "pythons").read_text().splitlines() if "job.py" in line]
-    assert len(jobs) == 8
-    assert all("/.snakemake/conda/" in line.split()[0] for line in jobs)
-    pd.testing.assert_frame_equal(summary(tmp_path), summary(finished), atol=1e-6)
-
-
 def test_a_log_of_a_run_holds_only_lines_of_progress(finished):
     for line in (finished / "printed.txt").read_text().splitlines():
         assert re.match(r"\[\d\d:\d\d\] job \d+/11 · ", line), line
 
 
-def test_a_terminal_shows_one_line_of_progress_which_the_result_replaces(folder):
+def test_a_terminal_shows_one_line_of_progress_and_edited_tables_are_kept(folder, finished):
+    for name in ("summary.csv", "pairs.csv"):
+        (folder / "results/latest" / name).write_text("edited")
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "probegeom", "run", *SMALL_STUDY, "--", "-R", "regress"]
     with subprocess.Popen(command, cwd=folder, stdout=terminal, stderr=terminal):
@@ -242,9 +208,6 @@ def test_a_terminal_shows_one_line_of_progress_which_the_result_replaces(folder)
     assert progress.rstrip("\r").rpartition("\r")[2].strip() == ""
     assert result.startswith("At layer 2")
     assert "job " not in result
-
-
-def test_verbose_shows_job_tables_steps_and_loading_bars(folder):
-    printed = probegeom(folder, "run", "--verbose", *SMALL_STUDY, "--", "-R", "extract").stderr
-    for part in ("Job stats:", "1 of 10 steps", "Loading weights"):
-        assert part in printed
+    kept = [path.read_text() for path in folder.glob("results/latest/*.changed-*")]
+    assert kept == ["edited"] * 2
+    pd.testing.assert_frame_equal(summary(folder), summary(finished), atol=1e-9)

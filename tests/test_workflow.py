@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pandas as pd
 import pytest
-from running import jobs_of, planned_jobs, probegeom
+from running import jobs_of, launch, probegeom
 from safetensors import safe_open
 from scipy.stats import linregress
 from sklearn.metrics import roc_auc_score
@@ -25,11 +25,13 @@ from probegeom.pipeline.tracking.client import MlflowClient
 QUICK = ["experiment=quick", "layers=[6,15]", "model.dtype=float32"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+pytestmark = pytest.mark.journey
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a folder with spaces")
-    (folder / "printed.txt").write_text(probegeom(folder, "run", *QUICK).stdout)
+    (folder / "printed.txt").write_text(launch(folder, "run", *QUICK).stdout)
     return folder
 
 
@@ -65,7 +67,7 @@ def test_a_model_that_was_fetched_once_needs_no_hub(folder):
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        shown = probegeom(folder, "check", *QUICK, "data.prompt=Tell me a fact.", env=environment)
+        shown = launch(folder, "check", *QUICK, "data.prompt=Tell me a fact.", env=environment)
         server.shutdown()
     assert requests == []
     assert "⟦.⟧|<|im_end|>" in shown.stdout
@@ -116,7 +118,7 @@ def test_the_report_and_the_terminal_give_the_headline(folder):
 
 
 def test_a_second_run_computes_nothing_and_mlflow_has_each_row_once(folder):
-    assert jobs_of(probegeom(folder, "run", "--verbose", *QUICK)) == {}
+    assert jobs_of(launch(folder, "run", "--verbose", *QUICK)) == {}
     client, runs = logged_runs(folder)
     assert sorted(run.data.metrics["r2"] for run in runs) == pytest.approx(
         sorted(table(folder, "summary.csv")["r2"])
@@ -128,7 +130,7 @@ def test_a_second_run_computes_nothing_and_mlflow_has_each_row_once(folder):
 
 def test_a_copied_folder_keeps_its_results_and_its_artifacts(folder, tmp_path):
     shutil.copytree(folder / "results", tmp_path / "results", True, copy_function=shutil.copy)
-    assert planned_jobs(tmp_path, *QUICK) == {}
+    assert jobs_of(launch(tmp_path, "run", *QUICK, "--", "--dry-run")) == {}
     assert "already logged" in probegeom(tmp_path, "track").stdout
     client, runs = logged_runs(tmp_path)
     assert all(run.info.artifact_uri.startswith(tmp_path.as_uri()) for run in runs)
@@ -149,7 +151,7 @@ def test_snakemake_takes_the_same_settings_in_one_string(folder):
 
 
 def test_bad_input_ends_in_one_line(tmp_path):
-    done = probegeom(tmp_path, "run", "poolng=mean", check=False)
+    done = launch(tmp_path, "run", "poolng=mean", check=False)
     assert done.returncode == 1
     assert done.stderr.splitlines() == ["error: Unknown setting 'poolng'. Did you mean 'pooling'?"]
 
@@ -157,13 +159,13 @@ def test_bad_input_ends_in_one_line(tmp_path):
 def test_a_home_that_cannot_be_written_to_ends_in_one_line(tmp_path):
     (tmp_path / "home").touch()
     environment = os.environ | {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": ""}
-    done = probegeom(tmp_path, "run", "study=simulation", env=environment, check=False)
+    done = launch(tmp_path, "run", "study=simulation", env=environment, check=False)
     (line,) = done.stderr.splitlines()
     assert "set XDG_CACHE_HOME" in line
 
 
 def test_a_failed_jobs_cause_is_the_last_line(tmp_path, tiny_llama):
-    done = probegeom(tmp_path, "run", f"model.name={tiny_llama}", "model.max_tokens=3", check=False)
+    done = launch(tmp_path, "run", f"model.name={tiny_llama}", "model.max_tokens=3", check=False)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     cause = f"error: Model '{tiny_llama}': Domain 'categories': Row 0 "

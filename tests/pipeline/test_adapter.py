@@ -1,4 +1,7 @@
-"""What the adapter needs of Snakemake beyond its documentation, and the files that it ships."""
+"""What the adapter needs of Snakemake beyond its documentation, and the files that it ships.
+
+It also needs to know where Snakemake keeps its locks, which `tests/test_kills.py` checks.
+"""
 
 import ast
 import inspect
@@ -17,7 +20,6 @@ from probegeom.pipeline import adapter
 from probegeom.pipeline.adapter import terminal
 from probegeom.pipeline.adapter.command import snakemake_command
 from probegeom.pipeline.locations import WORKFLOW_ROOT
-from probegeom.pipeline.presence import SNAKEMAKE_LOCKS
 
 # By the name that the adapter gives the object, where a `step` is one of Snakemake's jobs. Each
 # has the purpose for which there is no documented way.
@@ -80,8 +82,6 @@ def test_the_installed_snakemake_has_each_undocumented_part(in_empty_folder):
         for name in UNDOCUMENTED:
             eval(name, objects)
         assert list(inspect.signature(workflow.dag.clean).parameters) == ["only_temp", "dryrun"]
-        with workflow.persistence.lock():
-            assert any(SNAKEMAKE_LOCKS.glob("*.lock"))
 
 
 def test_the_messages_that_are_shown_or_hidden_come_from_the_functions_named():

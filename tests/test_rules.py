@@ -1,0 +1,39 @@
+"""Every study's own rules on the real Snakemake, where a job whose rule lacks an input fails."""
+
+import re
+
+import pytest
+from fixed_inputs import ARRAYS, SMALL_STUDY, TOYS, save_inputs
+from running import launch, planned_jobs
+
+from probegeom.pipeline.locations import WORKFLOW_ROOT
+from probegeom.studies import KINDS
+
+ON_ARRAYS = [ARRAYS[0], "splits=1"]
+STUDIES = {
+    "transfer": [*ON_ARRAYS, "study.probes=own_probe.npy", "covariance=oas"],
+    "budget": [*ON_ARRAYS, "study.labels=[0,8]", "study.draws=2"],
+    "erasure": [*ON_ARRAYS, "study.general=2", "study.specific=1"],
+    "steering": [*SMALL_STUDY[:-1], "study.prompts=sentiment", "study.kl=0.05"],
+    "concepts": ["model.name=./model", "study.pairs=pairs", "study.text=prose.txt"],
+    "simulation": ["study.rows=500"],
+    "superposition": ["study.device=cpu", *TOYS],
+}
+
+pytestmark = pytest.mark.journey
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One for all studies, so that what they share is computed once."""
+    save_inputs(folder := tmp_path_factory.mktemp("studies"))
+    return folder
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_snakemake_runs_every_job_of_a_study(folder, kind):
+    overrides = [f"study={kind}", *STUDIES[kind], "tracking.enabled=false"]
+    own_file = (WORKFLOW_ROOT / f"workflow/rules/{kind}.smk").read_text()
+    assert set(re.findall(r"^rule (\w+):", own_file, re.M)) <= set(planned_jobs(folder, *overrides))
+    launch(folder, "run", *overrides, "--", "--until", "report")
+    assert planned_jobs(folder, *overrides) == {}
