@@ -173,21 +173,14 @@ def test_ordinary_sentences_are_planned_without_the_tokeniser(tmp_path, without_
     assert store.add_released().key == store.key()
 
 
-def test_a_new_store_keeps_the_plain_key_without_the_tokeniser(in_empty_folder, without_tokeniser):
-    store = Store(in_empty_folder, [CHAT, "A"], template=LATE_SYSTEM)
-    output = store.extract().layers[2]
-    without_tokeniser()
-    assert store.key() == output.key == store.released_key()
-    store.add_probe(output)
-    shutil.rmtree(output.folder)
-    assert store.key() == output.key
-    assert not list(store.root.glob("pins/tokens-*"))
+def test_a_key_does_not_depend_on_what_the_store_holds(tmp_path):
+    store = Store(tmp_path, [CHAT, "A"], template=LATE_SYSTEM)
+    assert store.key() == store.released_key("corrected", "started")
 
 
-def test_a_wrong_output_that_is_copied_over_a_new_one_is_not_reused(in_empty_folder):
-    store = Store(in_empty_folder, ["A robin", "A"])
-    shutil.rmtree(store.extract().layers[2].folder)
-    assert store.add_released().key != store.key()
+def test_a_chat_that_the_template_cannot_hold_is_refused_while_planning(tmp_path):
+    with pytest.raises(pg.InputError, match=r"Row 0 .* cannot be used"):
+        Store(tmp_path, [CHAT], template="{{ messages[-1].content }}").key()
 
 
 def test_what_followed_from_wrong_activations_is_not_reused_once_they_are_deleted(tmp_path):

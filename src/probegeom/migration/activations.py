@@ -1,11 +1,11 @@
 """Which activations of earlier releases are right, and under what key they lie.
 
 150dc90 got some rows wrong. 0402b62 mended most and added `corrected` to their keys, and b510eec
-added `started` for rows that had been pooled at position 0. A store that knows of such outputs
-keeps to those keys, so that right ones are reused, and wrong ones and all that followed from them
-are not. Everywhere else an extraction has the plain key.
+added `started` for rows that had been pooled at position 0. Every store keeps to those keys, so
+that right outputs are reused, and wrong ones and all that followed from them are not.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,38 +18,25 @@ from probegeom.activations.tokens import encode, tokenize
 from probegeom.data.domain import Domain, Row
 from probegeom.files import read_json, write_json
 from probegeom.hashing import digest
-from probegeom.migration.pins import PINS
+from probegeom.pipeline.locations import PINS
 from probegeom.pipeline.plan import Plan
-from probegeom.pipeline.store import KEY_LENGTH, Stored
+from probegeom.pipeline.store import KEY_LENGTH
 
-FOLDER = "activations"
 FAULTS = ("corrected", "started")
 # How every tokeniser's BOS begins.
 BOS_OPENINGS = ("<", "[")
 
 
-def mark_as_current(output: Stored) -> None:
-    """The mark lies outside the output, so that it still vouches for later ones once that goes."""
-    write_json(_mark(output), output.finished_at())
-
-
-def earlier_key_settings(
-    plan: Plan,
-    settings: dict[str, Any],
-    identity: ModelIdentity,
-    model: ModelSettings,
-    domain: Domain,
-) -> tuple[str, ...]:
-    """Those of FAULTS that the key of the extraction with these `settings` must have."""
-    is_idle, texts = settings["layer"] in identity.idle_layers, settings["texts"]
+def key_marks(
+    plan: Plan, identity: ModelIdentity, model: ModelSettings, domain: Domain, texts: str
+) -> Callable[[int], list[str]]:
+    """For a layer, those of FAULTS that its key must have. `texts` is the digest of the rows."""
     may_be_long = (identity.short_context or model.max_tokens) < model.max_tokens
-    may_be_wrong = may_be_long or plan.once(
-        ("may be affected", texts), lambda: any(map(_may_be_affected, domain.rows))
-    )
-    if not (is_idle or may_be_wrong) or not _has_earlier_output(plan, settings):
-        return ()
-    found = _faults(plan, identity, model, domain, texts) if may_be_wrong else {}
-    return tuple(name for name in FAULTS if found.get(name) or (is_idle and name == "corrected"))
+    found = {}
+    if may_be_long or any(map(_may_be_affected, domain.rows)):
+        found = _faults(plan, identity, model, domain, texts)
+    marks = [name for name in FAULTS if found.get(name)]
+    return lambda layer: ["corrected", *marks] if layer in identity.idle_layers else marks
 
 
 def _may_be_affected(row: Row) -> bool:
@@ -58,29 +45,6 @@ def _may_be_affected(row: Row) -> bool:
     # Tokenisers part words at spaces, so pooling that reaches a second word is past position 0.
     up_to_pooled = row.text[: row.span[1]] if row.span else row.text
     return len(up_to_pooled.split(maxsplit=1)) < 2
-
-
-def _has_earlier_output(plan: Plan, settings: dict[str, Any]) -> bool:
-    known = plan.once("known activations", lambda: _known_outputs(plan.root))
-    plain, *others = (
-        known.get(digest([FOLDER, 1, settings | dict.fromkeys(added, True), {}])[:KEY_LENGTH])
-        for added in [(), FAULTS[:1], FAULTS[1:], FAULTS]
-    )
-    if plain:
-        with suppress(OSError, ValueError):
-            return plain.finished_at() not in (read_json(_mark(plain)), None)
-    return bool(plain or any(others))
-
-
-def _known_outputs(root: Path) -> dict[str, Stored]:
-    """By key: the activations in the store, and deleted ones that a later output was made from."""
-    stored = [Stored(root, path.parent.name, path.name) for path in root.glob("*/[!.]*/")]
-    sources = [source for output in stored for source in output.sources().values()]
-    return {output.key: output for output in sources + stored if output.stage == FOLDER}
-
-
-def _mark(output: Stored) -> Path:
-    return Path(output.root, PINS, "extracted", f"{output.key}.json")
 
 
 def _faults(

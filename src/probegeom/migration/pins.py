@@ -16,7 +16,6 @@ from probegeom.activations.identity import (
 )
 from probegeom.files import read_json, write_json
 
-PINS = "pins"
 # A quantised matrix's scale in the text model's first block, which every use of a model loads.
 FIRST_SCALE = re.compile(r"((model|language_model|transformer)\.)*(layers|h)\.0\..*weight_scale")
 

@@ -9,8 +9,8 @@ WORKFLOW_ROOT = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACK
 
 CONFIG_DIR_VARIABLE = "PROBEGEOM_CONFIG_DIR"
 
-# The root of the store, unless the workflow is a module with a prefix, and two names within it.
+# The root of the store, unless the workflow is a module with a prefix, and names within it.
 RESULTS = Path("results")
-STUDIES, LATEST = "studies", "latest"
+STUDIES, LATEST, PINS = "studies", "latest", "pins"
 SCRATCH = Path(".snakemake/probegeom")
 MEMOS = SCRATCH / "memos"

@@ -14,7 +14,7 @@ from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings, Pooling
 from probegeom.errors import naming_model
 from probegeom.files import write_arrays
-from probegeom.migration.activations import earlier_key_settings, mark_as_current
+from probegeom.migration.activations import key_marks
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
@@ -38,7 +38,7 @@ COPIES_OF_ARRAY = 3
 
 class Extract(Stage, name="extract", version=1, folder="activations"):
     """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected.
-    `migrated` is what the key must hold besides, in a store of an earlier release."""
+    `marks` part its key from that of a wrong output which a store may hold."""
 
     commit: str
     pooling: Pooling
@@ -49,14 +49,14 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
     domain: Unkeyed[str]
     waits_for: Unkeyed[dict[str, Stored]]
     shard: Unkeyed[int]
-    migrated: Unkeyed[tuple[str, ...]] = ()
+    marks: Unkeyed[list[str]]
 
     def settings(self) -> dict[str, Any]:
         numerics = {"dtype", "max_tokens", "prefix_tree", "trust_remote_code"}
         # Batch sizes differ only by rounding, but single rows are the remedy for inexact batching.
         unbatched = {"unbatched": True} if self.model.batch_tokens == 1 else {}
-        migrated = dict.fromkeys(self.migrated, True)
-        return self.model.model_dump(include=numerics) | unbatched | super().settings() | migrated
+        marks = dict.fromkeys(self.marks, True)
+        return self.model.model_dump(include=numerics) | unbatched | super().settings() | marks
 
     def unkeyed_inputs(self) -> dict[str, Stored]:
         return self.waits_for
@@ -104,6 +104,8 @@ def plan_layers(
     # The layers share one pass.
     cost = model_cost(identity, model, n_tokens / len(layers), depth=max(layers))
     array_mb = len(planned.domain.rows) * identity.width * 4 * COPIES_OF_ARRAY / 1e6
+    with naming_rows(name, planned.domain.rows):
+        marks_at = key_marks(plan, identity, model, planned.domain, planned.texts_digest)
     outputs = {}
     for layer in layers:
         stage = Extract(
@@ -115,13 +117,12 @@ def plan_layers(
             model=model,
             domain=name,
             waits_for={"rows": planned.rows} | plan_fetch(plan, model),
+            marks=marks_at(layer),
             shard=index % model.shards,
             estimate=replace(cost, memory_mb=cost.memory_mb + array_mb),
         )
-        with naming_rows(name, planned.domain.rows):
-            migrated = earlier_key_settings(plan, stage.settings(), identity, model, planned.domain)
         slug = f"{name[:24]} {identity.name.rpartition('/')[2][:24]} L{layer} {pooling}"
-        outputs[layer] = plan.add(slug, stage.model_copy(update={"migrated": migrated}))
+        outputs[layer] = plan.add(slug, stage)
     return StoredDomain(planned.rows, outputs)
 
 
@@ -156,4 +157,3 @@ def _extract_domain(
                 array = np.frombuffer(spool.read(len(rows) * row_bytes), np.float32)
                 arrays = {"activations": array.reshape(len(rows), -1)}
                 write_arrays(folder / ACTIVATIONS_FILE, arrays, about)
-            mark_as_current(task.output)

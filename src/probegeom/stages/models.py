@@ -18,7 +18,8 @@ from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError, naming_model
 from probegeom.files import check_format, read_json, write_json
 from probegeom.hashing import digest, file_digest
-from probegeom.migration.pins import PINS, refuse_ignored_scales, upgrade_pin
+from probegeom.migration.pins import refuse_ignored_scales, upgrade_pin
+from probegeom.pipeline.locations import PINS
 from probegeom.pipeline.memos import remembered
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.store import KEY_LENGTH, Stored, slugify
