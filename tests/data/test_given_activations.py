@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from probegeom.data.arrays import open_arrays
+from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.given_activations import read_contents, read_layers
 from probegeom.errors import InputError
 
@@ -75,3 +75,22 @@ def test_a_damaged_file_is_explained(name, tmp_path):
     (tmp_path / name).write_bytes(b"PK\x03\x04 cut short")
     with pytest.raises(InputError, match="damaged"):
         read_contents(tmp_path / name)
+
+
+def test_a_glob_finds_arrays_in_a_folder_with_brackets(tmp_path):
+    (folder := tmp_path / "run [2]").mkdir()
+    (folder / "a.npz").touch()
+    assert find_array_files(f"{folder}/*.npz") == [folder / "a.npz"]
+
+
+@pytest.mark.parametrize("name", ["a.npz", "by_column.npz", "a.safetensors"])
+def test_blocks_make_up_the_array_and_count_its_rows(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("probegeom.data.arrays.BLOCK_NUMBERS", 9)
+    arrays = {"good": STACK[0], "bad": np.where(STACK[0] == 10, np.nan, 0)}
+    np.savez(tmp_path / "a.npz", **arrays)
+    np.savez(tmp_path / "by_column.npz", **{k: np.asfortranarray(v) for k, v in arrays.items()})
+    save_file({k: torch.tensor(v) for k, v in arrays.items()}, tmp_path / "a.safetensors")
+    with open_arrays(tmp_path / name) as file:
+        np.testing.assert_array_equal(np.concatenate(list(file.float_blocks("good"))), STACK[0])
+        with pytest.raises(InputError, match=r"index \[3, 1\]"):
+            list(file.float_blocks("bad"))

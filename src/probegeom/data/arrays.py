@@ -1,20 +1,21 @@
 """Activations and probes made elsewhere, in npz or safetensors files."""
 
-import glob
 import math
 import os
 import re
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import safe_open
 
+from probegeom.data.reading.finding import matching_paths
 from probegeom.errors import InputError
 
 _TOO_LARGE = (
@@ -27,14 +28,28 @@ LAYER_NAME = re.compile(r"(?:(?:layers?|activations?|hidden_states?|resid)[._ ]?
 
 
 @dataclass(frozen=True)
-class ArrayFile:
-    """Arrays load one at a time, when asked for. `in_blocks` reads one in runs of its rows."""
+class ArrayFile(ABC):
+    """Arrays load one at a time, when asked for."""
 
     path: Path
     names: list[str]
-    load: Callable[[str], NDArray[Any]]
-    shape: Callable[[str], tuple[int, ...]]
-    in_blocks: Callable[[str], Iterator[NDArray[Any]]]
+
+    @abstractmethod
+    def _read(self, name: str) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _read_shape(self, name: str) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def _read_blocks(self, name: str, step: int) -> Iterator[NDArray[Any]]: ...
+
+    def load(self, name: str) -> NDArray[Any]:
+        with explaining_damage(self.path):
+            return _in_usual_type(self._read(name))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        with explaining_damage(self.path):
+            return self._read_shape(name)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}: {problem}")
@@ -61,10 +76,11 @@ class ArrayFile:
         return self._as_floats(name, self.load(name), 0)
 
     def float_blocks(self, name: str) -> Iterator[NDArray[np.floating[Any]]]:
-        first = 0
-        for block in self.in_blocks(name):
-            yield self._as_floats(name, block, first)
-            first += len(block)
+        """`floats` in runs of its rows."""
+        step = max(BLOCK_NUMBERS // max(math.prod(self.shape(name)[1:]), 1), 1)
+        with explaining_damage(self.path):
+            for index, block in enumerate(self._read_blocks(name, step)):
+                yield self._as_floats(name, _in_usual_type(block), index * step)
 
     def _as_floats(self, name: str, array: NDArray[Any], first: int) -> NDArray[np.floating[Any]]:
         if array.dtype.kind not in "fiu":
@@ -76,14 +92,54 @@ class ArrayFile:
         return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
 
 
+class _Safetensors(ArrayFile):
+    """It is opened anew for each read, since the pages of a mapped file count as memory in use."""
+
+    def _read(self, name: str) -> NDArray[Any]:
+        with safe_open(self.path, framework="numpy") as file:
+            return np.asarray(file.get_tensor(name))
+
+    def _read_shape(self, name: str) -> tuple[int, ...]:
+        with safe_open(self.path, framework="numpy") as file:
+            return tuple(file.get_slice(name).get_shape())
+
+    def _read_blocks(self, name: str, step: int) -> Iterator[NDArray[Any]]:
+        n_rows = self._read_shape(name)[0]
+        for first in range(0, n_rows, step):
+            with safe_open(self.path, framework="numpy") as file:
+                yield file.get_slice(name)[first : min(first + step, n_rows)]
+
+
+@dataclass(frozen=True)
+class _Numpy(ArrayFile):
+    """An npy file, or those in an npz file."""
+
+    open_npy: Callable[[str], IO[bytes]]
+
+    def _read(self, name: str) -> NDArray[Any]:
+        with self.open_npy(name) as stream:
+            return np.lib.format.read_array(stream)
+
+    def _read_shape(self, name: str) -> tuple[int, ...]:
+        with self.open_npy(name) as stream:
+            return _npy_header(stream)[0]
+
+    def _read_blocks(self, name: str, step: int) -> Iterator[NDArray[Any]]:
+        with self.open_npy(name) as stream:
+            (n_rows, *others), is_by_column, dtype = _npy_header(stream)
+            if is_by_column or dtype.hasobject:
+                yield self._read(name)
+                return
+            for first in range(0, n_rows, step):
+                shape = (min(step, n_rows - first), *others)
+                content = stream.read(math.prod(shape) * dtype.itemsize)
+                yield np.frombuffer(content, dtype).reshape(shape)
+
+
 def find_array_files(pattern: str) -> list[Path]:
     """The array files that a file, folder or glob names, in sorted order."""
-    path = Path(pattern).expanduser()
-    if path.exists():
-        found = list(path.iterdir()) if path.is_dir() else [path]
-    else:
-        found = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    files = sorted(p for p in found if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+    found = matching_paths(Path(pattern).expanduser())
+    files = [p for p in found if p.suffix.lower() in SUFFIXES and not p.name.startswith(".")]
     stems = [file.stem for file in files]
     for file in files:
         if stems.count(file.stem) > 1:
@@ -93,72 +149,31 @@ def find_array_files(pattern: str) -> list[Path]:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArrayFile]:
-    import ml_dtypes  # Teaches numpy bfloat16, which safetensors then finds by name.
-    from safetensors import safe_open
+    import ml_dtypes  # noqa: F401  # Teaches numpy bfloat16, which is then found by name.
 
-    def in_usual_type(array: NDArray[Any]) -> NDArray[Any]:
-        if array.dtype.kind == "f" and array.dtype.itemsize > 8:  # LAPACK has no long double.
-            with np.errstate(over="ignore"):  # The infinity is refused later.
-                return array.astype(np.float64)
-        # An npz file forgets bfloat16's name, and keeps it as two bytes.
-        is_bfloat16 = array.dtype.kind == "V" and array.dtype.itemsize == 2
-        return array.view(ml_dtypes.bfloat16).astype(np.float32) if is_bfloat16 else array
-
-    def load(name: str) -> NDArray[Any]:
+    file: ArrayFile
+    with ExitStack() as opened:
         with explaining_damage(path):
-            return in_usual_type(read(name))
-
-    def shape(name: str) -> tuple[int, ...]:
-        with explaining_damage(path):
-            if is_safetensors:
-                return tuple(tensors.get_slice(name).get_shape())
-            with stream_of(name) as stream:
-                return _npy_header(stream)[0]
-
-    def in_blocks(name: str) -> Iterator[NDArray[Any]]:
-        n_rows, *others = shape(name)
-        step = max(BLOCK_NUMBERS // max(math.prod(others), 1), 1)
-        with explaining_damage(path):
-            if is_safetensors:
-                for first in range(0, n_rows, step):
-                    # Opened anew, since the pages of a mapped file count as memory in use.
-                    with safe_open(path, framework="numpy") as mapped:
-                        yield in_usual_type(
-                            mapped.get_slice(name)[first : min(first + step, n_rows)]
-                        )
-                return
-            with stream_of(name) as stream:
-                _, is_by_column, dtype = _npy_header(stream)
-                if is_by_column or dtype.hasobject:
-                    yield load(name)
-                    return
-                for first in range(0, n_rows, step):
-                    size = (min(step, n_rows - first), *others)
-                    content = stream.read(math.prod(size) * dtype.itemsize)
-                    yield in_usual_type(np.frombuffer(content, dtype).reshape(size))
-
-    is_safetensors = path.suffix.lower() == ".safetensors"
-    stream_of: Callable[[str], IO[bytes]]
-    with ExitStack() as files:
-        with explaining_damage(path):
-            if is_safetensors:
-                tensors = files.enter_context(safe_open(path, framework="numpy"))
-                names, read = tensors.keys(), tensors.get_tensor
+            if path.suffix.lower() == ".safetensors":
+                with safe_open(path, framework="numpy") as tensors:
+                    file = _Safetensors(path, tensors.keys())
             elif path.suffix.lower() == ".npz":
-                members = files.enter_context(zipfile.ZipFile(path))
-                _check_fits(path, max((one.file_size for one in members.filelist), default=0))
-                by_name = {one.removesuffix(".npy"): one for one in members.namelist()}
-                names, stream_of = list(by_name), lambda name: members.open(by_name[name])
+                archive = opened.enter_context(zipfile.ZipFile(path))
+                _check_fits(path, max((one.file_size for one in archive.filelist), default=0))
+                members = {one.removesuffix(".npy"): one for one in archive.namelist()}
+                file = _Numpy(path, list(members), lambda name: archive.open(members[name]))
             else:
-                names, stream_of = ["weights"], lambda _: path.open("rb")
-            if not is_safetensors:
-                read = partial(_read_npy, stream_of)
-        yield ArrayFile(path, names, load, shape, in_blocks)
+                file = _Numpy(path, ["weights"], lambda _: path.open("rb"))
+        yield file
 
 
-def _read_npy(stream_of: Callable[[str], IO[bytes]], name: str) -> NDArray[Any]:
-    with stream_of(name) as stream:
-        return np.lib.format.read_array(stream)
+def _in_usual_type(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind == "f" and array.dtype.itemsize > 8:  # LAPACK has no long double.
+        with np.errstate(over="ignore"):  # The infinity is refused later.
+            return array.astype(np.float64)
+    # An npz file forgets bfloat16's name, and keeps it as two bytes.
+    is_bfloat16 = array.dtype.kind == "V" and array.dtype.itemsize == 2
+    return array.view("bfloat16").astype(np.float32) if is_bfloat16 else array
 
 
 def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -19,6 +19,7 @@ from probegeom.hashing import row_digests
 from probegeom.notes import Note
 
 LABEL_NAMES = ("labels", "label", "y")
+NUMBERING_NAMES = ("layers", "layer")
 STACK_NAMES = ("activations", "x", "acts", "hidden_states")
 
 
@@ -81,7 +82,7 @@ def near_copies_in_files(
 
 
 def optional_labels(file: ArrayFile) -> list[int | None]:
-    return _labels(file) if file.one_of(*LABEL_NAMES) else _no_labels(file)
+    return _labels(file) if file.one_of(*LABEL_NAMES) else [None] * _count_rows(file)
 
 
 def read_keys(file: ArrayFile, n_rows: int, *names: str) -> list[str] | None:
@@ -93,8 +94,9 @@ def read_keys(file: ArrayFile, n_rows: int, *names: str) -> list[str] | None:
 def layer_in_blocks(file: ArrayFile, layer: int, n_rows: int) -> Iterator[NDArray[Any]]:
     """One layer's rows. An array that states no layer is taken to be of this one. Only a stack of
     numbered layers is loaded whole."""
-    named, is_stack = file.by_layer(), file.one_of("layers", "layer")
-    name = named.get(layer) if named else None if is_stack else _unnumbered(file)
+    name = file.by_layer().get(layer)
+    if not file.by_layer() and not file.one_of(*NUMBERING_NAMES):
+        name = _unnumbered(file)
     if name and len(shape := file.shape(name)) == 2 and shape[0] == n_rows > 0:
         yield from file.float_blocks(name)
         return
@@ -125,8 +127,8 @@ def read_layers(file: ArrayFile, n_rows: int) -> Iterator[tuple[int, NDArray[Any
             "expected either arrays named like 'layer_6' or one named 'activations', but found "
             f"{', '.join(file.names)}. Rename them."
         )
-    arrays = _unstack(file, stacked, n_rows) if stacked else None
-    for layer, array in arrays or ((layer, file.floats(name)) for layer, name in named.items()):
+    one_by_one = ((layer, file.floats(name)) for layer, name in named.items())
+    for layer, array in _unstack(file, stacked, n_rows) if stacked else one_by_one:
         if array.ndim != 2 or len(array) != n_rows or not array.size:
             raise file.error(
                 f"layer {layer} has shape {array.shape}, but {n_rows} labels call for "
@@ -136,26 +138,26 @@ def read_layers(file: ArrayFile, n_rows: int) -> Iterator[tuple[int, NDArray[Any
 
 
 def _unstack(file: ArrayFile, name: str, n_rows: int) -> list[tuple[int, NDArray[Any]]]:
-    array, numbered = file.floats(name), file.one_of("layers", "layer")
+    array, numbered = file.floats(name), file.one_of(*NUMBERING_NAMES)
     layers = np.ravel(file.load(numbered) if numbered else 0)
     if layers.dtype.kind not in "iu" or layers.min() < 0 or len(set(layers)) < len(layers):
         raise file.error("'layers' must hold different whole numbers from 0. Correct it.")
     if array.ndim != 3 and len(layers) == 1:
         return [(int(layers[0]), array)]
-    orders = {(len(layers), n_rows): 0, (n_rows, len(layers)): 1}
-    if not numbered or array.ndim != 3 or array.shape[:2] not in orders or len(orders) == 1:
+    axes = {(len(layers), n_rows): 0, (n_rows, len(layers)): 1}
+    if not numbered or array.ndim != 3 or array.shape[:2] not in axes or len(axes) == 1:
         raise file.error(
             f"'{name}' has shape {array.shape}, and its axis of layers is unclear. Add 'layers', "
             "with their numbers, or save each layer as an array named like 'layer_6'."
         )
-    stack = np.moveaxis(array, orders[array.shape[:2]], 0)
+    stack = np.moveaxis(array, axes[array.shape[:2]], 0)
     return list(zip(layers.tolist(), stack, strict=True))
 
 
 def _labels(file: ArrayFile) -> list[int | None]:
     if (name := file.one_of(*LABEL_NAMES)) is None:
         raise file.error(f"no array 'labels' among {', '.join(file.names)}. Add one.")
-    values = [None if value != value else value for value in _column(file, name)]
+    values = [None if value != value else value for value in _column(file, name)]  # NaN
     found = set(values) - {None}
     if not (found <= {0, 1} or found <= {-1, 1}):
         shown = ", ".join(sorted(map(repr, found))[:5])
@@ -163,13 +165,14 @@ def _labels(file: ArrayFile) -> list[int | None]:
     return [None if value is None else int(value == 1) for value in values]
 
 
-def _no_labels(file: ArrayFile) -> list[int | None]:
-    """None for each row. In a stack of layers, the rows are along the axis that layers are not."""
+def _count_rows(file: ArrayFile) -> int:
+    """In a stack of layers, the rows are along the axis that layers are not."""
     name = next(iter(file.by_layer().values()), _unnumbered(file))
-    shape = file.shape(name) if name else ()
-    numbered = file.one_of("layers", "layer")
+    if not name or not (shape := file.shape(name)):
+        return 0
+    numbered = file.one_of(*NUMBERING_NAMES)
     layers_first = len(shape) == 3 and numbered and shape[0] == file.load(numbered).size
-    return [None] * (shape[1] if layers_first else shape[0] if shape else 0)
+    return shape[1] if layers_first else shape[0]
 
 
 def _column(file: ArrayFile, name: str, n_rows: int | None = None) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -47,16 +47,28 @@ def find_tables(source: Any, options: ReadOptions) -> Iterator[Found]:
             else:
                 stem = unpacked_name(file.name).stem
                 tables = read_tables(read_bytes(file), encodable(file.name), options)
-            tables[0].notes[:0], notes = map(Note, notes), []
+            if file == files[0]:
+                tables[0].notes = notes + tables[0].notes
             yield encodable(stem), tables
 
 
-def find_files(path: str | PathLike[str]) -> tuple[list[Path], list[str]]:
+def named_tables(found: Iterable[Found]) -> Iterator[tuple[str, str, Table]]:
+    """Each table after its file's stem and its own name, which is its sheet's among several."""
+    for stem, tables in found:
+        for table in tables:
+            yield stem, table.sheet if table.sheet and len(tables) > 1 else stem, table
+
+
+def find_files(path: str | PathLike[str]) -> tuple[list[Path], list[Note]]:
     """The files of a file, folder or glob in sorted order, and a note on those left out."""
     given = Path(path).expanduser()
     if given.is_file() or arrow.is_saved_dataset(given):
         return [given], []
-    found = sorted(entry for entry in _entries(given) if not _is_clutter(entry.name))
+    if not (matches := matching_paths(given)) and not given.is_dir():
+        is_id = re.fullmatch(r"[\w-]+/[\w-]+", str(given))
+        hint = f" For a data set on the Hugging Face Hub, write hf://{given}." if is_id else ""
+        raise InputError(f"No file or folder matches {given}. Check data.path.{hint}")
+    found = [entry for entry in matches if not _is_clutter(entry.name)]
     # A compressed copy of a file is no second domain.
     plain = {entry: entry.with_name(unpacked_name(entry.name).name) for entry in found}
     kinds = {
@@ -77,23 +89,20 @@ def find_files(path: str | PathLike[str]) -> tuple[list[Path], list[str]]:
             "and activations in .safetensors or .npz."
         )
     skipped = [entry.name for entry in found if entry not in files]
-    return files, [f"Skipped as not data files: {listed(skipped)}."] if skipped else []
+    return files, [Note(f"Skipped as not data files: {listed(skipped)}.")] if skipped else []
 
 
-def _entries(path: Path) -> list[Path]:
-    if path.is_dir():
+def matching_paths(path: Path) -> list[Path]:
+    """A file itself, or what a folder holds or a glob matches, in sorted order."""
+    if path.exists():
         try:
-            return list(path.iterdir())
+            return sorted(path.iterdir()) if path.is_dir() else [path]
         except OSError as error:
             raise InputError(f"Cannot list {path}: {error.strerror}.") from None
     # The folders that exist are meant literally, even with brackets in their names.
     root = next((parent for parent in path.parents if parent.is_dir()), Path())
     matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    if not matches:
-        is_id = re.fullmatch(r"[\w-]+/[\w-]+", str(path))
-        hint = f" For a data set on the Hugging Face Hub, write hf://{path}." if is_id else ""
-        raise InputError(f"No file or folder matches {path}. Check data.path.{hint}")
-    return [root / match for match in matches]
+    return sorted(root / match for match in matches)
 
 
 def _is_clutter(name: str) -> bool:
