@@ -34,6 +34,17 @@ def naming(kind: str, name: str) -> Iterator[None]:
 naming_domain, naming_model = partial(naming, "Domain"), partial(naming, "Model")
 
 
+@contextmanager
+def refusing(message: str) -> Iterator[None]:
+    """For reading with libraries in which a damaged file fails in many ways, at any depth."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception:
+        raise InputError(message) from None
+
+
 def suggest(given: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped name, or else all of them."""
     names = sorted(choices)

@@ -5,7 +5,7 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from probegeom.cli.arguments import read_options
@@ -32,28 +32,28 @@ def add_arguments(command: ArgumentParser) -> None:
 def main(arguments: Namespace) -> None:
     # End quietly when piped into `head`.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    for line in _lines(arguments.path, arguments.overrides, as_rows=arguments.jsonl):
+    options = read_options(arguments.overrides)
+    if files := find_array_files(arguments.path):
+        lines = _lines_of_arrays(files, options, as_rows=arguments.jsonl)
+    elif arguments.jsonl:
+        lines = _rows_as_jsonl(arguments.path, options)
+    else:
+        lines = [describe(arguments.path, options)]
+    for line in lines:
         print(line)
 
 
-def _lines(path: str, overrides: Sequence[str], *, as_rows: bool) -> Iterator[str]:
-    options = read_options(overrides)
-    if not (files := find_array_files(path)):
-        yield from _rows_of(path, options) if as_rows else [describe(path, options)]
-        return
-    contents = [(one, read_contents(one, need_labels=False)) for one in files]
+def _lines_of_arrays(files: list[Path], options: ReadOptions, *, as_rows: bool) -> Iterable[str]:
+    contents = [(file, read_contents(file, need_labels=False)) for file in files]
     domains = [found.as_domain(file) for file, found in contents]
     searches = options.find_groups is not False
     domains = find_groups(domains, near_copies_in_files(domains, contents) if searches else None)
     if as_rows:
-        yield from as_jsonl(domains)
-    else:
-        yield from (
-            _describe_arrays(*one, domain) for one, domain in zip(contents, domains, strict=True)
-        )
+        return as_jsonl(domains)
+    return [_describe_arrays(*one, domain) for one, domain in zip(contents, domains, strict=True)]
 
 
-def _rows_of(path: str, options: ReadOptions) -> Iterator[str]:
+def _rows_as_jsonl(path: str, options: ReadOptions) -> Iterator[str]:
     _, found = domains_in(find_tables(path, options), options, need_labels=False, is_one_input=True)
     domains = grouped(found, options.find_groups)
     for domain in domains:

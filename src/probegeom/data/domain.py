@@ -118,9 +118,10 @@ class Domain:
         """Each row as `extract` takes it: a text, or a whole chat."""
         if any(row.span for row in self.rows):
             raise InputError(f"'{self.name}' marks spans, which only a study pools. Run one on it.")
+        chats = (row.chat for row in self.rows)
         return [
             {"messages": chat.turns, "tools": chat.tools} if chat.tools else chat.turns or row.text
-            for row, chat in ((row, row.chat) for row in self.rows)
+            for row, chat in zip(self.rows, chats, strict=True)
         ]
 
     @property
@@ -134,21 +135,18 @@ class Domain:
 
 def grouping_of(domains: Sequence[Domain]) -> str:
     """A sentence on the rows that were joined, or '' if none were."""
-    changed = [domain for domain in domains if domain.joined != Joined()]
+    if not (changed := [domain for domain in domains if domain.joined != Joined()]):
+        return ""
     counts = {
         "shared contexts": sum(domain.joined.by_context for domain in changed),
         "near-copies": sum(domain.joined.as_near_copies for domain in changed),
     }
-    if not changed:
-        return ""
     joined = " and ".join(
         f"by {why} ({count:,} of the rows)" for why, count in counts.items() if count
     )
     n_rows = sum(len(domain.rows) for domain in changed)
     n_groups = len({row.group for domain in changed for row in domain.rows})
-    names = (
-        ", ".join(one.name for one in changed) if len(changed) <= 4 else f"{len(changed)} domains"
-    )
+    names = f"{len(changed)} domains" if len(changed) > 4 else ", ".join(d.name for d in changed)
     where = f" of {names}" if len(domains) > 1 else ""
     return (
         f"Rows were joined {joined}, so the {n_rows:,} rows{where} count as "
@@ -170,9 +168,7 @@ def as_replies(domain: Domain, prompt: str | Mapping[str, str] | None) -> list[D
 
 
 def _reply(row: Row, prompt: str) -> Row:
-    return (
-        row if row.messages else replace(row, messages=(("user", prompt), ("assistant", row.text)))
-    )
+    return replace(row, messages=row.messages or (("user", prompt), ("assistant", row.text)))
 
 
 def with_pooled_part(domain: Domain, part: PooledPart | None) -> Domain:
@@ -180,8 +176,10 @@ def with_pooled_part(domain: Domain, part: PooledPart | None) -> Domain:
 
     def narrowed(row: Row) -> Row:
         chat = row.chat
+        # Reasoning has a field of its own, or else pushes the answer back within the text.
         is_apart = bool(chat.turns) and REASONING in chat.turns[chat.pooled]
-        is_inline = split_reply(row.text)[1][0] > len(row.text) - len(row.text.lstrip())
+        _, (answer_start, _) = split_reply(row.text)
+        is_inline = answer_start > len(row.text) - len(row.text.lstrip())
         if part == "reasoning" and not is_apart and not is_inline:
             raise InputError(
                 f"Domain '{domain.name}': the reply {row.text[:40]!r} has no reasoning for "

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from probegeom.data.reading import limits
-from probegeom.errors import InputError, suggest
+from probegeom.errors import InputError, refusing, suggest
 from probegeom.hashing import digest, file_digest
 
 
@@ -16,7 +16,7 @@ def fetch(url: str, sha256: str | None, mirror: Path | None) -> Path:
     name = PurePosixPath(unquote(urlsplit(url).path)).name or "data"
     if mirror is None:
         return _download(url, name, sha256)
-    if not (found := _named(mirror, name)):
+    if not (found := sorted(filter(Path.is_file, mirror.rglob(glob.escape(name))))):
         raise InputError(f"No {name} under data.mirror={mirror}. Copy it there, or unset that.")
     if sha256 is None and len(found) > 1:
         raise InputError(f"Several files under {mirror} are named {name}. Give the right sha256.")
@@ -31,7 +31,7 @@ def fetch(url: str, sha256: str | None, mirror: Path | None) -> Path:
 
 def read_member(archive: Path, member: str) -> bytes:
     """Nothing is written to disk, so a member's name cannot lead anywhere."""
-    try:
+    with refusing(f"{archive} is no readable zip or tar archive. Check it."):
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
                 if member in (names := zipped.namelist()):
@@ -41,21 +41,14 @@ def read_member(archive: Path, member: str) -> bytes:
                 names = [one.name for one in tar if one.isfile()]
                 if member in names and (stream := tar.extractfile(member)):
                     return limits.read_unpacked(member, stream)
-    except InputError:
-        raise
-    except Exception:  # Each kind of archive and of compression has errors of its own.
-        raise InputError(f"{archive} is no readable zip or tar archive. Check it.") from None
     raise InputError(f"{archive.name} has no member '{member}'. {suggest(member, names[:100])}")
-
-
-def _named(folder: Path, name: str) -> list[Path]:
-    return sorted(path for path in folder.rglob(glob.escape(name)) if path.is_file())
 
 
 def _download(url: str, name: str, sha256: str | None) -> Path:
     import pooch
 
     cache = Path(pooch.os_cache("probegeom"))
+    # Earlier releases downloaded to here, and a cluster may have no way to do so again.
     if sha256 and (cache / name).is_file() and file_digest(cache / name) == sha256:
         return cache / name
     try:

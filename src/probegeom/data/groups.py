@@ -56,7 +56,7 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
     and ungrouped rows that share a context. A merged group takes the least of its keys.
     """
     rows = [row for domain in domains for row in domain.rows]
-    homes = _homes(domains)
+    homes = _domain_of_each_row(domains)
     groups = join(_numbered(row.group for row in rows), _numbered(row.content for row in rows))
     by_context, by_copy = np.zeros((2, len(rows)), dtype=bool)
     copies: list[int | None] = [None] * len(rows)
@@ -64,9 +64,11 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
         before = sizes(groups)
         for partners in _sharing_contexts(domains):
             groups = join(groups, partners, homes)
-        by_context, before = sizes(groups) > before, sizes(groups)
-        groups, tight = join_clusters(groups, clusters, homes), clusters[TIGHT]
-        by_copy, parted = sizes(groups) > before, set(tight[groups != groups[tight]].tolist())
+        between = sizes(groups)
+        groups = join_clusters(groups, clusters, homes)
+        by_context, by_copy = between > before, sizes(groups) > between
+        tight = clusters[TIGHT]
+        parted = set(tight[groups != groups[tight]].tolist())
         copies = [one if one in parted else None for one in tight.tolist()]
     names: dict[int, str] = {}
     for row, group in zip(rows, groups.tolist(), strict=True):
@@ -85,10 +87,10 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
         )
         for domain, part in zip(domains, parts, strict=True)
     ]
-    return [_minding_twins(domain, found) for domain in found]
+    return [_noting_lone_twin(domain, found) for domain in found]
 
 
-def _minding_twins(domain: Domain, domains: Sequence[Domain]) -> Domain:
+def _noting_lone_twin(domain: Domain, domains: Sequence[Domain]) -> Domain:
     twins = [one for one in domains if one.family == domain.family and one is not domain]
     own = set(domain.groups)
     if domain.name == domain.family or not twins or any(own & set(one.groups) for one in twins):
@@ -115,7 +117,7 @@ def near_copies(
         each = (shingles_of(domains[index].rows) for index in filled)
         slots = [Signatures.of(own, common_shingles(own)).slots for own in each]
         sketch = Signatures(np.concatenate(slots))
-    return find_clusters(sketch, _homes(domains))[0]
+    return find_clusters(sketch, _domain_of_each_row(domains))[0]
 
 
 def shingles_of(rows: Iterable[Row]) -> list[Hashes]:
@@ -136,8 +138,8 @@ def contexts(rows: Sequence[Row]) -> list[list[str]]:
     each = [
         (
             [whole_context(row)],
-            [one for turn in _earlier(row, "user") for one in _telling(_sentences(turn)) or [turn]],
-            _telling(_sentences(row.text)[:-1]),
+            [one for turn in _earlier(row, "user") for one in _lengthy(_sentences(turn)) or [turn]],
+            _lengthy(_sentences(row.text)[:-1]),
             _earlier(row, "system", "developer"),
         )
         for row in rows
@@ -181,7 +183,7 @@ def _sentences(text: str) -> list[str]:
     return list(filter(None, _SENTENCE_END.split(text.strip())))
 
 
-def _telling(sentences: list[str]) -> list[str]:
+def _lengthy(sentences: list[str]) -> list[str]:
     return [
         one
         for one in sentences
@@ -196,7 +198,7 @@ def _moved(row: Row, group: str, copies: int | None) -> Row:
     return replace(row, group=group, own_group=own if own != group else None, copies=copies)
 
 
-def _homes(domains: Sequence[Domain]) -> Integers:
+def _domain_of_each_row(domains: Sequence[Domain]) -> Integers:
     return np.repeat(np.arange(len(domains)), [len(domain.rows) for domain in domains])
 
 

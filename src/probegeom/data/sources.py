@@ -1,8 +1,7 @@
 """From the data settings to the domains of a study."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,23 +11,17 @@ from pydantic import Field, PositiveInt, model_validator
 from probegeom.data.arrays import find_array_files
 from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain
 from probegeom.data.chats import PooledPart
-from probegeom.data.domain import (
-    Domain,
-    as_replies,
-    even_rows,
-    limit_rows,
-    with_pooled_part,
-)
+from probegeom.data.domain import Domain, as_replies, even_rows, limit_rows, with_pooled_part
 from probegeom.data.given_activations import Contents, near_copies_in_files, read_contents
 from probegeom.data.groups import SEARCH_VERSION, find_groups, near_copies
 from probegeom.data.reading.domains import read_domains
 from probegeom.data.reading.options import ReadOptions
-from probegeom.data.suites import ListedFile, suite_loaders
+from probegeom.data.suites import ListedFile, open_suite
 from probegeom.errors import InputError, suggest
 from probegeom.geometry.arrays import Integers
 from probegeom.hashing import digest
 from probegeom.notes import Note
-from probegeom.settings import OneOrMore
+from probegeom.settings import Location, OneOrMore
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 LABEL_1_OF_SUITES = {
@@ -40,7 +33,7 @@ LABEL_1_OF_SUITES = {
 
 class DataSettings(ReadOptions):
     suite: Literal["builtin", "public", "sentiment"]
-    path: Annotated[str, Field(min_length=1)] | None
+    path: Location | None
     mirror: str | None
     domains: OneOrMore[str] | None
     families: dict[str, str] | None
@@ -81,14 +74,14 @@ def load_domains(
 ) -> list[Domain]:
     """The labelled rows that a study uses, in their groups. `read_arrays` lets the caller remember
     slow reads, and `remember` a slow search, under a key."""
-    loaders = _loaders(settings, read_arrays)
-    names = list(dict.fromkeys(settings.domains or loaders))
+    available, load = _open_source(settings, read_arrays)
+    names = list(dict.fromkeys(settings.domains or available))
     families = settings.families or {}
     for key, named in {"domains": names, "families": families}.items():
         for name in named:
-            if name not in loaders:
-                raise InputError(f"No domain '{name}' for data.{key}. {suggest(name, loaders)}")
-    usable = [_usable_rows(loaders[name](), settings) for name in names]
+            if name not in available:
+                raise InputError(f"No domain '{name}' for data.{key}. {suggest(name, available)}")
+    usable = [_usable_rows(load(name), settings) for name in names]
     if not settings.path and (settings.suite != "builtin" or not settings.files):
         usable = [replace(one, label_1=LABEL_1_OF_SUITES[settings.suite]) for one in usable]
     placed = _in_families(usable, families)
@@ -119,24 +112,22 @@ def _in_families(domains: list[Domain], families: dict[str, str]) -> list[Domain
     return [replace(domain, family=placed[domain.name]) for domain in domains]
 
 
-def _loaders(
+def _open_source(
     settings: DataSettings, read_arrays: Callable[[Path], Contents]
-) -> dict[str, Callable[[], Domain]]:
-    if files := settings.array_files():
+) -> tuple[Collection[str], Callable[[str], Domain]]:
+    """The domains' names, and what loads one, so that those not asked for cost nothing."""
+    if files := {file.stem: file for file in settings.array_files()}:
         for key in ("prompt", "pooled_part", "negative_label"):
             if getattr(settings, key) is not None:
                 raise InputError(f"data.{key} is for text, but data.path names activations.")
-        return {file.stem: partial(_array_domain, file, read_arrays) for file in files}
+        return files, lambda name: read_arrays(files[name]).as_domain(files[name])
     if settings.path:
-        return {one.name: partial(replace, one) for one in read_domains(settings.path, settings)}
+        domains = {one.name: one for one in read_domains(settings.path, settings)}
+        return domains, lambda name: domains[name]
     if settings.files:
         mirror = Path(settings.mirror).expanduser() if settings.mirror else None
-        return suite_loaders(settings.files, settings, mirror)
-    return {name: partial(builtin_domain, name) for name in BUILTIN_NAMES}
-
-
-def _array_domain(file: Path, read_arrays: Callable[[Path], Contents]) -> Domain:
-    return read_arrays(file).as_domain(file)
+        return open_suite(settings.files, settings, mirror)
+    return BUILTIN_NAMES, builtin_domain
 
 
 def _usable_rows(domain: Domain, settings: DataSettings) -> Domain:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -52,10 +52,11 @@ class ListedFile(ReadOptions):
         return self
 
 
-def suite_loaders(
+def open_suite(
     files: Sequence[ListedFile], shared: ReadOptions, mirror: Path | None
-) -> dict[str, Callable[[], Domain]]:
-    """A file that names its domain is fetched and read only when that domain is asked for."""
+) -> tuple[list[str], Callable[[str], Domain]]:
+    """The domains' names, and what loads one. A file that names its domain is fetched and read
+    only when that domain is asked for."""
     read = cache(lambda index: _read(files[index], shared, mirror))
     listed: dict[str, list[int]] = defaultdict(list)
     for index, file in enumerate(files):
@@ -94,16 +95,17 @@ def suite_loaders(
         spellings = tuple(pair for one in found for pair in one.spellings)
         return Domain(name, family, tuple(rows), provenance, tuple(notes), label_1, spellings)
 
-    return {name: partial(load, name) for name in listed}
+    return list(listed), load
 
 
 def _read(file: ListedFile, shared: ReadOptions, mirror: Path | None) -> list[Domain]:
     keys = set(ReadOptions.model_fields)
-    own = file.model_dump(include=keys)
-    values = shared.model_dump(include=keys) | own
+    values = shared.model_dump(include=keys) | file.model_dump(include=keys)
     # What the list says of a whole file replaces the column that would say it row by row.
-    values |= {"domain_column": ""} if file.domain else {}
-    values |= {} if file.label is None else dict.fromkeys(("label_column", "true_column"), "")
+    if file.domain:
+        values["domain_column"] = ""
+    if file.label is not None:
+        values["label_column"] = values["true_column"] = ""
     options = ReadOptions(**values)
     _, domains = domains_in(_tables(file, options, mirror), options, need_labels=file.label is None)
     return [_as_listed(domain, file) for domain in domains]

@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from probegeom.data.reading import limits
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.table import Table, listed
-from probegeom.errors import InputError
+from probegeom.errors import InputError, refusing
 
 # A Path keeps only one of the slashes.
 HUB_ADDRESS = re.compile(r"hf://?(?:datasets/)?([^@]+?)/?(?:@(.+))?")
@@ -19,7 +19,7 @@ HUB_ADDRESS = re.compile(r"hf://?(?:datasets/)?([^@]+?)/?(?:@(.+))?")
 def read_parquet(data: bytes, source: str) -> Table:
     import pyarrow.parquet
 
-    with _explaining(source, "Parquet file"):
+    with refusing(f"{source} is not a readable Parquet file. Write it again."):
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         layout = file.metadata
         size = sum(layout.row_group(i).total_byte_size for i in range(layout.num_row_groups))
@@ -30,7 +30,7 @@ def read_parquet(data: bytes, source: str) -> Table:
 def read_arrow(data: bytes, source: str) -> Table:
     from pyarrow import ipc
 
-    with _explaining(source, "Arrow file"):
+    with refusing(f"{source} is not a readable Arrow file. Write it again."):
         reader = ipc.open_file(data) if data.startswith(b"ARROW1") else ipc.open_stream(data)
         return _from_arrow(reader.read_all(), source, "Arrow")
 
@@ -45,7 +45,7 @@ def read_saved_dataset(folder: Path, options: ReadOptions) -> Table:
     import pyarrow
 
     source = folder.resolve().name
-    with _explaining(source, "save_to_disk folder"):
+    with refusing(f"{source} is not a readable save_to_disk folder. Write it again."):
         if (index := folder / "dataset_dict.json").is_file():
             folder /= _chosen_split(source, json.loads(index.read_bytes())["splits"], options)
         state = json.loads((folder / "state.json").read_bytes())
@@ -142,13 +142,3 @@ def _check_limits(source: str, n_rows: int, n_columns: int, size: int) -> None:
     limits.check_row_count(source, n_rows)
     limits.check_cell_count(source, n_rows * n_columns)
     limits.check_size(source, size, unpacked=True)
-
-
-@contextmanager
-def _explaining(source: str, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception:  # Damage shows in Arrow, in the metadata's JSON, or in converting a value.
-        raise InputError(f"{source} is not a readable {kind}. Write it again.") from None

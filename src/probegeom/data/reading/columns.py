@@ -30,13 +30,13 @@ def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> 
     if not table.records:
         raise InputError(f"{table.source} has no rows. It needs a header and rows below it.")
     given = options.named_columns()
-    roles = {role: [_named(table, role, name) for name in given[role]] for role in given}
+    roles = {role: [_chosen_column(table, role, name) for name in given[role]] for role in given}
     roles = {role: indices for role, indices in roles.items() if indices}
     _check_settings(table, roles)
     if not roles.keys() & {"text", "label", "true"} and "true" not in given:
         roles |= _pair(table)
     if "text" not in given and given.get("prompt") != []:
-        roles |= _exchange(table, roles)
+        roles |= _prompt_and_reply(table, roles)
     for role, tiers in TIERS.items():
         paired = "true" in roles and role in ("text", "label")
         if role not in given and role not in roles and not paired:
@@ -61,7 +61,7 @@ def choose_columns(table: Table, options: ReadOptions, *, need_labels: bool) -> 
     if "id" not in given and (found := [i for n in ID_NAMES for i in _among(table, [n], roles)]):
         roles["id"] = found[:1]
     if "prompt" not in given:
-        _mind_other_text(table, roles, is_chosen="text" in given, is_chat=is_chat)
+        _check_unseen_text(table, roles, is_chosen="text" in given, is_chat=is_chat)
     if ignored := [table.columns[i] or f"column {i + 1}" for i in _unused(table, roles)]:
         table.add_note(f"Columns ignored: {listed(ignored)}.", "ignored_columns")
     return roles
@@ -82,7 +82,7 @@ def _check_settings(table: Table, roles: Roles) -> None:
         )
 
 
-def _named(table: Table, role: str, name: str) -> int:
+def _chosen_column(table: Table, role: str, name: str) -> int:
     found = [i for i, column in enumerate(table.columns) if column == name] or [
         i for i, column in enumerate(table.columns) if simplified(column) == simplified(name)
     ]
@@ -120,13 +120,12 @@ def _pair(table: Table) -> Roles:
     others = set(names).difference(*pairs)
     if not pairs or others.intersection(TIERS["label"][0] + TIERS["text"][0]):
         return {}
-    return {
-        role: [_single(table, role, [i for i, name in enumerate(names) if name in wanted])]
-        for role, wanted in zip(("true", "false"), zip(*pairs, strict=True), strict=True)
-    }
+    trues = [i for i, name in enumerate(names) if name in {true for true, _ in pairs}]
+    falses = [i for i, name in enumerate(names) if name in {false for _, false in pairs}]
+    return {"true": [_single(table, "true", trues)], "false": [_single(table, "false", falses)]}
 
 
-def _exchange(table: Table, taken: Roles) -> Roles:
+def _prompt_and_reply(table: Table, taken: Roles) -> Roles:
     """A request with its context as the prompt, beside a pair or a column of replies."""
     # A column that is the group, such as the question, is the prompt all the same.
     others = {role: taken[role] for role in taken.keys() - {"group", "id"}}
@@ -195,7 +194,7 @@ def _only_text(table: Table, roles: Roles) -> int:
     )
 
 
-def _mind_other_text(table: Table, roles: Roles, *, is_chosen: bool, is_chat: bool) -> None:
+def _check_unseen_text(table: Table, roles: Roles, *, is_chosen: bool, is_chat: bool) -> None:
     """Note any column that could be the text or its prompt. Refuse if one probably is."""
     (text,) = roles.get("text") or roles["true"]
     unused = _unused(table, roles)
@@ -249,6 +248,7 @@ def _words_in(cell: object) -> str:
 
 
 def _among(table: Table, names: Iterable[str], taken: Roles) -> list[int]:
+    """The columns with one of these names that hold values and have no role yet."""
     wanted = set(names)
     named = (i for i in _free(table, taken) if simplified(table.columns[i]) in wanted)
     return [i for i in named if _has_values(table, i)]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from probegeom.data.reading import limits
 from probegeom.data.reading.header import HEADER_WITHIN, fill_table, find_header
@@ -17,6 +18,14 @@ from probegeom.errors import InputError
 _SEPARATORS = ("\t", ",", ";", "|")
 # Decoded text holds no NUL, so this separator leaves each line whole.
 _ONE_COLUMN = "\0"
+
+
+class _Merit(NamedTuple):
+    """How well a separator suits a file, with what counts most first."""
+
+    n_known_names: int = 0
+    has_even_rows: bool = False
+    width: int = 0
 
 
 def read_delimited(text: str, table: Table, options: ReadOptions, *, is_txt: bool) -> Table:
@@ -36,7 +45,7 @@ def read_delimited(text: str, table: Table, options: ReadOptions, *, is_txt: boo
 def _as_lines(text: str, table: Table, options: ReadOptions) -> ReadOptions:
     """A .txt file without a header holds a text on each line, quotes and all."""
     if not options.columns:
-        if _merit(text, _ONE_COLUMN, table, options)[0] or options.text_column:
+        if _merit(text, _ONE_COLUMN, table, options).n_known_names or options.text_column:
             return options
         table.add_note("There is no header, so each line was read as a text.")
     return options.model_copy(update={"columns": options.columns or ["text"], "quotes": False})
@@ -66,9 +75,7 @@ def _detect(text: str, table: Table, options: ReadOptions, *, is_txt: bool) -> s
     return _ONE_COLUMN if is_prose else best
 
 
-def _merit(text: str, separator: str, table: Table, options: ReadOptions) -> tuple[int, bool, int]:
-    """The roles that the header names, whether all rows are as wide as it is, and its width."""
-
+def _merit(text: str, separator: str, table: Table, options: ReadOptions) -> _Merit:
     def top(*, quotes: bool) -> list[Record]:
         rows: list[Record] = []
         with suppress(InputError):
@@ -77,13 +84,13 @@ def _merit(text: str, separator: str, table: Table, options: ReadOptions) -> tup
         return rows
 
     if not (rows := top(quotes=True)):
-        return 0, False, 0
+        return _Merit()
     start = 0 if options.columns else find_header(rows, options)
     header = options.columns or rows[start][1]
-    readings = [rows[start:], *([top(quotes=False)] if separator == "\t" else [])]
+    readings = [rows[start:], top(quotes=False)] if separator == "\t" else [rows[start:]]
     is_even = any({len(cells) for _, cells in one} == {len(header)} for one in readings)
     known = 0 if options.columns else count_known(header, options)
-    return known, is_even and len(header) > 1, len(rows[start][1])
+    return _Merit(known, is_even and len(header) > 1, len(rows[start][1]))
 
 
 def _parse(text: str, separator: str, table: Table, options: ReadOptions) -> list[Record]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from probegeom.data.domain import Domain, Row
 from probegeom.data.groups import grouped
-from probegeom.data.reading.finding import Found, find_tables
+from probegeom.data.reading.finding import Found, find_tables, named_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import Reading, read_rows
 from probegeom.data.reading.table import Table, listed, quoted
@@ -37,31 +37,28 @@ def domains_in(
     of one input are numbered through all of its tables."""
     readings: list[Reading] = []
     domains, stems = [], []
-    for stem, tables in found:
-        for table in tables:
-            chosen = options if isinstance(options, ReadOptions) else options(table)
-            first = sum(one.table.n_records for one in readings) if is_one_input else 0
-            reading = read_rows(table, chosen, need_labels=need_labels, first=first)
-            readings.append(reading)
-            own = table.sheet if table.sheet and len(tables) > 1 else stem
-            # Notes on the whole table go to its first domain, so that the report has each once.
-            shared = table.notes
-            spellings = tuple((k, v) for k, v in reading.labels.items() if v is not None)
-            for part, rows in reading.parts.items():
-                name = part or own
-                source = f"{table.source}, domain {quoted(part)}" if part else table.source
-                notes = (*shared, *_counts(rows))
-                domains.append(
-                    Domain(name, name, tuple(rows), source, notes, _label_1(reading), spellings)
-                )
-                stems.append(own if part else stem)
-                shared = []
+    for stem, own, table in named_tables(found):
+        chosen = options if isinstance(options, ReadOptions) else options(table)
+        first = sum(one.table.n_records for one in readings) if is_one_input else 0
+        reading = read_rows(table, chosen, need_labels=need_labels, first=first)
+        readings.append(reading)
+        label_1 = _meaning_of_label_1(reading)
+        spellings = tuple((word, to) for word, to in reading.labels.items() if to is not None)
+        # Notes on the whole table go to its first domain, so that the report has each once.
+        shared = table.notes
+        for part, rows in reading.parts.items():
+            name = part or own
+            source = f"{table.source}, domain {quoted(part)}" if part else table.source
+            notes = (*shared, *_notes_on_rows(rows))
+            domains.append(Domain(name, name, tuple(rows), source, notes, label_1, spellings))
+            stems.append(own if part else stem)
+            shared = []
     domains = _with_distinct_names(domains, stems)
     names = [domain.name for domain in domains]
     return readings, [replace(one, family=family_of(one.name, names)) for one in domains]
 
 
-def _label_1(reading: Reading) -> str:
+def _meaning_of_label_1(reading: Reading) -> str:
     spellings = [spelling for spelling, label in reading.labels.items() if label == 1]
     if not spellings:
         return ""
@@ -70,7 +67,7 @@ def _label_1(reading: Reading) -> str:
     return f"{what} in the column {quoted(reading.table.columns[index])}"
 
 
-def _counts(rows: Sequence[Row]) -> list[Note]:
+def _notes_on_rows(rows: Sequence[Row]) -> list[Note]:
     labels = defaultdict(set)
     for row in rows:
         labels[row.content].add(row.label)

@@ -4,8 +4,6 @@ import gzip
 import io
 import re
 import zipfile
-import zlib
-from contextlib import suppress
 from pathlib import Path
 
 from probegeom.data.decoding import decode
@@ -15,9 +13,8 @@ from probegeom.data.reading.delimited import read_delimited
 from probegeom.data.reading.json_records import read_json, read_yaml
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.table import Table
-from probegeom.data.reading.workbook import read_workbook
-from probegeom.errors import InputError
-from probegeom.notes import Note
+from probegeom.data.reading.workbook import UNREADABLE, read_workbook
+from probegeom.errors import InputError, refusing
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -53,9 +50,10 @@ def read_bytes(path: Path) -> bytes:
 
 def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
     if data.startswith(b"\x1f\x8b"):
-        data = _gunzipped(data, name)
+        with refusing(f"{name} is a damaged gzip file. Copy or compress it again."):
+            data = limits.read_unpacked(name, gzip.GzipFile(fileobj=io.BytesIO(data)))
     if data.startswith(b"PK\x03\x04"):
-        _refuse_other_zips(data, name)
+        _check_is_workbook(data, name)
         return read_workbook(data, name, options)
     if data.startswith(b"PAR1"):
         return [read_parquet(data, name)]
@@ -65,11 +63,11 @@ def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
         if re.match(start, data, re.DOTALL):
             raise InputError(f"{name} {problem}.")
     text, encoding, notes = decode(data, name, options.encoding)
+    table = Table(name, "line", f"encoding {encoding}", notes=notes, encoding=encoding)
     # A chatbot's answer is often saved with its code fence. Its line stays, for the numbering.
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
         text = fenced[1] + fenced[2]
-        notes.append(Note("A Markdown code fence around the file was skipped."))
-    table = Table(name, "line", f"encoding {encoding}", notes=notes, encoding=encoding)
+        table.add_note("A Markdown code fence around the file was skipped.")
     suffix = unpacked_name(name).suffix.lower()
     if suffix in YAML_SUFFIXES:
         return [read_yaml(text, table, options)]
@@ -78,21 +76,13 @@ def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
     return [read_delimited(text, table, options, is_txt=suffix == ".txt")]
 
 
-def _gunzipped(data: bytes, name: str) -> bytes:
-    try:
-        with gzip.open(io.BytesIO(data)) as file:
-            return limits.read_unpacked(name, file)
-    except (OSError, EOFError, zlib.error):
-        raise InputError(f"{name} is a damaged gzip file. Copy or compress it again.") from None
-
-
-def _refuse_other_zips(data: bytes, name: str) -> None:
-    members = ["[Content_Types].xml"]
-    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = archive.namelist()
+def _check_is_workbook(data: bytes, name: str) -> None:
+    with refusing(f"{name} {UNREADABLE}."), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members, size = archive.namelist(), sum(one.file_size for one in archive.infolist())
     if any(member.endswith("data.pkl") for member in members):
         raise InputError(f"{name} {_PICKLED}.")
     if "content.xml" in members:
         raise InputError(f"{name} is an OpenDocument file. Save it as xlsx or CSV.")
     if "[Content_Types].xml" not in members:
         raise InputError(f"{name} {_ARCHIVE}.")
+    limits.check_size(name, size, unpacked=True)

@@ -2,19 +2,24 @@
 
 import io
 import warnings
-import zipfile
 from typing import Any
 
 from probegeom.data.reading import limits
 from probegeom.data.reading.header import fill_table
 from probegeom.data.reading.options import ReadOptions, count_known
-from probegeom.data.reading.table import Record, Table, Unreadable, listed, quoted
-from probegeom.errors import InputError
+from probegeom.data.reading.table import Table, Unreadable, listed, quoted
+from probegeom.errors import InputError, refusing
+
+UNREADABLE = "is not a readable workbook. Save it as xlsx or CSV"
 
 
 def read_workbook(data: bytes, source: str, options: ReadOptions) -> list[Table]:
-    values = _load(data, source, formulas=False)
-    formulas = _load(data, source, formulas=True)
+    import openpyxl
+
+    # It warns of styles and extensions that it would drop on saving.
+    with refusing(f"{source} {UNREADABLE}."), warnings.catch_warnings(action="ignore"):
+        values = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
+        formulas = openpyxl.load_workbook(io.BytesIO(data))
     titles = [sheet.title for sheet in values.worksheets]
     if options.sheet is None:
         wanted = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
@@ -37,24 +42,6 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> list[Table]
     return kept
 
 
-def _load(data: bytes, source: str, *, formulas: bool) -> Any:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        limits.check_size(source, size, unpacked=True)
-        with warnings.catch_warnings():
-            # It warns of styles and extensions that it would drop on saving.
-            warnings.simplefilter("ignore")
-            return openpyxl.load_workbook(io.BytesIO(data), data_only=not formulas)
-    except InputError:
-        raise
-    # A damaged archive fails in zipfile, zlib, the XML parser or openpyxl, each in its own way.
-    except Exception:
-        raise InputError(f"{source} is not a readable workbook. Save it as xlsx or CSV.") from None
-
-
 def _read_sheet(values: Any, formulas: Any, source: str, options: ReadOptions) -> Table:
     table = Table(f"{source}, sheet {quoted(values.title)}", "row", "xlsx", sheet=values.title)
     limits.check_cell_count(table.source, values.max_row * values.max_column)
@@ -68,8 +55,7 @@ def _read_sheet(values: Any, formulas: Any, source: str, options: ReadOptions) -
         for cells in grid[merged.min_row : merged.max_row]:
             if any(cell is not None for cell in cells):
                 cells[column] = grid[merged.min_row - 1][column]
-    rows: list[Record] = list(enumerate(grid, 1))
-    fill_table(table, rows, options)
+    fill_table(table, list(enumerate(grid, 1)), options)
     limits.check_row_count(table.source, len(table.records))
     hidden = {number for number, row in values.row_dimensions.items() if row.hidden}
     table.note_records(

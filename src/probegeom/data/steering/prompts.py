@@ -9,10 +9,11 @@ from probegeom.data.chats import Chat
 from probegeom.data.domain import Row
 from probegeom.data.reading.columns import Roles, choose_columns
 from probegeom.data.reading.content import assemble_chat, check_text, holds_chat, read_content
-from probegeom.data.reading.finding import find_tables
+from probegeom.data.reading.finding import find_tables, named_tables
 from probegeom.data.reading.options import PAIRS, ReadOptions, simplified
 from probegeom.data.reading.table import CellError, Table, as_key, is_blank, listed
 from probegeom.errors import InputError
+from probegeom.notes import Note
 
 BUILTIN = ("truth", "sentiment")
 # Thai and Lao, Burmese, Khmer, Japanese and Chinese, and their full-width punctuation.
@@ -41,7 +42,7 @@ class Prompts:
     provenance: str
     sets: dict[str, list[Contrast]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def set_of(self, *names: str) -> str | None:
         """The set of the first of these names that has one, whatever its case."""
@@ -67,28 +68,27 @@ def read_prompts(source: str, options: ReadOptions, *, as_chats: bool) -> Prompt
     """A set for each file, sheet or domain cell. A prompt is text to be continued, unless it is a
     chat, has a system prompt, or `as_chats` makes it the user's turn."""
     prompts, sources = Prompts(""), []
-    for stem, tables in find_tables(source, options):
-        for table in tables:
-            own = table.sheet if table.sheet and len(tables) > 1 else stem
-            roles, seen, repeats = _roles(table, options), set(), []
-            for number, cells in table.records:
-                try:
-                    domain = as_key(cells[roles["domain"][0]]) if "domain" in roles else own
-                    if not domain:
-                        raise CellError("the domain is blank. Fill it in.")
-                    one = _contrast(cells, roles, table.place(number), as_chats=as_chats)
-                except CellError as error:
-                    raise InputError(f"{table.place(number)}: {error}") from None
-                if (domain, one.sides) in seen:
-                    repeats.append(number)
-                else:
-                    seen.add((domain, one.sides))
-                    prompts.sets.setdefault(prompts.set_of(domain) or domain, []).append(one)
-            table.note_records("Repeated prompts skipped", repeats)
-            # The reader's note on chats is about domains; these prompts may stay plain text.
-            notes = (note for note in table.notes if note.kind != "as_chats")
-            prompts.notes += [note.about(table.source) for note in notes]
-            sources.append(table.source)
+    for _, name, table in named_tables(find_tables(source, options)):
+        roles, seen, repeats = _roles(table, options), set(), []
+        for number, cells in table.records:
+            try:
+                domain = as_key(cells[roles["domain"][0]]) if "domain" in roles else name
+                if not domain:
+                    raise CellError("the domain is blank. Fill it in.")
+                one = _contrast(cells, roles, as_chats=as_chats)
+                for side in one.sides:
+                    check_text(table.place(number), whole_text(side))
+            except CellError as error:
+                raise InputError(f"{table.place(number)}: {error}") from None
+            if (domain, one.sides) in seen:
+                repeats.append(number)
+            else:
+                seen.add((domain, one.sides))
+                prompts.sets.setdefault(prompts.set_of(domain) or domain, []).append(one)
+        table.note_records("Repeated prompts skipped", repeats)
+        # The reader's note on chats is about domains; these prompts may stay plain text.
+        prompts.notes += [one.about(table.source) for one in table.notes if one.kind != "as_chats"]
+        sources.append(table.source)
     prompts.provenance = f"the prompts of {listed(sources)}"
     return prompts
 
@@ -111,34 +111,27 @@ def _roles(table: Table, options: ReadOptions) -> Roles:
     return roles
 
 
-def _contrast(cells: Sequence[object], roles: Roles, place: str, *, as_chats: bool) -> Contrast:
+def _contrast(cells: Sequence[object], roles: Roles, *, as_chats: bool) -> Contrast:
     asked = [cells[index] for index in roles["prompt"]]
     replies = [read_content(cells[roles[role][0]]) for role in ("true", "false")]
     texts = [reply if isinstance(reply, str) else reply.text for reply in replies]
     if all(map(is_blank, asked)):
         raise CellError("the prompt is blank. Fill it in, or remove the row.")
-    for text, name in zip(texts, ("positive", "negative"), strict=True):
+    for text, side in zip(texts, ("positive", "negative"), strict=True):
         if not text.strip():
-            raise CellError(f"the {name} continuation is blank. Fill it in, or remove the row.")
+            raise CellError(f"the {side} continuation is blank. Fill it in, or remove the row.")
     if texts[0].strip() == texts[1].strip():
         raise CellError("the two continuations are the same. Change one, or remove the row.")
     system, tools = (cells[roles[key][0]] if key in roles else None for key in ("system", "tools"))
     has_turns = any(map(holds_chat, asked)) or any(isinstance(one, Chat) for one in replies)
-    if as_chats or has_turns or not is_blank(system):
-        trimmed = (reply.strip() if isinstance(reply, str) else reply for reply in replies)
-        first, second = (assemble_chat(reply, asked, system, None, tools) for reply in trimmed)
-        sides = tuple(
-            Row(chat.text, None, "", chat.messages, details=chat.details)
-            for chat in (first, second)
-        )
-        prompt = first.turns[first.pooled - 1]["content"]
-        contrast = Contrast(prompt, first.text, second.text, (sides[0], sides[1]))
-    else:
+    if not as_chats and not has_turns and is_blank(system):
         parts = (str(read_content(cell)) for cell in asked if not is_blank(cell))
-        contrast = _plain("\n\n".join(parts), texts)
-    for side in contrast.sides:
-        check_text(place, whole_text(side))
-    return contrast
+        return _plain("\n\n".join(parts), texts)
+    trimmed = (reply.strip() if isinstance(reply, str) else reply for reply in replies)
+    chats = [assemble_chat(reply, asked, system, None, tools) for reply in trimmed]
+    first, second = (Row(one.text, None, "", one.messages, details=one.details) for one in chats)
+    prompt = chats[0].turns[chats[0].pooled - 1]["content"]
+    return Contrast(prompt, first.text, second.text, (first, second))
 
 
 def _plain(prompt: str, continuations: Sequence[str]) -> Contrast:
@@ -153,7 +146,9 @@ def _joined(prompt: str, continuation: str) -> str:
     inside brackets, before closing punctuation, or in a script that has no spaces."""
     joint = prompt[-1] + continuation[0]
     is_closed = re.search(r"\s|^[(\[“]", joint) or re.match(r"[.,;:!?)\]”](?!\w)", continuation)
-    return prompt + " " * (not re.search(UNSPACED_SCRIPTS, joint) and not is_closed) + continuation
+    if is_closed or re.search(UNSPACED_SCRIPTS, joint):
+        return prompt + continuation
+    return f"{prompt} {continuation}"
 
 
 def whole_text(row: Row) -> str:
