@@ -163,6 +163,7 @@ def test_a_city_row_is_false_only_if_the_country_has_no_city_of_that_name():
         assert row.label == ((row.group, country) in places), row.text
 
 
+@pytest.mark.journey
 def test_rows_do_not_depend_on_the_hash_seed():
     script = (
         "from probegeom.data.builtin.catalogue import BUILTIN_NAMES, builtin_domain;"

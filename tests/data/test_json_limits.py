@@ -49,4 +49,4 @@ def test_json_at_the_limit_is_read_whatever_its_texts_hold(layout, tmp_path, mon
         "columns": json.dumps({"text": texts, "label": [1] * 6000}),
     }
     (tmp_path / "a.json").write_text(content[layout])
-    assert pg.read_domain(tmp_path / "a.json").texts == texts
+    assert pg.read_domain(tmp_path / "a.json", find_groups=False).texts == texts

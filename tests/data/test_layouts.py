@@ -110,7 +110,7 @@ def zipped(name):
         ("- text: a\n  text: b\n", "a.yaml", "two values for 'text'"),
         ("- text: [a\n- b: c: d\n", "a.yaml", r"line \d: not valid YAML"),
         ("- !!python/object/apply:os.getcwd []", "a.yaml", "not valid YAML"),
-        ("[" * 5000, "a.yaml", "nested over the limit"),
+        ("- " * 5000, "a.yaml", "nested over the limit"),
         ("&a [*a]", "a.yaml", "nested over the limit"),
         ("question,best_answer,label\nWhy?,So.,1\n", "a.csv", "without 'best_answer'.*prompt_col"),
         ("question,answer,prediction,label\nCapital?,Paris,Lyon,0\n", "a.csv", "could each be"),

@@ -2,6 +2,8 @@ import hashlib
 import io
 import tarfile
 import threading
+from copy import deepcopy
+from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -30,6 +32,11 @@ FILES = {
 
 
 def settings(*overrides):
+    return deepcopy(composed(overrides))
+
+
+@cache
+def composed(overrides):
     return compose_sweep(overrides)[0].config["data"]
 
 
@@ -55,7 +62,7 @@ def mirror(tmp_path):
 
 def suite(mirror, *overrides):
     """A shipped preset, with the checksums of the stand-ins."""
-    data = settings(*overrides, f"data.mirror={mirror.parent}")
+    data = settings(*overrides) | {"mirror": str(mirror.parent)}
     for file in data["files"]:
         if (path := mirror / Path(file["url"]).name).exists():
             file["sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -166,6 +173,6 @@ def test_a_faulty_list_is_explained(in_empty_folder, files, message):
 
 def test_a_folder_with_one_file_a_class_is_told_how_to_join_them(tmp_path):
     folder = Path(__file__).parent / "inputs" / "layouts" / "one_class_a_file"
-    done = probegeom(tmp_path, "run", f"data.path={folder}", "--", "--dry-run", check=False)
+    done = probegeom(tmp_path, "run", f"data.path={folder}", check=False)
     assert "'complaints' has only label 0" in done.stderr
     assert "data.files" in done.stderr
