@@ -18,7 +18,7 @@ def table(words):
 
 
 def as_new(words, settings, spellings, **given):
-    study = Conventions.of(settings | {"prompt": None}, [{"spellings": spellings}])
+    study = Conventions.of(settings | {"prompt": None}, spellings)
     options = ReadOptions(**given)
     found = find_tables(table(words), options)
     return domains_in(found, lambda one: study.options_for(one, options), need_labels=False)[1][0]

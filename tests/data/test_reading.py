@@ -109,6 +109,8 @@ def test_ordinary_files_give_the_clean_rows(read, content):
         ("text,label,span\na a,1,a\n", "more than once"),
         ('text,label,span\nabc,1,"[1, 9]"\n', "3 characters"),
         ("text,label\nМосква большая,1\n".encode("cp1251"), "line 2.*data.encoding"),
+        ("text,label\nŁódź jest dużym miastem,1\n".encode("cp1250"), "line 2.*data.encoding"),
+        ("text,label\n東京は日本の首都です,1\n".encode("shift_jis"), "line 2.*data.encoding"),
         ("text,label\néé,1\n".encode() + b"caf\xe9,0\n", "line 3: not valid utf-8"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label": 0, "label": 1}', "line 2.*two values"),
         ('{"text": "a", "label": 1}\n{"text": "b" "label": 0}', "line 2: not valid JSON"),

@@ -11,13 +11,12 @@ from probegeom.notes import Note, warning
 
 # What UTF-8 turns into when it is read as Windows-1252, and the mark of a letter that was lost.
 _GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€|\ufffd")
+# What other code pages turn into, and charset-normalizer lets pass: a sign or a capital inside a
+# word, or a long run without a plain letter.
+_NOT_WESTERN = re.compile("[A-Za-z][¡-¬¯-³µ¶¸-¿†‡ˆ‰‹›˜ƒ‚„À-ÖØ-ÞŠŒŽŸ][a-z]|[^\\x00-\\x7f]{6}")
 # charset-normalizer's default, 0.2, refuses ordinary Finnish. Other scripts score over 1.
 _MAX_MESS = 1.0
 _SETTING = ", or set data.encoding=... to the encoding of all its lines"
-
-
-class EncodingError(InputError):
-    """The bytes are not text in the encoding that was chosen, or in any that is detected."""
 
 
 def encodable(name: str) -> str:
@@ -26,21 +25,27 @@ def encodable(name: str) -> str:
 
 
 def decode(
-    data: bytes, source: str, chosen: str | None, *, other_fix: str = _SETTING
+    data: bytes,
+    source: str,
+    chosen: str | None,
+    *,
+    other_fix: str = _SETTING,
+    errors: str = "strict",
 ) -> tuple[str, str, list[Note]]:
-    """The text, with LF line ends, its encoding, and notes on whatever is unsure."""
+    """The text, with LF line ends, its encoding, and notes on whatever is unsure. `errors` is as in
+    `bytes.decode`."""
     # It knows UTF-16 and UTF-32 by their marks or leading zeros, and says "utf-8" of all else.
     encoding: str = json.detect_encoding(data)
     if encoding == "utf-8":
         encoding = chosen or ("cp1252" if _is_cp1252(data) else "utf-8")
     encoding = encoding.removesuffix("-sig")  # Marks are removed below.
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding, errors)
     except LookupError:
         raise InputError(f"Unknown data.encoding={chosen}. Try utf-8 or cp1252.") from None
     except UnicodeError as error:
         line = data[: getattr(error, "start", 0)].decode(encoding, "replace").count("\n") + 1
-        raise EncodingError(
+        raise InputError(
             f"{source}, line {line}: not valid {encoding}. Save the file as UTF-8{other_fix}."
         ) from None
     if "\r" in text:
@@ -87,5 +92,7 @@ def _is_cp1252(data: bytes) -> bool:
         # It samples a few stretches, which must not be those that every encoding reads alike.
         lines = b"\n".join(line for line in data.splitlines() if not line.isascii())
         match = from_bytes(lines, cp_isolation=["cp1252"], threshold=_MAX_MESS).best()
-        return match is not None and not _GARBLED.search(str(match))
+        return match is not None and not any(
+            one.search(str(match)) for one in (_GARBLED, _NOT_WESTERN)
+        )
     return False

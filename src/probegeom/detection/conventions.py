@@ -1,6 +1,6 @@
 """How a study read its files and showed their rows to the model, which new rows must follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import Field
@@ -29,8 +29,8 @@ class Conventions(Settings):
     spellings: list[tuple[str, int]] = Field(default_factory=list)
 
     @classmethod
-    def of(cls, data: Mapping[str, Any], domains: Sequence[Mapping[str, Any]]) -> Self:
-        """From a study's `data.` settings and the facts of its domains."""
+    def of(cls, data: Mapping[str, Any], spellings: Iterable[tuple[str, int]]) -> Self:
+        """From a study's `data.` settings, and how its domains wrote each label."""
         columns = [key for key in ReadOptions.model_fields if key.endswith("_column")]
         reading: dict[str, Any] = {}
         for keys in (LABEL_KEYS, columns, ["trim"]):
@@ -42,7 +42,6 @@ class Conventions(Settings):
                 reading |= {key: value for key, value in stated[0].items() if value is not None}
         if data.get("find_groups") is False:
             reading["find_groups"] = False
-        spellings = [(word, label) for one in domains for word, label in one["spellings"]]
         return cls(
             reading=reading,
             prompt=data["prompt"],

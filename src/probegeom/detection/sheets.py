@@ -15,7 +15,6 @@ from typing import Any
 import pandas as pd
 
 from probegeom.data.chats import REASONING, spelled_calls
-from probegeom.data.decoding import EncodingError
 from probegeom.data.domain import Row
 from probegeom.data.reading.formats import read_bytes, read_tables
 from probegeom.data.reading.labels import label_as_in
@@ -99,7 +98,7 @@ def write_sheet(output: Output, new: NewDomain, rows: Sequence[int], earlier: Sh
     """The lines of an `earlier` sheet come first, so that one sheet always holds all labels."""
     added, lines = (earlier.added, list(earlier.lines)) if earlier else ([], [])
     notes = [*added, *(cell for _, _, cells in lines for cell in cells)]
-    if earlier and _is_unsure(earlier.table) and not all(str(one).isascii() for one in notes):
+    if earlier and any(_may_be_garbled(str(one), earlier.table) for one in notes):
         raise InputError(
             f"{earlier.table.source} is not UTF-8, and does not say which encoding it has, so the "
             f"columns that you added could be garbled in the next sheet. {_SAVE_AS_UNICODE}"
@@ -177,7 +176,7 @@ def read_sheet(path: Path, new: NewDomain, spellings: Spellings) -> Sheet:
             if label is not None and labels.setdefault(row, label) != label:
                 raise CellError(f"row {numbers[row]} is labelled both ways. Keep one.")
         except CellError as error:
-            is_garbled = _is_unsure(table) and not str(error).isascii()
+            is_garbled = _may_be_garbled(str(cells[columns["label"]]), table)
             cause = f" The sheet is not UTF-8. {_SAVE_AS_UNICODE}" if is_garbled else ""
             raise InputError(f"{table.place(number)}: {error}{cause}") from None
         lines.append((row, own["label"], [cells[index] for index in added]))
@@ -205,20 +204,14 @@ def _find_row(
 
 
 def _read_table(path: Path) -> Table:
-    content = read_bytes(path)
+    """Keys and most labels are ASCII, so a letter that cannot be read is only marked as lost."""
     options = ReadOptions(label_column="label", id_column="key", text_column="row")
-    try:
-        return read_tables(content, path.name, options)[0]
-    except EncodingError:
-        # Keys and most labels are ASCII. Other letters are marked as unknown, and never guessed.
-        table = read_tables(content.decode("ascii", "replace").encode(), path.name, options)[0]
-        table.encoding = "ascii"
-        return table
+    return read_tables(read_bytes(path), path.name, options, errors="replace")[0]
 
 
-def _is_unsure(table: Table) -> bool:
+def _may_be_garbled(text: str, table: Table) -> bool:
     """A few letters of any code page can pass for Western European."""
-    return table.encoding in ("ascii", "cp1252")
+    return "\ufffd" in text or (table.encoding == "cp1252" and not text.isascii())
 
 
 def _columns(table: Table) -> dict[str, int]:

@@ -81,7 +81,8 @@ class SourceStudy:
 
     @cached_property
     def conventions(self) -> Conventions:
-        return Conventions.of(self.settings.data, [vars(one) for one in self.facts.domains])
+        spellings = (pair for one in self.facts.domains for pair in one.spellings)
+        return Conventions.of(self.settings.data, spellings)
 
     @cached_property
     def probed(self) -> ProbedDomains:

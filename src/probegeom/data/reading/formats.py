@@ -48,7 +48,9 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
+def read_tables(
+    data: bytes, name: str, options: ReadOptions, errors: str = "strict"
+) -> list[Table]:
     if data.startswith(b"\x1f\x8b"):
         with refusing(f"{name} is a damaged gzip file. Copy or compress it again."):
             data = limits.read_unpacked(name, gzip.GzipFile(fileobj=io.BytesIO(data)))
@@ -62,7 +64,7 @@ def read_tables(data: bytes, name: str, options: ReadOptions) -> list[Table]:
     for start, problem in _UNREAD.items():
         if re.match(start, data, re.DOTALL):
             raise InputError(f"{name} {problem}.")
-    text, encoding, notes = decode(data, name, options.encoding)
+    text, encoding, notes = decode(data, name, options.encoding, errors=errors)
     table = Table(name, "line", f"encoding {encoding}", notes=notes, encoding=encoding)
     # A chatbot's answer is often saved with its code fence. Its line stays, for the numbering.
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):
