@@ -35,10 +35,10 @@ def population():
 def mean_rates(scores, lengths, kind):
     """By length, of the rows that are flagged."""
     rng, rates = np.random.default_rng(1), []
-    for _ in range(N_TRIALS):
-        controls = np.array([rng.choice(scores[n]) for n in lengths])
+    table, places = np.array([*scores.values()]), np.searchsorted(LENGTHS, lengths)
+    for controls in table[places, rng.integers(N_ROWS, size=(N_TRIALS, len(lengths)))]:
         value, found = ByLength.of(controls, lengths, np.arange(len(lengths)), FPR, **KINDS[kind])
-        excess = np.array([*scores.values()]) - value - found.allowances(EVERY[:, 0])[:, None]
+        excess = table - value - found.allowances(EVERY[:, 0])[:, None]
         rates.append(np.mean((excess > 0) & ~found.is_uncovered(EVERY, excess), axis=1))
     return dict(zip(LENGTHS, np.mean(rates, axis=0), strict=True))
 

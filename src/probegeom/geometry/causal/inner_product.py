@@ -68,5 +68,4 @@ def _whitened_unit(vector: ArrayLike, name: str, root: Covariance) -> Floats:
     whitened = root @ finite_array(vector, name, ndim=1)
     if not whitened.any():
         raise InputError(f"{name} is zero, so it has no direction.")
-    unit: Floats = whitened / np.linalg.norm(whitened)
-    return unit
+    return whitened / np.linalg.norm(whitened)

@@ -126,10 +126,10 @@ def _shortened(rows: Floats, classes: Flags | None) -> Floats:
 
 def _amount(method: Spectral, moments: Moments, fixed: float) -> float:
     """The weight that a `Linear` method gives to the identity."""
-    if method in ("empirical", "shrunk"):
-        return fixed if method == "shrunk" else 0.0
+    if method == "shrunk":
+        return fixed
     n, d, distance = moments.n_rows, moments.n_features, moments.distance
-    if d == 1 or distance == 0:
+    if method == "empirical" or d == 1 or distance == 0:
         return 0.0
     squares = distance + d * moments.mean_variance**2  # ‖S‖²
     if method == "oas":  # Chen et al. (2010), without the terms in 2/d, as in scikit-learn.

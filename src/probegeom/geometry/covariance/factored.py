@@ -69,8 +69,7 @@ class Covariance:
         inward = rows if self.span is None else rows @ self.span.T
         outward = self._within_span(inward)
         along_basis = outward if self.span is None else outward @ self.span
-        product: Floats = (along_basis + rows * self.remainder).T
-        return product
+        return (along_basis + rows * self.remainder).T
 
     def solve(self, vectors: ArrayLike) -> Floats:
         """Σ⁻¹v, for one vector (d,) or for columns (d, m). A singular estimate is refused."""

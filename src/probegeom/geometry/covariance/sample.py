@@ -55,14 +55,12 @@ class SampleSpectrum:
         """The covariance's eigenvectors (d, r), given the arguments that `decompose` had."""
         if self.n_rows >= self.n_features:
             return self.vectors
-        directions: Floats = centre(rows, classes).T @ self.in_rows
-        return directions
+        return centre(rows, classes).T @ self.in_rows
 
     @property
     def in_rows(self) -> Floats:
         """With fewer rows than features, each eigenvector as a mix (n, r) of the centred rows."""
-        coordinates: Floats = self.vectors / np.sqrt(self.n_rows * self.eigenvalues)
-        return coordinates
+        return self.vectors / np.sqrt(self.n_rows * self.eigenvalues)
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,7 @@ def fit_eraser(
         raise InputError(f"X has {len(mean)} features and cov {covariance.n_features}.")
     # Means that differ by rounding alone, as after an erasure, give no direction to remove.
     if np.abs(difference).max() <= 1000 * EPSILON * max(rows.max(), -rows.min()):
-        return Eraser(0 * mean, 0 * mean, mean)
+        return Eraser(np.zeros_like(mean), np.zeros_like(mean), mean)
     weights = pseudo_solve(covariance, difference)
     if not weights @ difference > 0:
         raise InputError(

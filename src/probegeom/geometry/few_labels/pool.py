@@ -9,11 +9,7 @@ import numpy as np
 
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.probes.linear import Probes
-from probegeom.geometry.probes.scores import (
-    centred_ranks,
-    correlations,
-    standardised,
-)
+from probegeom.geometry.probes.scores import centred_ranks, correlations, standardised
 
 # Kernels are n×n, so callers sample a larger target down to this.
 MAX_POOL_ROWS = 1000
@@ -137,5 +133,4 @@ class GeneralProbe:
         gone = without[self.domains]
         dual = self.inverse @ np.where(gone, 0, self.signs)
         dual -= np.linalg.solve(self.inverse[np.ix_(gone, gone)], dual[gone]) @ self.inverse[gone]
-        weights: Floats = np.where(gone, 0, dual) @ self.rows
-        return weights
+        return np.where(gone, 0, dual) @ self.rows

@@ -25,23 +25,24 @@ def share_posterior(positive: Flags, consensus: Floats, left_out: Floats) -> Flo
     rows are (draws, k), and `left_out` (draws, s, k) has those rows' leave-one-out scores."""
     centred = positive[:, None, :] - SHARES[:, None]
     has_both = positive.any(axis=1, keepdims=True) & ~positive.all(axis=1, keepdims=True)
-    evidence = _of_counts(positive) + _of_consensus(centred, consensus[:, None, :])
-    evidence += LEFT_OUT_WEIGHT * has_both * _of_left_out(centred, left_out)
+    evidence = _count_evidence(positive) + _consensus_evidence(centred, consensus[:, None, :])
+    evidence += np.where(has_both, LEFT_OUT_WEIGHT * _left_out_evidence(centred, left_out), 0)
     return np.asarray(softmax(np.log(PRIOR) + evidence, axis=1))
 
 
-def _of_counts(positive: Flags) -> Floats:
+def _count_evidence(positive: Flags) -> Floats:
     """The log-likelihood of the number of positives: binomial, unless they were picked by class."""
     from scipy.stats import binom  # Slow to import, and planning needs none of this.
 
     n_labels, count = positive.shape[1], positive.sum(axis=1, keepdims=True)
-    picked = EQUAL_COUNTS * (2 * count == n_labels) + ONE_CLASS * (count % n_labels == 0)
+    picked = np.where(2 * count == n_labels, EQUAL_COUNTS, 0)
+    picked += np.where(count % n_labels == 0, ONE_CLASS, 0)
     picked += (1 - EQUAL_COUNTS - 2 * ONE_CLASS) / (n_labels + 1)
     drawn = binom.pmf(count, n_labels, SHARES)
     return np.asarray(np.log((1 - BY_CLASS) * drawn + BY_CLASS * picked))
 
 
-def _of_consensus(centred: Floats, consensus: Floats) -> Floats:
+def _consensus_evidence(centred: Floats, consensus: Floats) -> Floats:
     """The log-likelihood of c = ρu + ε for standardised labels u, with ρ integrated out: c is then
     normal with the covariance I + var(ρ)·uuᵀ, which Sherman and Morrison's formula inverts."""
     units = centred / np.sqrt(SHARES * (1 - SHARES))[:, None]
@@ -51,7 +52,7 @@ def _of_consensus(centred: Floats, consensus: Floats) -> Floats:
     return np.asarray((explained - np.vecdot(residuals, residuals) - np.log(determinant)) / 2)
 
 
-def _of_left_out(centred: Floats, scores: Floats) -> Floats:
+def _left_out_evidence(centred: Floats, scores: Floats) -> Floats:
     """The profile log-likelihood of scores = β(y − π) + ε, for β ≥ 0."""
     sizes = np.sqrt(np.vecdot(centred, centred) * np.vecdot(scores, scores)) + EPSILON
     fit = np.maximum(np.vecdot(centred, scores), 0) / sizes

@@ -17,13 +17,13 @@ MIN_SPREAD = 1e-12
 def weighted_spearman(xs: Floats, y: Floats, blocks: Iterable[Floats]) -> Floats:
     """By predictor and draw, for whole-number weights that come in `blocks` of draws. Each array
     is sorted once, whatever the number of draws."""
-    of_y, *of_xs = map(_Ties, [y, *xs])
+    y_ties, *x_ties = map(_Ties, [y, *xs])
     found = []
     for weights in blocks:
-        y_ranks, y_squares = of_y.ranks(weights)
-        weighted = weights * y_ranks[of_y.level]
+        y_ranks, y_squares = y_ties.ranks(weights)
+        weighted = weights * y_ranks[y_ties.level]
         rhos = []
-        for ties in of_xs:
+        for ties in x_ties:
             ranks, squares = ties.ranks(weights)
             product = np.einsum("ij,ij->j", ranks, ties.totals(weighted))
             rhos.append(product / np.sqrt(squares * y_squares))

@@ -73,17 +73,17 @@ class ByLength:
         """What to take off each score. A length between two bins gets the stricter one's, and an
         unknown length, which is 0, the strictest."""
         last, known = self.bins[-1], np.maximum(lengths, 1)
-        of_bins = np.array([one.allowance for one in self.bins])
+        by_bin = np.array([one.allowance for one in self.bins])
         below = np.searchsorted([one.shortest for one in self.bins], lengths, "right") - 1
         above = np.searchsorted([one.longest for one in self.bins], lengths)
-        found = np.maximum(of_bins.take(below, mode="clip"), of_bins.take(above, mode="clip"))
+        found = np.maximum(by_bin.take(below, mode="clip"), by_bin.take(above, mode="clip"))
         if self.is_maximum:
             # With k times the chances, an exponential tail lifts every quantile by its scale
             # times ln k. A lighter tail, such as a Gaussian's, lifts them less.
             times = known / last.mean_length
             usual = np.where(lengths > last.longest, UNLIKE_FOR_MAXIMA, FAR_LONGER)
             found += np.where(times > usual, last.tail * np.log(times), 0)
-        return np.asarray(np.where(lengths > 0, found, of_bins.max()))
+        return np.asarray(np.where(lengths > 0, found, by_bin.max()))
 
     def is_uncovered(self, lengths: Integers, excess: Floats) -> Flags:
         """Whether the promise says nothing of a row whose score is `excess` above the threshold.

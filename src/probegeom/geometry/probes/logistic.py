@@ -195,12 +195,12 @@ class _InRows:
         matrix *= scale
         matrix *= scale[:, None]
         solve = _solver(matrix, np.ones(len(matrix)))
-        of_bias = roots * solve(roots)
+        along_bias = roots * solve(roots)
 
         def newton(gradient: Floats) -> Floats:
             free = roots * solve(gradient[:-1] / roots)
-            bias = (free.sum() - gradient[:-1].sum() + gradient[-1]) / of_bias.sum()
-            return np.append(free - bias * of_bias, bias)
+            bias = (free.sum() - gradient[:-1].sum() + gradient[-1]) / along_bias.sum()
+            return np.append(free - bias * along_bias, bias)
 
         return newton
 

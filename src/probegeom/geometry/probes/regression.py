@@ -69,7 +69,7 @@ def regress_each(
         drawn = np.hstack([drawn, resampling_counts(len(drawn), N_DRAWS, seed)])
         left_out = np.hstack([left_out, 1 - np.eye(len(left_out))])
     # Twins' pairs dwindle as families are added, so R²'s interval must also hold without them.
-    drawn_twins = drawn * (np.arange(drawn.shape[1]) % 2 == 0)
+    drawn_twins = np.where(np.arange(drawn.shape[1]) % 2 == 0, drawn, 0)
     r2s = np.empty((len(predictors), len(aurocs), drawn.shape[1]))
     rhos = np.empty((len(predictors), len(aurocs), left_out.shape[1]))
     fitted = np.empty((len(predictors), len(aurocs), 5))
@@ -117,22 +117,21 @@ def fit_line(x: Floats, y: Floats) -> tuple[float, float]:
 
 
 def _usable(values: Floats) -> Flags:
-    usable: Flags = ~np.isnan(values) & ~np.eye(values.shape[-2], values.shape[-1], dtype=bool)
-    return usable
+    return ~np.isnan(values) & ~np.eye(values.shape[-2], values.shape[-1], dtype=bool)
 
 
 def _pair_weights(
-    counts: Floats, of_twins: Floats, first: Integers, second: Integers
+    counts: Floats, twin_counts: Floats, first: Integers, second: Integers
 ) -> Iterator[Floats]:
     """By pair and draw, a few draws at a time, from how often each of its families was drawn.
-    A pair within one family counts as `of_twins` says."""
+    A pair within one family counts as `twin_counts` says."""
     twins = first == second
     step = max(BLOCK_SIZE // max(len(first), 1), MIN_BLOCK_DRAWS)
     for start in range(0, counts.shape[1], step):
         block = np.ascontiguousarray(counts[:, start : start + step])
         weights = block[first] * block[second]
         # Drawn twice, a family doubles each of its pairs but makes none with its own copy.
-        weights[twins] = of_twins[first[twins], start : start + step]
+        weights[twins] = twin_counts[first[twins], start : start + step]
         yield weights
 
 

@@ -63,7 +63,5 @@ def _rounding(columns: Floats, cov: Covariance | Floats | None) -> Floats:
     if cov is None:
         return np.zeros(columns.shape[1])
     if isinstance(cov, Covariance):
-        bound: Floats = (1000 * EPSILON) ** 2 * cov.trace * (columns**2).sum(axis=0)
-    else:
-        bound = 8 * EPSILON * (np.sqrt(np.abs(cov.diagonal())) @ np.abs(columns)) ** 2
-    return bound
+        return np.asarray((1000 * EPSILON) ** 2 * cov.trace * (columns**2).sum(axis=0))
+    return np.asarray(8 * EPSILON * (np.sqrt(np.abs(cov.diagonal())) @ np.abs(columns)) ** 2)

@@ -44,8 +44,7 @@ def is_represented(weights: Floats) -> Flags:
 
 def unit_columns(weights: Floats) -> Floats:
     norms = np.linalg.norm(weights, axis=0)
-    units: Floats = weights / np.where(norms > 0, norms, 1)
-    return units
+    return weights / np.where(norms > 0, norms, 1)
 
 
 def interference(weights: Floats) -> Floats:
@@ -87,13 +86,11 @@ def find_polytopes(weights: Floats) -> Counter[tuple[str, int]]:
     the second fails where many short features overlap with it.
     """
     represented = is_represented(weights)
-    units, shares = (
-        unit_columns(weights[:, represented]),
-        feature_dimensionality(weights)[represented],
-    )
+    units = unit_columns(weights[:, represented])
+    shares = feature_dimensionality(weights)[represented]
     cosines = units.T @ units
-    n_shapes, shape_of = connected_components(np.abs(cosines) > COSINE_TOLERANCE, directed=False)
-    members = (np.flatnonzero(shape_of == shape) for shape in range(n_shapes))
+    n_shapes, shapes = connected_components(np.abs(cosines) > COSINE_TOLERANCE, directed=False)
+    members = (np.flatnonzero(shapes == shape) for shape in range(n_shapes))
     return Counter((_name(cosines[np.ix_(at, at)], shares[at]), len(at)) for at in members)
 
 

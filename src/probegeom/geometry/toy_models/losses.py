@@ -63,8 +63,7 @@ def attack(model: ToyModel, importance: Floats, rows: Floats) -> Vulnerability:
     before_relu = rows @ gram + model.bias
 
     def losses(shift: Floats | float) -> Floats:
-        each: Floats = (np.maximum(before_relu + shift, 0) - rows) ** 2 @ importance
-        return each
+        return (np.maximum(before_relu + shift, 0) - rows) ** 2 @ importance
 
     attacked = np.array([losses(shift) for shift in budget * unit_columns(gram).T @ gram])
     rises = (attacked - losses(0.0)) / (budget**2 * importance.max())
