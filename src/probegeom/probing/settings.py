@@ -7,8 +7,14 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.covariance.estimators import Estimator, Scope, estimate_covariance
+from probegeom.geometry.covariance.estimators import (
+    Estimates,
+    Estimator,
+    Scope,
+    estimate_covariance,
+)
 from probegeom.geometry.covariance.factored import Covariance
+from probegeom.geometry.covariance.sample import decompose
 from probegeom.geometry.probes import fits
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import Fit
@@ -66,6 +72,12 @@ class EstimatorSettings(Settings):
     shrinkage: Share = 0.1
     rank: PositiveInt = 10
 
+    def each_estimate(self, rows: Floats, classes: Flags | None) -> dict[str, Covariance | None]:
+        """By method, from one decomposition; None where the rows are too few for it."""
+        estimate = Estimates(rows, classes, decompose(rows, classes))
+        by = partial(estimate.by, shrinkage=self.shrinkage, rank=self.rank)
+        return {method: by(method) for method in self.methods}
+
 
 class CovarianceSettings(EstimatorSettings):
     """A stage whose field is of the parent class has no `scopes` in its key."""
@@ -78,12 +90,15 @@ class CovarianceSettings(EstimatorSettings):
         methods = sorted(self.methods, key=lambda method: method == "empirical")
         return self.model_copy(update={"methods": methods[:1], "scopes": self.scopes[:1]})
 
+    def classes(self, positive: Flags) -> Flags | None:
+        """The labels, if the first scope is within them."""
+        return positive if self.scopes[0] == "within" else None
+
     def leading_estimate(self, rows: Floats, positive: Flags) -> Covariance:
-        labels = positive if self.scopes[0] == "within" else None
         return estimate_covariance(
             rows,
             self.methods[0],
-            labels=labels,
+            labels=self.classes(positive),
             shrinkage=self.shrinkage,
             rank=self.rank,
             keep_huge=True,

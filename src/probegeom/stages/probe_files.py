@@ -82,7 +82,7 @@ def load_probes(path: str | PathLike[str]) -> dict[str, SavedProbes]:
 
 
 def further_probes_of(point: Path) -> Path:
-    """From a point's folder under `probes`. Studies of the first release have none."""
+    """From a point's folder under `probes`. It may not exist."""
     return point.resolve().parent.parent / FURTHER_PROBES / point.resolve().name
 
 

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from probegeom.geometry.arrays import Floats
-from probegeom.geometry.covariance.estimators import Estimates
-from probegeom.geometry.covariance.sample import decompose
 from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.scores import auroc
@@ -43,8 +41,10 @@ def r2_by_rows(
                 rng = np.random.default_rng([seed, target, k, draw])
                 order = rng.permutation(np.flatnonzero(split.fit))
                 for at, count in enumerate(counts):
-                    found = _similarities(rows[order[:count]], probes[k], target, settings)
-                    values[at, :, k, draw, :, target] = found
+                    estimates = settings.each_estimate(rows[order[:count]], None)
+                    for m, cov in enumerate(estimates.values()):
+                        if cov is not None:
+                            values[at, m, k, draw, :, target] = probes[k].cosines_to(target, cov)
     shape = (-1, n_domains, n_domains)
     defined = ~np.isnan(values).all(axis=4).any(axis=(2, 3, 4))
     every_pair = np.ones((n_domains, n_domains), dtype=bool)
@@ -56,12 +56,3 @@ def r2_by_rows(
         }
         for at, m in zip(*np.nonzero(defined), strict=True)
     ]
-
-
-def _similarities(rows: Floats, probes: Probes, own: int, settings: EstimatorSettings) -> Floats:
-    found = dict.fromkeys(settings.methods, np.full(len(probes), np.nan))
-    estimates = Estimates(rows, None, decompose(rows))
-    for method in found:
-        if cov := estimates.by(method, shrinkage=settings.shrinkage, rank=settings.rank):
-            found[method] = probes.cosines_to(own, cov)
-    return np.array([*found.values()])

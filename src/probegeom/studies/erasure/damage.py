@@ -9,9 +9,6 @@ import numpy as np
 
 from probegeom.data.domain import Row, in_fit_half
 from probegeom.geometry.arrays import Flags, Floats, Integers
-from probegeom.geometry.covariance.estimators import Estimates, Estimator
-from probegeom.geometry.covariance.factored import Covariance
-from probegeom.geometry.covariance.sample import decompose
 from probegeom.geometry.erasure.leace import Eraser, fit_eraser
 from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import (
@@ -105,12 +102,12 @@ class Erasing:
     def leak(self, domain: int) -> Iterator[dict[str, Any]]:
         """The AUROCs that an eraser leaves in its own domain, by split, rows and estimator."""
         parts, rows = self.parts[domain], self.activations(domain)
-        positive, methods = parts.labels.positive, dict.fromkeys(self.covariance.methods)
+        positive, settings = parts.labels.positive, self.covariance
         for split, share in product(range(len(parts.quarters)), SHARES):
             seen = self._some_fit_rows(parts.labels, split, share)
-            estimate = self._estimator(rows[seen], positive[seen])
-            for method in methods:
-                if (cov := estimate(method)) is not None:
+            estimates = settings.each_estimate(rows[seen], settings.classes(positive[seen]))
+            for method, cov in estimates.items():
+                if cov is not None:
                     erased = fit_eraser(rows[seen], positive[seen], cov)(rows)
                     refit, frozen = _aurocs(self._scores(domain, split, erased), parts, split)
                     yield (
@@ -174,12 +171,6 @@ class Erasing:
         classes = (ordered[labels.positive[ordered] == side] for side in (False, True))
         kept = [one[: max(round(share * len(one)), MIN_ROWS_PER_CLASS)] for one in classes]
         return np.sort(np.concatenate(kept))
-
-    def _estimator(self, rows: Floats, positive: Flags) -> Callable[[Estimator], Covariance | None]:
-        own = self.covariance
-        classes = positive if own.scopes[0] == "within" else None
-        estimates = Estimates(rows, classes, decompose(rows, classes))
-        return lambda method: estimates.by(method, shrinkage=own.shrinkage, rank=own.rank)
 
 
 def _aurocs(scores: Floats, parts: Parts, split: int) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field
 
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import Layers, resolve_layers
@@ -47,13 +47,6 @@ class StudySettings(Settings):
     text: Location | None
     neutral_tokens: Annotated[int, Field(ge=1, le=4096)]
     reading: ReadOptions
-
-    @field_validator("prompts", mode="before")
-    @classmethod
-    def _kept_its_spelling(cls, prompts: object) -> object:
-        if isinstance(prompts, int | float):
-            raise ValueError("Hydra read this name as a number; put ./ before it")
-        return prompts
 
 
 class SteeringSettings(ProbingSettings):

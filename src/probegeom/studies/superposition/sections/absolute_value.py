@@ -38,10 +38,8 @@ class Neurons:
         outputs = np.array([model.predict(sign * alone).diagonal() for sign in (1, -1)])
         computed = np.abs(outputs - np.maximum(model.bias, 0) - 1).max(axis=0) < 0.5
         weights = model.weights * computed
-        effects = np.abs(weights).max(axis=1) * np.abs(model.readout * computed[:, None]).max(
-            axis=0
-        )
-        used = weights[effects >= MIN_EFFECT]
+        outgoing = np.abs(model.readout * computed[:, None]).max(axis=0)
+        used = weights[np.abs(weights).max(axis=1) * outgoing >= MIN_EFFECT]
         return cls(computed, used / np.linalg.norm(used, axis=1, keepdims=True))
 
     @property
