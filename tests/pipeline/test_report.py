@@ -2,6 +2,7 @@ import io
 
 import pandas as pd
 
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map_pair
 from probegeom.pipeline.reporting.name_key import NameKey
 from probegeom.pipeline.reporting.page import Report
 from probegeom.pipeline.reporting.style import new_figure
@@ -54,3 +55,12 @@ def test_tables_are_written_as_pandas_writes_them(tmp_path):
     Report(tmp_path, "").csv("table.csv", table)
     expected = table.to_csv(index=False, float_format="%.10g")
     assert (tmp_path / "table.csv").read_text(encoding="utf-8") == expected
+
+
+def test_heat_maps_write_their_cells_or_else_have_a_bar():
+    table = pd.DataFrame([[-0.2, 7.6], [float("nan"), -3]]).rename_axis(index="Row", columns="Col")
+    written, wide = Shading(-9, 9, digits=0), Shading(-9, 9, max_written=1)
+    left, right, _bar = heat_map_pair([("a", table, written), ("b", table, wide)]).axes
+    assert [text.get_text() for text in left.texts] == ["0", "8", "-3"]
+    assert not right.texts
+    assert [left.get_ylabel(), right.get_ylabel(), right.get_xlabel()] == ["Row", "", "Col"]

@@ -84,7 +84,8 @@ def test_no_hidden_label_and_no_twin_changes_an_adapted_probe():
 def test_the_study_runs_on_arrays_and_shares_the_transfer_studys_probes(in_empty_folder):
     save_domains(in_empty_folder / "arrays", n_domains=4, n_rows=200)
     settings = ["data.path=arrays", "splits=1"]
-    done = probegeom(".", "run", "study=budget", "study.labels=[0,8,64]", *settings)
+    budgets = ["study.labels=[0,8,64]", "study.draws=4"]
+    done = probegeom(".", "run", "study=budget", *budgets, *settings)
     summary = pd.read_csv("results/latest/summary.csv")
     errors = summary.pivot(index="labels", columns="method", values="mae_held_out")
     assert errors.shape == (3, 8)
@@ -125,6 +126,7 @@ def test_the_study_can_make_positives_rare_and_labels_wrong(in_empty_folder):
     save_domains(in_empty_folder / "arrays", n_domains=4, n_rows=400)
     unkind = ["study.positive_share=0.1", "study.wrong_labels=0,0.3", "study.by_class=true"]
     settings = ["data.path=arrays", "splits=1", "tracking.enabled=false", "study.labels=[16]"]
+    settings.append("covariance=oas")
     done = probegeom(".", "run", "study=budget", *settings, *unkind)
     assert "its further ones are all of the other class" not in done.stdout
     assert "(10% positive, labels picked by class)" in done.stdout

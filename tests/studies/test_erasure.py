@@ -17,7 +17,7 @@ from probegeom.studies.erasure.damage import Parts
 NAMES, N_ROWS, WIDTH = "abcd", 1600, 24
 SHARED, PRIVATE = 1.5, 2.0
 STUDY = ["study=erasure", "data.path=arrays", "splits=2", "study.general=1"]
-STUDY += ["covariance.methods=[empirical,ledoit_wolf]", "probe.C=1"]
+STUDY += ["covariance.methods=[empirical,ledoit_wolf]", "probe.C=1", "tracking.enabled=false"]
 # The first is shared, and each of the next belongs to one domain.
 PLANTED = np.linalg.qr(np.random.default_rng(0).normal(size=(WIDTH, WIDTH)))[0]
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from fixed_inputs import SMALL_STUDY, save_inputs
 from running import probegeom
 from synthetic import related_domains
 
@@ -102,6 +103,18 @@ def test_near_copies_that_tie_all_groups_together_are_a_warning(tmp_path):
     np.savez(tmp_path / "arrays/d0.npz", layer_5=rows, labels=Y, groups=np.arange(300) // 7)
     warnings, _, _ = run(tmp_path, {})
     assert re.match(r"Near-copies tie .* fit rows: d0 \(\d\d+%\)", warnings[0])
+
+
+def test_text_that_the_model_does_not_see_is_a_warning_like_any_other(tmp_path):
+    save_inputs(tmp_path)
+    for file in (tmp_path / "texts/a.csv", tmp_path / "texts/c.csv"):
+        table = pd.read_csv(file)
+        table.assign(remark="I have read " + table["text"]).to_csv(file, index=False)
+    printed = probegeom(tmp_path, "run", *SMALL_STUDY).stdout
+    page = html.unescape((tmp_path / "results/latest/report.html").read_text())
+    warning = "In a, c: Text that the model does not see: 'remark'"
+    assert re.findall(r"^Warning: (.*)", printed, re.MULTILINE)[0].startswith(warning)
+    assert printed.count(warning) == page.count(warning) == 1
 
 
 def test_many_huge_rows_do_not_hide_each_other():

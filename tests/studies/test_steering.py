@@ -138,7 +138,7 @@ def test_a_setting_reruns_only_what_it_changes(planned, overrides, changed):
         (["layers=4"], "out of range"),
         (["study.prompts=one.csv"], "no two continuations.*study.reading.true_column"),
         (["study.prompts=absent.csv"], "Check study.prompts"),
-        (["study.prompts=2024_01_15"], "put ./ before it"),
+        (["study.prompts=2024_01_15"], "No file or folder matches 2024_01_15"),
         (["data.path=a.npz"], "ready activations"),
         (["study.chat=true"], "for a file of prompts"),
         (["study.text=one.csv"], "too few"),
@@ -170,7 +170,7 @@ def sweep(tiny_llama, tmp_path_factory):
     np.save(folder / "own.npy", np.arange(WIDTH) - 9.0)
     own = ["study.prompts=mine.csv", "study.probes=own.npy", "study.kl=[0,0.05]", "study.random=2"]
     given = [f"model.name={tiny_llama}", *SMALL_DATA, *own, "study.neutral_tokens=48", "layers=1,2"]
-    probegeom(folder, "run", "study=steering", *given)
+    probegeom(folder, "run", "study=steering", *given, "tracking.enabled=false")
     return folder / "results/latest"
 
 

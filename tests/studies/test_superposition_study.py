@@ -86,13 +86,15 @@ def test_impossible_settings_are_refused_while_planning(override, message):
         plan(override)
 
 
+@pytest.mark.journey
 def test_planning_is_light():
     code = "import sys, probegeom.studies.superposition.plan; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "sklearn", "matplotlib"} & set(loaded)
 
 
-def test_untrained_models_are_reported_as_showing_nothing():
+def test_untrained_models_are_reported_as_showing_nothing(monkeypatch):
+    monkeypatch.setattr("probegeom.studies.superposition.probing.ROWS_PER_DOMAIN", 100)
     planned = plan(*(override for name in sorted(EXPERIMENTS) for override in tiny(name)))
     for task in planned.plan.tasks.values():
         task.stage.run([task])

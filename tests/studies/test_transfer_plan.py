@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ AFTER_SPLIT = AFTER_PROBE | {"covariance"}
 AFTER_MODEL = AFTER_SPLIT | {"activations"}
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def plan(tiny_llama):
     def tasks(*overrides):
         given = [f"model.name={tiny_llama}", *SMALL_DATA, *overrides]
@@ -31,6 +32,12 @@ def plan(tiny_llama):
         return set(plan_study(list(latest.values()), find_study).plan.tasks)
 
     return tasks
+
+
+@pytest.fixture(scope="module")
+def usual(plan, tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("usual")):
+        return plan()
 
 
 @pytest.mark.parametrize(
@@ -57,13 +64,15 @@ def plan(tiny_llama):
         ("data.max_rows=100", AFTER_MODEL | {"domains"}),
     ],
 )
-def test_a_setting_changes_the_keys_of_exactly_the_stages_it_reaches(plan, override, changed):
-    assert {output.stage for output in plan(override) - plan()} == changed
+def test_a_setting_changes_the_keys_of_exactly_the_stages_it_reaches(
+    plan, usual, override, changed
+):
+    assert {output.stage for output in plan(override) - usual} == changed
 
 
-def test_other_weights_under_the_same_name_change_the_keys(plan, tmp_path):
+def test_other_weights_under_the_same_name_change_the_keys(plan, usual, tmp_path):
     other = save_tiny(tmp_path / "tiny-llama", tiny_model(seed=1))
-    assert {output.stage for output in plan(f"model.name={other}") - plan()} == AFTER_MODEL
+    assert {output.stage for output in plan(f"model.name={other}") - usual} == AFTER_MODEL
 
 
 def test_a_sweep_shares_its_upstream_stages(plan):
