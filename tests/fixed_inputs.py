@@ -2,6 +2,8 @@
 
 import csv
 import json
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -34,6 +36,11 @@ TOYS = [
     }.items()
     for key, value in (own | {"steps": 10}).items()
 ]
+
+
+def unrendered_figures():
+    """Within this, a figure's files are empty. Rendering takes most of a small study's time."""
+    return patch("matplotlib.figure.Figure.savefig", lambda _, path, **options: Path(path).touch())
 
 
 def save_inputs(folder):

@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from fixed_inputs import ARRAYS, TEXT, TOYS, save_inputs
-from matplotlib.figure import Figure
+from fixed_inputs import ARRAYS, TEXT, TOYS, save_inputs, unrendered_figures
 from running import probegeom
 from safetensors.numpy import load_file
 
@@ -62,9 +61,7 @@ STUDIES = {
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pinned")
     save_inputs(folder)
-    with pytest.MonkeyPatch.context() as patch:
-        # No figure is pinned, and rendering them would take most of the time.
-        patch.setattr(Figure, "savefig", lambda figure, path, **options: Path(path).touch())
+    with unrendered_figures():
         for name, overrides in STUDIES.items():
             probegeom(folder, "run", f"name={name}", "tracking.enabled=false", *overrides)
     return folder / "results"

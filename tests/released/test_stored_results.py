@@ -1,83 +1,181 @@
 """What earlier releases write, as run from the git history, opens in this one."""
 
-import io
+import json
 import os
 import re
 import shutil
 import subprocess
-import tarfile
+import sys
+import zipfile
+from functools import cache
 from pathlib import Path
 
 import dependent
 import numpy as np
 import pandas as pd
 import pytest
-from fixed_inputs import ARRAYS, TEXT, WORDS, save_inputs
-from running import probegeom
+from fixed_inputs import TEXT, WORDS, save_inputs, unrendered_figures
+from running import launch, probegeom
 
 import probegeom as pg
 from probegeom.pipeline.tracking.client import MlflowClient
 
 FIRST_RELEASE, FIRST_WITH_DETECTORS = "150dc90", "0402b62"
 ROOT = Path(__file__).parents[2]
-SMALL = ["covariance=oas", "covariance.scopes=total"]
+SMALL = ["covariance=oas", "covariance.scopes=total", "splits=2"]
 AS_THEN = ["data.find_groups=false", "tracking.enabled=false"]
+TEMPLATE = "{% for turn in messages %}<{{ turn.role }}> {{ turn.content }}\n{% endfor %}"
 # What a rerun corrects, as the changelog says.
 CORRECTED = {"shuffled_auroc", "tpr_at_1pct_fpr", "auroc_low", "auroc_high", "r2_without_weak"}
 CORRECTED |= {"r2_low", "r2_high", "spearman_low", "spearman_high"}
+# With `data.find_groups=false` none are searched for.
+CORRECTED |= {"near_copies"}
 
-pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs the git history")
+pytestmark = [
+    pytest.mark.journey,
+    pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs the git history"),
+]
+with_detectors = pytest.mark.parametrize("folder", [FIRST_WITH_DETECTORS], indirect=True)
 
 
 def environment_of(release, code):
-    archive = subprocess.check_output(["git", "archive", release], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        for member in files:
-            if member.isfile():
-                (code / member.name).parent.mkdir(parents=True, exist_ok=True)
-                (code / member.name).write_bytes(files.extractfile(member).read())
+    archive = code / "release.zip"
+    subprocess.run(["git", "archive", "--output", archive, release], cwd=ROOT, check=True)
+    with zipfile.ZipFile(archive) as files:
+        files.extractall(code)
     return os.environ | {"PYTHONPATH": str(code / "src")}
 
 
-@pytest.fixture(scope="module")
-def written(tmp_path_factory):
-    code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
-    environment = environment_of(FIRST_RELEASE, code)
-    save_inputs(folder)
-    # Without groups, that release split rows by their bytes.
+def coin_rows():
+    """Near-copies with one label from a coin for each set, and fresh rows."""
+    rows, labels = dependent.jittered(np.random.default_rng(0))
+    return rows, labels, np.random.default_rng(1).normal(size=(40, rows.shape[1]))
+
+
+def save_arrays(folder):
+    for name in "bcd":  # The first release starts several processes for each domain.
+        (folder / f"arrays/{name}.npz").unlink()
+    # Without groups, these releases split rows by their bytes.
     for path in folder.glob("arrays/*.npz"):
         with np.load(path) as file:
             arrays = dict(file)
         np.savez(path, **arrays, groups=np.arange(80))
-    (folder / "new.csv").write_text(
-        "text,label\n" + "".join(f"{word} {k},{k % 2}\n" for k, word in enumerate(WORDS))
-    )
-    for overrides in (["name=arrays", *ARRAYS], ["name=text", *TEXT]):
-        done = probegeom(folder, "run", *overrides, *SMALL, env=environment)
-        assert str(code) in done.stderr
-    predicted = probegeom(folder, "predict", "results/latest", "new.csv", env=environment)
-    return folder, predicted.stdout
 
 
-@pytest.fixture
-def folder(written, tmp_path):
-    return shutil.copytree(written[0], tmp_path / "copy", symlinks=True)
+def save_coins(folder):
+    rows, labels, fresh = coin_rows()
+    np.savez(folder / "coins.npz", layer_5=rows, labels=labels)
+    np.savez(folder / "fresh.npz", layer_5=fresh)
+
+
+def save_as_chats(table, path):
+    chats = [
+        [{"role": "user", "content": f"Say {number}."}, {"role": "assistant", "content": text}]
+        for number, text in enumerate(table["text"])
+    ]
+    table.drop(columns="text").assign(messages=chats).to_json(path, orient="records", lines=True)
+
+
+def save_texts(folder):
+    """The domain `c` becomes chats."""
+    settings = folder / "model/tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"chat_template": TEMPLATE}))
+    save_as_chats(pd.read_csv(folder / "texts/c.csv"), folder / "texts/c.jsonl")
+    (folder / "texts/c.csv").unlink()
+    new = pd.DataFrame({"text": [f"{word} {k}" for k, word in enumerate(WORDS)]})
+    save_as_chats(new, folder / "chats.jsonl")
+    new.to_csv(folder / "unlabelled.csv", index=False)
+    new.assign(label=new.index % 2).to_csv(folder / "new.csv", index=False)
+
+
+def run_command(folder, name):
+    """The coins are a second point of the study of arrays, which spares a launch."""
+    arrays = "data.path=arrays,coins.npz" if (folder / "coins.npz").exists() else "data.path=arrays"
+    return ["run", f"name={name}", *(TEXT if name == "text" else [arrays]), *SMALL]
+
+
+def coins_point(folder):
+    (point,) = folder.glob("results/studies/arrays-*/probes/001-*")
+    return point
+
+
+def run_all(folder, commands, environment):
+    """In one process. What each prints goes to `<name>.out`."""
+    script = f"""
+from contextlib import redirect_stdout
+from probegeom.cli import main
+for name, words in {commands}.items():
+    with open(name + ".out", "w") as file, redirect_stdout(file):
+        main(words.split())
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
+
+
+@pytest.fixture(scope="module")
+def write(tmp_path_factory):
+    """Gives the folder in which a release has been used."""
+
+    @cache
+    def use(release):
+        code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written")
+        environment = environment_of(release, code)
+        save_inputs(folder)
+        save_arrays(folder)
+        save_texts(folder)
+        if release == FIRST_WITH_DETECTORS:
+            save_coins(folder)
+        for name in ("arrays", "text"):  # The last becomes `results/latest`.
+            done = launch(folder, *run_command(folder, name), env=environment)
+            logs = "".join(path.read_text() for path in folder.glob(".snakemake/log/*"))
+            assert str(code) in done.stderr + logs
+        commands = {"predict": "predict results/latest new.csv"}
+        if release == FIRST_WITH_DETECTORS:
+            coins = coins_point(folder).relative_to(folder)
+            commands |= {
+                "sheet": "predict results/latest unlabelled.csv --next 8 --sheet sheet.csv",
+                "fit_text": "fit results/latest --out text.safetensors",
+                "calibrate_text": "calibrate text.safetensors chats.jsonl --fpr 0.2",
+                "score_text": "score text.safetensors chats.jsonl",
+                "fit_arrays": f"fit {coins} --out arrays.safetensors",
+                "calibrate_arrays": "calibrate arrays.safetensors fresh.npz",
+                "score_arrays": "score arrays.safetensors fresh.npz",
+            }
+        run_all(folder, commands, environment)
+        return folder
+
+    return use
+
+
+@pytest.fixture(params=[FIRST_RELEASE, FIRST_WITH_DETECTORS])
+def folder(request, write, tmp_path):
+    return shutil.copytree(write(request.param), tmp_path / "copy", symlinks=True)
 
 
 def written_at(folder, stage):
     return {path: path.stat().st_mtime_ns for path in folder.glob(f"results/{stage}/*/*")}
 
 
-@pytest.mark.parametrize(("name", "overrides"), [("text", TEXT), ("arrays", ARRAYS)])
-def test_the_same_command_extracts_nothing_and_gives_the_same_tables(folder, name, overrides):
+def extracted(folder):
+    return written_at(folder, "activations") | written_at(folder, "imported")
+
+
+def read_table(path):
+    table = pd.read_csv(path)
+    return table[~table["point"].str.contains("coins")]
+
+
+@pytest.mark.parametrize("name", ["arrays", "text"])
+def test_the_same_command_extracts_nothing_and_gives_the_same_tables(folder, name):
     (old,) = folder.glob(f"results/studies/{name}-*")
-    tables = {path.name: pd.read_csv(path) for path in old.glob("*.csv")}
-    extracted = written_at(folder, "activations")
-    probegeom(folder, "run", f"name={name}", *overrides, *SMALL, *AS_THEN)
-    assert len(extracted) >= 12
-    assert written_at(folder, "activations") == extracted
+    tables = {path.name: read_table(path) for path in old.glob("*.csv")}
+    activations = written_at(folder, "activations")
+    with unrendered_figures():
+        probegeom(folder, *run_command(folder, name), *AS_THEN)
+    assert len(activations) >= 12
+    assert written_at(folder, "activations") == activations
+    assert len(tables) == 4
     for title, before in tables.items():
-        after = pd.read_csv(folder / "results/latest" / title)
+        after = read_table(folder / "results/latest" / title)
         kept = [column for column in before if column not in CORRECTED]
         # The headline layer's AUROC within domains is corrected where splits choose other layers.
         is_kept = after["scored_layer"] == after["layer"] if title == "domains.csv" else np.s_[:]
@@ -85,60 +183,97 @@ def test_the_same_command_extracts_nothing_and_gives_the_same_tables(folder, nam
         pd.testing.assert_frame_equal(after[kept][is_kept], before[kept][is_kept], atol=1e-9)
 
 
-def test_its_probes_load_and_predict_as_they_did(folder, written):
+def test_its_probes_load_and_predict_as_they_did(folder):
+    stored = extracted(folder)
     assert list(pg.load_probes(folder / "results/latest")) == ["a", "b", "c"]
     printed = probegeom(folder, "predict", "results/latest", "new.csv").stdout
     ranking = re.compile(r"^(\w+) +(\d\.\d\d) ", re.MULTILINE)
     assert len(ranking.findall(printed)) == 3
-    assert ranking.findall(printed) == ranking.findall(written[1])
-    saved = pg.load_probes(folder / "results/latest")["a"].layers
-    detector = pg.fit_detector(folder / "results/latest", domains="a")
-    assert detector.weights == pytest.approx(saved[detector.about["layer"]].weights)
-    (arrays,) = folder.glob("results/studies/arrays-*")
+    assert ranking.findall(printed) == ranking.findall((folder / "predict.out").read_text())
+    (arrays,) = folder.glob("results/studies/arrays-*/probes/000-*")
     assert pg.predict(arrays, folder / "arrays/a.npz").probes["probe"].iloc[-1] == "f"
+    assert extracted(folder) == stored
+
+
+def test_a_detector_is_fitted_from_it_and_scores_as_its_probe_does(folder):
+    stored = extracted(folder)
+    probegeom(folder, "fit", "results/latest", "--domains", "a", "--out", "a.safetensors")
+    probegeom(folder, "score", "a.safetensors", "new.csv", "--out", "scores.csv")
+    assert extracted(folder) == stored
+    detector, scores = (
+        pg.load_detector(folder / "a.safetensors"),
+        pd.read_csv(folder / "scores.csv"),
+    )
+    layer = detector.about["layer"]
+    probe = pg.load_probes(folder / "results/latest")["a"].layers[layer]
+    assert detector.weights == pytest.approx(probe.weights)
+    states = pg.extract(
+        str(folder / "model"), list(scores["text"]), layers=[layer], dtype="float32"
+    )
+    assert scores["score"].to_numpy() == pytest.approx(probe.score(states[layer]), abs=1e-4)
 
 
 def test_pruning_keeps_it_and_its_runs_open_with_their_artifacts(folder):
-    stored = written_at(folder, "activations") | written_at(folder, "imported")
-    kept = [path for path in stored if not path.parent.name.startswith("new-")]
+    kept = [path for path in extracted(folder) if not path.parent.name.startswith("new-")]
     probegeom(folder, "cache", "--prune")
     assert all(path.exists() for path in kept)
     assert probegeom(folder, "track").stdout.count("already logged") == 2
     client = MlflowClient(f"sqlite:///{folder}/results/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("transfer").experiment_id])
-    assert len(runs) == 4 + 2 * 4
+    summaries = folder.glob("results/studies/*/summary.csv")
+    rows = pd.concat(pd.read_csv(path).assign(study=path) for path in summaries)
+    assert len(runs) == len(rows) >= 4 + 2 * 4
     assert all(run.info.artifact_uri.startswith(folder.as_uri()) for run in runs)
     assert any(client.list_artifacts(run.info.run_id) for run in runs)
     points = client.search_runs([client.get_experiment_by_name("transfer-points").experiment_id])
-    (text,) = (run for run in points if run.info.run_name == "text")
+    (text,) = (run for run in points if run.data.tags["sweep"] == "text")
+    assert "text" in text.info.run_name
     curve = client.get_metric_history(text.info.run_id, "r2")
     summary = pd.read_csv(folder / "results/latest/summary.csv").query("predictor == 'mahalanobis'")
     assert {one.step: one.value for one in curve} == pytest.approx(
         summary.set_index("layer")["r2"].to_dict()
     )
-    assert len(points) == 2
+    assert len(points) == len(set(zip(rows["study"], rows["point"], strict=True)))
 
 
-def test_a_detector_of_format_1_flags_as_it_did_and_can_be_calibrated_again(tmp_path):
-    environment = environment_of(FIRST_WITH_DETECTORS, tmp_path / "code")
-    rows, labels = dependent.jittered(np.random.default_rng(0))
-    fresh = np.random.default_rng(1).normal(size=(40, rows.shape[1]))
-    np.savez(tmp_path / "coin.npz", layer_5=rows, labels=labels)
-    np.savez(tmp_path / "fresh.npz", layer_5=fresh)
-    for command in [
-        ["run", "data.path=coin.npz", *SMALL, "tracking.enabled=false"],
-        ["fit", "results/latest", "--out", "d.safetensors"],
-        ["calibrate", "d.safetensors", "fresh.npz"],
-        ["score", "d.safetensors", "fresh.npz", "--out", "scores.csv"],
-    ]:
-        probegeom(tmp_path, *command, env=environment)
-    old, table = pg.load_detector(tmp_path / "d.safetensors"), pd.read_csv(tmp_path / "scores.csv")
+@with_detectors
+@pytest.mark.parametrize(("kind", "rows"), [("text", "chats.jsonl"), ("arrays", "fresh.npz")])
+def test_a_detector_of_format_1_flags_as_it_did(folder, kind, rows):
+    old, table = (
+        pg.load_detector(folder / f"{kind}.safetensors"),
+        pd.read_csv(folder / f"score_{kind}.out"),
+    )
     assert old.about["format"] == 1
-    assert old.score(fresh) == pytest.approx(table["score"])
-    assert old.flag(fresh).tolist() == table["flagged"].tolist()
+    assert table["flagged"].nunique() == 2
+    assert old.score(folder / rows) == pytest.approx(table["score"])
+    assert old.flag(folder / rows).tolist() == table["flagged"].tolist()
+    probegeom(folder, "score", f"{kind}.safetensors", rows, "--out", "scores.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "scores.csv")[table.columns], table)
+
+
+@with_detectors
+def test_a_detector_of_format_1_can_be_calibrated_and_fitted_again(folder):
+    (rows, _, fresh), path = coin_rows(), folder / "arrays.safetensors"
+    old = pg.load_detector(path)
     with pytest.warns(UserWarning, match="30 of the 70 rows are of groups that trained"):
-        old.calibrated(np.vstack([rows[:30], fresh])).save(tmp_path / "d.safetensors")
-    assert pg.load_detector(tmp_path / "d.safetensors").threshold == old.threshold
+        old.calibrated(np.vstack([rows[:30], fresh])).save(path)
+    assert pg.load_detector(path).threshold == old.threshold
     # That study knew no groups, and a fit from it finds them.
-    refitted = pg.fit_detector(tmp_path / "results/latest").about["expected"][0]
+    refitted = pg.fit_detector(coins_point(folder)).about["expected"][0]
     assert refitted["low"] < 0.5 < 0.75 < old.about["expected"][0]["auroc"]
+
+
+@with_detectors
+def test_the_labels_of_its_sheet_find_their_rows(folder):
+    stored, new = extracted(folder), pd.read_csv(folder / "new.csv")
+    sheet = pd.read_csv(folder / "sheet.csv", dtype=str)
+    sheet["label"] = sheet["text"].map(new.set_index("text")["label"])
+    sheet[::-1].to_csv(folder / "sheet.csv", index=False)
+    study, rows = folder / "results/latest", folder / "unlabelled.csv"
+    labels = new["label"].where(new["text"].isin(sheet["text"])).to_numpy()
+    found = pg.predict(study, rows, folder / "sheet.csv")
+    assert found.n_labels == 8
+    pd.testing.assert_frame_equal(found.probes, pg.predict(study, rows, labels).probes)
+    adapted = pg.fit_detector(study, rows, folder / "sheet.csv")
+    assert adapted.weights == pytest.approx(pg.fit_detector(study, rows, labels).weights)
+    assert extracted(folder) == stored
