@@ -1,11 +1,15 @@
 import io
 
 import pandas as pd
+import pytest
+from running import save_text_domain
 
 from probegeom.pipeline.reporting.heat_maps import Shading, heat_map_pair
 from probegeom.pipeline.reporting.name_key import NameKey
 from probegeom.pipeline.reporting.page import Report
 from probegeom.pipeline.reporting.style import new_figure
+from probegeom.pipeline.study import plan_study
+from probegeom.studies import find_study
 
 
 def test_users_text_stays_text(tmp_path):
@@ -64,3 +68,17 @@ def test_heat_maps_write_their_cells_or_else_have_a_bar():
     assert [text.get_text() for text in left.texts] == ["0", "8", "-3"]
     assert not right.texts
     assert [left.get_ylabel(), right.get_ylabel(), right.get_xlabel()] == ["Row", "", "Col"]
+
+
+@pytest.mark.parametrize("study", ["transfer", "budget", "erasure", "steering"])
+def test_every_study_tells_of_unseen_text_and_joined_rows(study, tiny_llama, in_empty_folder):
+    for name in ("cities", "fiction", "ethics"):
+        save_text_domain(in_empty_folder / "data", name, max_rows=200)
+    table = pd.read_csv("data/cities.csv").drop(columns="group")
+    table.assign(remark=table["text"] + " So I say.").to_csv("data/cities.csv", index=False)
+    planned = plan_study(
+        [f"study={study}", "data.path=data", f"model.name={tiny_llama}"], find_study
+    )
+    (point,) = planned.plan.tasks[planned.report].stage.points
+    assert point.facts.warnings[0].startswith("In cities: Text that the model does not see")
+    assert point.facts.notes[0].startswith("Rows were joined")

@@ -1,5 +1,6 @@
 """Planning the domains and activations of one point, whether from text or from arrays."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from probegeom.data.domain import grouping_of
 from probegeom.data.sources import DataSettings
 from probegeom.errors import naming_model
 from probegeom.hashing import digest
+from probegeom.notes import with_severity
 from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
@@ -57,12 +59,20 @@ class Upstream:
             **dict(self.origin),
             domains=[one.facts for one in self.domains],
             notes=[note] if note else [],
+            warnings=self._reading_warnings(),
             base=self.base,
         )
         content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
         tags = self.model_tags | {"data_hash": content[:KEY_LENGTH]}
         reading = {"data": settings.data.model_dump(exclude=LOCATIONS, exclude_none=True)}
         return Point(settings, results, facts, tags, report_cost or Cost(), self.unused, reading)
+
+    def _reading_warnings(self) -> list[str]:
+        names = defaultdict(list)
+        for domain in (planned.domain for planned in self.domains):
+            for warning in with_severity(domain.notes, "warning"):
+                names[warning].append(domain.name)
+        return [f"In {', '.join(own)}: {warning}" for warning, own in names.items()]
 
 
 def plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:

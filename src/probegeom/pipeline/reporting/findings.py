@@ -55,11 +55,11 @@ class Findings(ABC, Generic[Planned]):
 
     def warnings(self) -> list[str]:
         """What should change a reader's decision. It follows the finding, in the terminal too."""
-        return self.point.facts.warnings
+        return []
 
     def notes(self) -> list[str]:
         """What was done to the data unasked. It follows the warnings."""
-        return self.point.facts.notes
+        return []
 
     def columns(self) -> dict[str, Any]:
         """The cells that start each row of every table, after the swept keys."""
@@ -107,8 +107,10 @@ class Findings(ABC, Generic[Planned]):
     @classmethod
     def describe_all(cls, report: Report, found: Sequence[Self]) -> list[str]:
         """Fill the report, and return the finding and the lines below it."""
-        warnings = _merged({one.point.label: one.warnings() for one in found})
-        notes = _merged({one.point.label: one.notes() for one in found})
+        warnings = _merged(
+            {one.point.label: one.point.facts.warnings + one.warnings() for one in found}
+        )
+        notes = _merged({one.point.label: one.point.facts.notes + one.notes() for one in found})
         for warning in warnings:
             report.warning(warning)
         for note in notes:

@@ -57,6 +57,7 @@ class SteeringFacts(ProbingFacts):
     """`prompts` says where those come from, and `homes` names each domain's own set of them."""
 
     prompts: str
+    prompt_notes: list[str]
     homes: dict[str, str]
     main_kl: float
 
@@ -120,15 +121,15 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> SteeringPoint:
     )
     results = {"directions": scale.directions, "vectors": steer.vectors}
     point = upstream.point(settings, results | {"steer": plan.add(slug, steer)})
-    data, warnings = settings.data, list(matched.warnings)
+    data, warnings = settings.data, [*point.facts.warnings, *matched.warnings]
     if own.prompts == "auto" and (data.path or (data.files and data.suite == "builtin")):
         warnings.append(
             "The prompts are the built-in ones on truth. If your labels mean something else, give "
             "prompts of your own with study.prompts."
         )
     facts = SteeringFacts(
-        **point.facts.model_dump(exclude={"notes", "warnings"}),
-        notes=[_in_own_terms(note) for note in read.notes],
+        **point.facts.model_dump(exclude={"warnings"}),
+        prompt_notes=[_in_own_terms(note) for note in read.notes],
         warnings=warnings,
         prompts=read.provenance,
         homes=steer.homes,

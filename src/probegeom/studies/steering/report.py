@@ -56,7 +56,7 @@ class SteeringFindings(Findings[SteeringPoint]):
         return sections.finding(self.overall, self.kl, self.directions.layer)
 
     def warnings(self) -> list[str]:
-        return [*super().warnings(), *sections.warnings(self.lengths, self.prompts)]
+        return sections.warnings(self.lengths, self.prompts)
 
     def describe(self, report: Report) -> None:
         layer, n_tokens = self.directions.layer, read_about(self.vectors_file)["neutral_tokens"]

@@ -124,7 +124,7 @@ def describe_inputs(
         f"{(odds > 0).sum()} of {len(odds)}, with mean log-odds of {shown(odds.mean(), 2)}. "
         f"Strengths were measured on {n_tokens} tokens of neutral text.{left_out}"
     )
-    for note in facts.notes:
+    for note in facts.prompt_notes:
         report.paragraph(note)
 
 

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probegeom.pipeline.manifest import DomainRecord
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines, shown
 from probegeom.pipeline.store import Stored, slugify
@@ -53,10 +52,10 @@ class TransferFindings(Findings[TransferPoint]):
         return finding(self.outcome)
 
     def warnings(self) -> list[str]:
-        return [*_reading_warnings(self.point.facts.domains), *leading_warnings(self.outcome)]
+        return leading_warnings(self.outcome)
 
     def notes(self) -> list[str]:
-        return [*super().notes(), *unfitted_notes(self.outcome.flaws)]
+        return unfitted_notes(self.outcome.flaws)
 
     def describe(self, report: Report) -> None:
         describe_point(report, self.outcome, self.address)
@@ -162,14 +161,6 @@ class TransferFindings(Findings[TransferPoint]):
         printed = super().describe_all(report, found)
         _describe_extraction(report, {stored for one in found for stored in one.probes})
         return printed
-
-
-def _reading_warnings(domains: list[DomainRecord]) -> list[str]:
-    names = defaultdict(list)
-    for one in domains:
-        for warning in one.warnings:
-            names[warning].append(one.domain)
-    return [f"In {', '.join(own)}: {warning}" for warning, own in names.items()]
 
 
 def _describe_extraction(report: Report, probes: set[Stored]) -> None:
