@@ -16,10 +16,11 @@ def test_jobs_run_in_a_conda_environment(tmp_path):
         save_inputs(one)
     # Each Python that starts leaves its prefix here.
     script = f"import sys\nopen('{tmp_path}/pythons', 'a').write(f'{{sys.prefix}} {{sys.argv}}\\n')"
-    (tmp_path / "sitecustomize.py").write_text(script)
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(script)
     command = ["run", *SMALL_STUDY, "--", "--software-deployment-method", "conda"]
     assert "Creating conda environment" in launch(folder, *command, "--until", "extract").stderr
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     launch(folder, *command, "--conda-not-block-search-path-envvars", env=environment)
     jobs = [line for line in (tmp_path / "pythons").read_text().splitlines() if "job.py" in line]
     assert len(jobs) == 8

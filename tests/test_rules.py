@@ -17,7 +17,7 @@ STUDIES = {
     "steering": [*SMALL_STUDY[:-1], "study.prompts=sentiment", "study.kl=0.05"],
     "concepts": ["model.name=./model", "study.pairs=pairs", "study.text=prose.txt"],
     "simulation": ["study.rows=500"],
-    "superposition": ["study.device=cpu", *TOYS],
+    "superposition": ["study.device=cpu", "study.experiments=[five_features]", *TOYS],
 }
 
 pytestmark = pytest.mark.journey
