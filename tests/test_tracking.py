@@ -1,15 +1,16 @@
 """A sweep in MLflow: the local store and a server."""
 
-import os
 import re
 import shutil
 import socket
 
 import pandas as pd
 import pytest
+from fixed_inputs import unrendered_figures
 from running import probegeom, serving
 from synthetic import save_domains
 
+from probegeom import cli
 from probegeom.pipeline.tracking.client import MlflowClient
 from probegeom.pipeline.tracking.runs import track
 from probegeom.pipeline.tracking.views import find_pages
@@ -26,7 +27,8 @@ def swept(tmp_path_factory):
     (folder / "arrays/d0.npz").rename(folder / "arrays/d0$.npz")  # No key for MLflow as it is.
     (folder / "results").mkdir()
     (folder / "results/mlflow.db").write_text("damaged " * 20)
-    printed = probegeom(folder, "run", *SWEEP).stdout
+    with unrendered_figures():
+        printed = probegeom(folder, "run", *SWEEP).stdout
     (folder / "results/mlflow.db").unlink()
     return folder, printed
 
@@ -69,6 +71,7 @@ def test_a_store_is_rebuilt_and_an_interrupted_run_completed(folder):
     assert len(runs_at(client.tracking_uri)[1]) == 15
 
 
+@pytest.mark.journey
 def test_a_remote_server_gets_runs_and_artifacts(folder, monkeypatch):
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     command = ["mlflow", "server", "--backend-store-uri", "sqlite:///remote.db", "--workers", "1"]
@@ -91,21 +94,27 @@ def test_deleted_points_stay_deleted_and_stop_nothing(folder):
     assert list(find_pages(folder / "results", None)) == ["All of transfer"]
 
 
-def test_an_unused_tracking_uri_is_pointed_out_but_not_shown(folder, swept):
+def test_an_unused_tracking_uri_is_pointed_out_but_not_shown(folder, swept, monkeypatch, capsys):
     shutil.copytree(swept[0] / "arrays", folder / "arrays")
-    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/secret.db"}
-    for command in (["ui"], ["track"], ["run", *SWEEP]):
-        done = probegeom(folder, *command, env=environment, check=command != ["ui"])
-        assert "MLFLOW_TRACKING_URI is set, but" in done.stdout + done.stderr
-        assert "secret" not in done.stdout + done.stderr
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{folder}/secret.db")
+    with pytest.raises(SystemExit, match="There is no results/mlflow") as ending:
+        cli.main(["ui"])
+    printed = ["".join(capsys.readouterr()) + str(ending.value)]
+    for command in (["track"], ["run", *SWEEP]):
+        done = probegeom(folder, *command)
+        printed.append(done.stdout + done.stderr)
+    assert all("MLFLOW_TRACKING_URI is set, but" in text for text in printed)
+    assert "secret" not in "".join(printed)
     assert not (folder / "secret.db").exists()
     advised = re.search("add '(.*)'", done.stdout)[1]
-    assert "is set" not in probegeom(folder, "run", *SWEEP, advised, env=environment).stdout
-    assert len(runs_at(environment["MLFLOW_TRACKING_URI"])[1]) == 16
+    assert "is set" not in probegeom(folder, "run", *SWEEP, advised).stdout
+    assert len(runs_at(uri)[1]) == 16
 
 
 def test_a_port_that_is_taken_is_refused_before_a_browser_opens(folder):
-    track(folder / "results/latest")
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = probegeom(folder, "ui", "--port", taken.getsockname()[1], check=False)
-    assert done.stderr.endswith("Choose another with --port.\n")
+    (folder / "results/mlflow.db").touch()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(SystemExit, match=r"Choose another with --port\.$"),
+    ):
+        cli.main(["ui", "--port", str(taken.getsockname()[1])])
