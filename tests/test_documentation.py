@@ -6,19 +6,22 @@ import shlex
 import shutil
 import subprocess
 import sys
+import unicodedata
 import zipfile
+from collections import Counter
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from running import probegeom
+from fixed_inputs import unrendered_figures
+from running import launch, probegeom
 from synthetic import save_domains
 
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 
-PAGES = [WORKFLOW_ROOT / "README.md", *sorted(WORKFLOW_ROOT.glob("docs/*.md"))]
+PAGES = [WORKFLOW_ROOT / "README.md", *sorted(WORKFLOW_ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -26,6 +29,7 @@ def blocks(page, language):
     return "".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
 
 
+@pytest.mark.journey
 def test_the_tutorial_and_the_library_examples_run_from_a_wheel(tmp_path):
     def python(*arguments):
         subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True)
@@ -38,15 +42,23 @@ def test_the_tutorial_and_the_library_examples_run_from_a_wheel(tmp_path):
         wheel.extractall(site)
 
     python("-c", blocks("tutorial.md", "python"))
-    for line in blocks("tutorial.md", "sh").splitlines():
-        probegeom(folder, *shlex.split(line)[1:], env=environment)
+    *looks, run = (shlex.split(line)[1:] for line in blocks("tutorial.md", "sh").splitlines())
+    launch(folder, *run, env=environment)
     logs = "".join(path.read_text() for path in folder.glob(".snakemake/log/*"))
     assert str(site / "probegeom" / "bundle") in logs
     assert (folder / "results/latest/report.html").exists()
-    light = "import sys, probegeom\nassert 'torch' not in sys.modules\n"
-    python("-c", light + blocks("library.md", "python"))
+    # One process, so that PyTorch is imported once.
+    first = f"""
+import sys, probegeom
+assert "torch" not in sys.modules
+from probegeom.cli import main
+for words in {looks}:
+    main(words)
+"""
+    python("-c", first + blocks("library.md", "python"))
 
 
+@pytest.mark.journey
 def test_four_commands_flag_chats_and_plain_transformers_gives_the_same_scores(tmp_path):
     def python(code):
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
@@ -54,8 +66,9 @@ def test_four_commands_flag_chats_and_plain_transformers_gives_the_same_scores(t
     python(blocks("flagging.md", "python"))
     commands = blocks("flagging.md", "sh").splitlines()
     assert len(commands) == 4
-    for line in commands:
-        probegeom(tmp_path, *shlex.split(line)[1:])
+    with unrendered_figures():
+        for line in commands:
+            probegeom(tmp_path, *shlex.split(line)[1:])
     scores = pd.read_csv(tmp_path / "scores.csv")
     assert scores.groupby("label")["flagged"].mean().round().tolist() == [0, 1]
     assert (tmp_path / "tokens.html").read_text().count("<article>") == len(scores)
@@ -72,11 +85,13 @@ assert abs(ours.token_scores([chat])[0]["score"] - token_scores.numpy()).max() <
     python(plain + same + "import probegeom" + library)
 
 
+@pytest.mark.journey
 def test_the_steering_recipe_has_the_studys_effect_in_plain_transformers(tmp_path):
     (tmp_path / "prompts.csv").write_text(blocks("steering.md", "csv"))
     small = ["data.domains=cities", "data.max_rows=60", "study.random=1", "study.neutral_tokens=48"]
     own = ["model=smollm2-135m-instruct", "layers=15", "study.prompts=prompts.csv", "study.kl=0.05"]
-    probegeom(tmp_path, "run", "study=steering", *own, *small, "tracking.enabled=false")
+    with unrendered_figures():
+        probegeom(tmp_path, "run", "study=steering", *own, *small, "tracking.enabled=false")
     same = """
 import pandas, sys
 assert "probegeom" not in sys.modules
@@ -92,15 +107,45 @@ assert abs(logits[good] - logits[bad] - first["added"]) < 1e-3 < abs(first["effe
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_compose_and_links_lead_somewhere(page):
+def test_commands_compose(page):
     text = page.read_text()
     for command in re.findall(r"(?:^|`)probegeom run ([^`#\n]*)", text, re.MULTILINE):
         words = shlex.split(command.partition(" -- ")[0].removeprefix("-- "))
         assert compose_sweep([word for word in words if "=" in word and word[0] != "-"])
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
 
 
+def anchors(text):
+    """As GitHub forms them: a heading's letters and digits, and a number on each repetition."""
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+    seen = Counter()
+    for heading in re.findall(r"^#{1,6} +(.*\S)", prose, re.MULTILINE):
+        shown = re.sub(r"\]\([^)]*\)", "", heading).lower().replace(" ", "-")
+        name = "".join(one for one in shown if one == "-" or is_word_character(one))
+        yield f"{name}-{seen[name]}" if seen[name] else name
+        seen[name] += 1
+
+
+def is_word_character(character):
+    return unicodedata.category(character).startswith(("L", "M", "Nd", "Pc"))
+
+
+def test_anchors_are_those_of_github():
+    page = "# R², `cv_auroc` and [Σ](a.md)?\n```sh\n# a comment\n```\n## 1. Go: on\n### 1. Go on\n"
+    assert list(anchors(page)) == ["r-cv_auroc-and-σ", "1-go-on", "1-go-on-1"]
+
+
+@pytest.mark.parametrize("page", [*PAGES, WORKFLOW_ROOT / "CHANGELOG.md"], ids=lambda one: one.name)
+def test_links_lead_to_a_page_and_its_heading(page):
+    broken = []
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
+            broken.append(link)
+    assert not broken
+
+
+@pytest.mark.journey
 def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
     code = tmp_path / "code"
     for name in ("src", "conf", "workflow", "profiles"):
@@ -117,7 +162,7 @@ def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
         (code / name).write_text(content)
 
     domains, _ = save_domains(tmp_path / "arrays", n_domains=3)
-    run = partial(probegeom, tmp_path, "run", "data.path=arrays", "tracking.enabled=false")
+    run = partial(launch, tmp_path, "run", "data.path=arrays", "tracking.enabled=false")
     environment = os.environ | {"PYTHONPATH": str(code / "src")}
     run("probe=median_difference", "covariance.methods=clipped", "splits=1", env=environment)
     summary = pd.read_csv(tmp_path / "results/latest/summary.csv").set_index("predictor")
