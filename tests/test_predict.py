@@ -81,6 +81,14 @@ def test_text_is_extracted_as_the_study_would_from_any_folder(folder, study, tmp
         assert table["text"][int(row)] == text
 
 
+def test_cached_texts_in_other_groups_submit_no_job(study, tmp_path, monkeypatch):
+    save_text_domain(tmp_path, "fiction")
+    table = pd.read_csv(tmp_path / "fiction.csv")
+    pg.predict(study, table)
+    monkeypatch.delattr("subprocess.run")
+    assert pg.predict(study, table.assign(group=range(len(table))), slurm=True).regime == "full"
+
+
 def test_the_studys_positive_label_carries_over_and_a_moved_model_is_found(folder, tmp_path):
     shutil.copytree(folder / "results", tmp_path / "results", symlinks=True)
     study = tmp_path / "results/latest"
@@ -304,6 +312,7 @@ def test_a_damaged_file_is_computed_again(folder, tmp_path, pattern):
     pd.testing.assert_frame_equal(pd.DataFrame(json.loads(done.stdout)["probes"]), before)
 
 
+@pytest.mark.journey
 def test_damage_that_cannot_be_repaired_names_a_command_that_works(tmp_path):
     domains, _ = save_domains(tmp_path / "arrays", n_domains=3)
     settings = ["splits=1", "covariance=oas", "tracking.enabled=false"]

@@ -111,6 +111,8 @@ def test_ordinary_files_give_the_clean_rows(read, content):
         ("text,label\nМосква большая,1\n".encode("cp1251"), "line 2.*data.encoding"),
         ("text,label\nŁódź jest dużym miastem,1\n".encode("cp1250"), "line 2.*data.encoding"),
         ("text,label\n東京は日本の首都です,1\n".encode("shift_jis"), "line 2.*data.encoding"),
+        ("text,label\nat дома now,1\n".encode("cp1251"), "line 2.*data.encoding"),
+        ("text,label\nStraße ≤ 5,1\n".encode() + b"it\x92s,0\n", "line 3: not valid utf-8"),
         ("text,label\néé,1\n".encode() + b"caf\xe9,0\n", "line 3: not valid utf-8"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label": 0, "label": 1}', "line 2.*two values"),
         ('{"text": "a", "label": 1}\n{"text": "b" "label": 0}', "line 2: not valid JSON"),
@@ -139,6 +141,12 @@ def test_short_western_files_are_read(read, text):
 def test_unicode_is_read_without_a_guess(read, text, encoding):
     domain = read(f'text,label\n"{text}",1\n'.encode(encoding))
     assert (pairs(domain), domain.notes) == ([(text, 1)], ())
+
+
+def test_only_a_byte_order_mark_overrides_the_stated_encoding(read):
+    content = "一,label\na b,1\n"
+    for stored, stated in [(content, "utf-16-le"), ("\ufeff" + content, "cp1251")]:
+        assert pairs(read(stored.encode("utf-16-le"), encoding=stated)) == [("a b", 1)]
 
 
 def test_one_line_of_another_script_is_found_among_many(read):

@@ -168,7 +168,7 @@ with claim("a", None).writing() as file:
 
 def test_added_columns_all_reach_the_next_sheet_and_none_runs(run):
     headers = ["Label", "note", "note", "text", "empty", '=HYPERLINK("x")']
-    written = fill_sheet(run, headers, ["1", "a", "б", "c", "", "d"])
+    written = fill_sheet(run, headers, ["1", "a", "б\ufffd", "c", "", "d"])
     written[0][-1] = "'" + headers[-1]
     for name in ("L.csv", "L.csv", "next.xlsx"):
         run(f"predict results/latest new.npz --next 2 --labels L.csv --sheet {name}")

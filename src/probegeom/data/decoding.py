@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
 
 from probegeom.errors import InputError
 from probegeom.notes import Note, warning
@@ -13,7 +14,9 @@ from probegeom.notes import Note, warning
 _GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€|\ufffd")
 # What other code pages turn into, and charset-normalizer lets pass: a sign or a capital inside a
 # word, or a long run without a plain letter.
-_NOT_WESTERN = re.compile("[A-Za-z][¡-¬¯-³µ¶¸-¿†‡ˆ‰‹›˜ƒ‚„À-ÖØ-ÞŠŒŽŸ][a-z]|[^\\x00-\\x7f]{6}")
+_NOT_WESTERN = re.compile(
+    r"[A-Za-z][¡-¬¯-³µ¶¸-¿†‡ˆ‰‹›˜ƒ‚„À-ÖØ-ÞŠŒŽŸ][a-z]|[a-z][À-ÖØ-ÞŠŒŽŸ]|[À-ÿ]{4}|[^\x00-\x7f]{6}"
+)
 # charset-normalizer's default, 0.2, refuses ordinary Finnish. Other scripts score over 1.
 _MAX_MESS = 1.0
 _SETTING = ", or set data.encoding=... to the encoding of all its lines"
@@ -34,11 +37,8 @@ def decode(
 ) -> tuple[str, str, list[Note]]:
     """The text, with LF line ends, its encoding, and notes on whatever is unsure. `errors` is as in
     `bytes.decode`."""
-    # It knows UTF-16 and UTF-32 by their marks or leading zeros, and says "utf-8" of all else.
-    encoding: str = json.detect_encoding(data)
-    if encoding == "utf-8":
-        encoding = chosen or ("cp1252" if _is_cp1252(data) else "utf-8")
-    encoding = encoding.removesuffix("-sig")  # Marks are removed below.
+    marked = identify_sig_or_bom(data)[0]
+    encoding = (marked or chosen or _unmarked_encoding(data)).replace("_", "-")
     try:
         text = data.decode(encoding, errors)
     except LookupError:
@@ -83,16 +83,18 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def _is_cp1252(data: bytes) -> bool:
-    """The library only accepts or rejects it. Left to choose, it misreads most short Western
-    files as another code page, and some valid UTF-8 too."""
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        # It samples a few stretches, which must not be those that every encoding reads alike.
-        lines = b"\n".join(line for line in data.splitlines() if not line.isascii())
-        match = from_bytes(lines, cp_isolation=["cp1252"], threshold=_MAX_MESS).best()
-        return match is not None and not any(
-            one.search(str(match)) for one in (_GARBLED, _NOT_WESTERN)
-        )
-    return False
+def _unmarked_encoding(data: bytes) -> str:
+    """UTF-8, unless it is plainly UTF-16, UTF-32 or Windows-1252."""
+    if (by_zeros := json.detect_encoding(data)) != "utf-8":
+        return by_zeros
+    text = data.decode(errors="surrogateescape")
+    n_stray = len(re.findall("[\udc80-\udcff]", text))
+    # UTF-8 with a few stray bytes must fail at those: another encoding would garble the rest.
+    if len(text) - len(text.encode("ascii", "ignore")) >= 2 * n_stray:
+        return "utf-8"
+    # The library only accepts or rejects: left to choose, it misreads most short Western files.
+    # It samples a few stretches, which must not be those that every encoding reads alike.
+    lines = b"\n".join(line for line in data.splitlines() if not line.isascii())
+    match = from_bytes(lines, cp_isolation=["cp1252"], threshold=_MAX_MESS).best()
+    is_western = match and not any(one.search(str(match)) for one in (_GARBLED, _NOT_WESTERN))
+    return "cp1252" if is_western else "utf-8"

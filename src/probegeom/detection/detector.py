@@ -175,7 +175,10 @@ class Detector:
         about, reading = self.file.about, dict(options)
         if "prompt" in reading:
             about = about.with_prompt(reading.pop("prompt"))
-        return read_inputs(rows, about, about.layer, ReadOptions.checked(reading), purpose)
+        inputs = read_inputs(rows, about, about.layer, ReadOptions.checked(reading), purpose)
+        if "prompt" in options and not inputs.rows:
+            raise InputError("A prompt is for text, and these rows are activations. Drop it.")
+        return inputs
 
     def _scored(
         self, rows: Any, aggregate: Aggregate | None, window: int | None, options: dict[str, object]

@@ -140,5 +140,6 @@ def _extract(study: SourceStudy, inputs: Inputs, slurm: Slurm) -> Floats:
     planned = add_domain(plan, Domain(inputs.name, inputs.name, rows, ""))
     model = study.unchanged_model(plan)
     stored = plan_layers(plan, model, [study.layer], study.facts.pooling, planned, 0)
-    make(plan, list(stored.labelled().values()), slurm=slurm)
+    if not stored.layers[study.layer].is_whole(thorough=True):
+        make(plan, list(stored.labelled().values()), slurm=slurm)
     return stored.activations(study.layer)

@@ -5,6 +5,7 @@ a short word that none of this changes and that stands for the row's content.
 """
 
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -206,12 +207,13 @@ def _find_row(
 def _read_table(path: Path) -> Table:
     """Keys and most labels are ASCII, so a letter that cannot be read is only marked as lost."""
     options = ReadOptions(label_column="label", id_column="key", text_column="row")
-    return read_tables(read_bytes(path), path.name, options, errors="replace")[0]
+    return read_tables(read_bytes(path), path.name, options, errors="surrogateescape")[0]
 
 
 def _may_be_garbled(text: str, table: Table) -> bool:
     """A few letters of any code page can pass for Western European."""
-    return "\ufffd" in text or (table.encoding == "cp1252" and not text.isascii())
+    has_lost_letters = bool(re.search("[\udc80-\udcff]", text))
+    return has_lost_letters or (table.encoding == "cp1252" and not text.isascii())
 
 
 def _columns(table: Table) -> dict[str, int]:
