@@ -23,7 +23,8 @@ def read_parquet(data: bytes, source: str) -> Table:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         layout = file.metadata
         size = sum(layout.row_group(i).total_byte_size for i in range(layout.num_row_groups))
-        _check_limits(source, layout.num_rows, layout.num_columns, size)
+        n_cells = layout.num_rows * layout.num_columns
+        limits.check(source, n_rows=layout.num_rows, n_cells=n_cells, n_bytes=size)
         return _from_arrow(file.read(use_threads=False), source, "Parquet")
 
 
@@ -50,7 +51,7 @@ def read_saved_dataset(folder: Path, options: ReadOptions) -> Table:
             folder /= _chosen_split(source, json.loads(index.read_bytes())["splits"], options)
         state = json.loads((folder / "state.json").read_bytes())
         files = [folder / one["filename"] for one in state["_data_files"]]
-        limits.check_size(source, sum(file.stat().st_size for file in files))
+        limits.check(source, n_bytes=sum(file.stat().st_size for file in files))
         shards = [pyarrow.ipc.open_stream(file.read_bytes()).read_all() for file in files]
         table = _from_arrow(pyarrow.concat_tables(shards), source, "save_to_disk folder")
         table.class_names |= _class_names(json.loads((folder / "dataset_info.json").read_bytes()))
@@ -66,7 +67,7 @@ def read_hub_dataset(name: str, revision: str | None, options: ReadOptions) -> T
         builder = datasets.load_dataset_builder(name, options.subset, revision=revision)
         split = _chosen_split(name, list(map(str, builder.config.data_files)), options)
         if stated := (builder.info.splits or {}).get(split):
-            _check_limits(name, stated.num_examples, 1, stated.num_bytes)
+            limits.check(name, n_rows=stated.num_examples, n_bytes=stated.num_bytes)
         builder.download_and_prepare()
         dataset = builder.as_dataset(split)
     except InputError:
@@ -89,7 +90,7 @@ def read_in_memory(value: Any, source: str, options: ReadOptions) -> Table:
         value = value[_chosen_split(source, list(map(str, value)), options)]
     if not hasattr(value, "__len__"):
         raise InputError(f"{source} is streamed. Give Dataset.from_list(list(stream.take(n))).")
-    limits.check_row_count(source, len(value))
+    limits.check(source, n_rows=len(value))
     if hasattr(value, "with_format"):
         table = _from_arrow(value.with_format("arrow")[:], source, "Hugging Face data set")
         table.class_names |= _class_names({"features": value.features.to_dict()})
@@ -120,7 +121,8 @@ def _chosen_split(source: str, splits: list[str], options: ReadOptions) -> str:
 
 def _from_arrow(content: Any, source: str, kind: str) -> Table:
     content.validate(full=True)
-    _check_limits(source, content.num_rows, content.num_columns, content.nbytes)
+    n_rows, n_columns = content.shape
+    limits.check(source, n_rows=n_rows, n_cells=n_rows * n_columns, n_bytes=content.nbytes)
     table = Table(source, "row", kind, list(content.column_names))
     columns = [column.to_pylist() for column in content.columns]
     table.records.extend(enumerate(zip(*columns, strict=True), 1))
@@ -136,9 +138,3 @@ def _class_names(info: Mapping[str, Any]) -> dict[str, list[str]]:
         for column, feature in (info.get("features") or {}).items()
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
     }
-
-
-def _check_limits(source: str, n_rows: int, n_columns: int, size: int) -> None:
-    limits.check_row_count(source, n_rows)
-    limits.check_cell_count(source, n_rows * n_columns)
-    limits.check_size(source, size, unpacked=True)

@@ -105,7 +105,7 @@ def _text(cell: object, role: str) -> str:
 
 def check_text(place: str, whole: str) -> None:
     """`whole` is all that the model would read of one row."""
-    limits.check_row_length(place, len(whole))
+    limits.check(place, n_characters=len(whole))
     if re.search("[\ud800-\udfff]", whole):
         raise CellError("the text holds half of a character (a lone surrogate). Correct it.")
 

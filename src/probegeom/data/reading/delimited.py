@@ -145,9 +145,9 @@ def _rows(
     line, count = 1, 0
     try:
         for cells in reader:
-            limits.check_row_length(table.place(line), sum(map(len, cells)) + len(cells))
+            limits.check(table.place(line), n_characters=sum(map(len, cells)) + len(cells))
             if filled_width(cells):
-                limits.check_row_count(table.source, count)
+                limits.check(table.source, n_rows=count)
                 count += 1
                 yield line, cells
             elif len(cells) > 1 or (cells and separator == _ONE_COLUMN):

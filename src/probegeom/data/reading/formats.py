@@ -42,7 +42,7 @@ def read_bytes(path: Path) -> bytes:
     try:
         if (size := path.stat().st_size) > limits.MAX_BYTES and path.suffix in (".pt", ".pth"):
             raise InputError(f"{path.name} {_PICKLED}.")
-        limits.check_size(path.name, size)
+        limits.check(path.name, n_bytes=size)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
@@ -87,4 +87,4 @@ def _check_is_workbook(data: bytes, name: str) -> None:
         raise InputError(f"{name} is an OpenDocument file. Save it as xlsx or CSV.")
     if "[Content_Types].xml" not in members:
         raise InputError(f"{name} {_ARCHIVE}.")
-    limits.check_size(name, size, unpacked=True)
+    limits.check(name, n_bytes=size)

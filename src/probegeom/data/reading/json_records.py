@@ -12,7 +12,6 @@ import yaml
 
 from probegeom.data.reading import limits
 from probegeom.data.reading.header import fill_table
-from probegeom.data.reading.json_limits import check_json_size
 from probegeom.data.reading.options import CHAT_NAMES, ReadOptions, count_known, simplified
 from probegeom.data.reading.table import CellError, Table, listed, quoted
 from probegeom.errors import InputError
@@ -23,7 +22,7 @@ _TOO_DEEP = f"the data is nested over the limit of {limits.MAX_NESTING} levels. 
 
 
 def read_json(text: str, table: Table, options: ReadOptions) -> Table:
-    check_json_size(table.source, text)
+    limits.check_json(table.source, text)
     return _tabulate(list(_values(text, table)), "JSON", table, options)
 
 
@@ -63,7 +62,7 @@ def _tabulate(
 ) -> Table:
     if len(values) == 1 and (inner := _unwrap(values[0][1], table, options)) is not None:
         table.format, table.unit = f"{kind}, {table.format}", "record"
-        limits.check_row_count(table.source, len(inner))
+        limits.check(table.source, n_rows=len(inner))
         values = list(enumerate(inner, 1))
     else:
         table.format = f"{'JSON Lines' if kind == 'JSON' else kind}, {table.format}"
@@ -107,7 +106,7 @@ def _values(text: str, table: Table) -> Iterator[tuple[int, Any]]:
         except ValueError as error:
             raise InputError(f"{table.place(line)}: {error}") from None
         count += 1
-        limits.check_row_count(table.source, count)
+        limits.check(table.source, n_rows=count)
         yield line, value
 
 
@@ -199,7 +198,7 @@ def _from_objects(values: Sequence[tuple[int, Any]], table: Table) -> Table:
             columns.setdefault(name, str(key))
             cells[name] = cell
         objects.append((number, cells))
-        limits.check_cell_count(table.source, len(objects) * len(columns))
+        limits.check(table.source, n_cells=len(objects) * len(columns))
     table.columns = list(columns.values())
     table.records = [(number, [cells.get(name) for name in columns]) for number, cells in objects]
     return table

@@ -44,7 +44,7 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> list[Table]
 
 def _read_sheet(values: Any, formulas: Any, source: str, options: ReadOptions) -> Table:
     table = Table(f"{source}, sheet {quoted(values.title)}", "row", "xlsx", sheet=values.title)
-    limits.check_cell_count(table.source, values.max_row * values.max_column)
+    limits.check(table.source, n_cells=values.max_row * values.max_column)
     grid = [
         [_value(cell, written) for cell, written in zip(*pair, strict=True)]
         for pair in zip(values.iter_rows(), formulas.iter_rows(), strict=True)
@@ -56,7 +56,7 @@ def _read_sheet(values: Any, formulas: Any, source: str, options: ReadOptions) -
             if any(cell is not None for cell in cells):
                 cells[column] = grid[merged.min_row - 1][column]
     fill_table(table, list(enumerate(grid, 1)), options)
-    limits.check_row_count(table.source, len(table.records))
+    limits.check(table.source, n_rows=len(table.records))
     hidden = {number for number, row in values.row_dimensions.items() if row.hidden}
     table.note_records(
         "Hidden rows, read like the rest", [n for n, _ in table.records if n in hidden]
