@@ -18,7 +18,7 @@ from tiny_models import CORPUS, save_adapter, save_tiny, tiny_model, tiny_tokeni
 import probegeom as pg
 from probegeom.activations import checkpoint
 from probegeom.activations.devices import choose_device, choose_dtype
-from probegeom.activations.loading import load_model
+from probegeom.activations.identity import exact_model
 from probegeom.activations.settings import ModelSettings
 from probegeom.pipeline.plan import Plan
 from probegeom.stages.models import pinned_model
@@ -143,7 +143,7 @@ def test_mxfp4_experts_equal_their_values_by_the_formats_definition(tmp_path):
     save_file(weights, f"{packed}/model.safetensors")
     edit_json(f"{packed}/config.json", quantization_config={"quant_method": "mxfp4"})
     np.testing.assert_allclose(states(packed), states(plain), atol=1e-4)
-    assert load_model(ModelSettings(name=packed)).quantisation == "mxfp4"
+    assert exact_model(ModelSettings(name=packed))[0].quantisation == "mxfp4"
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,11 @@ from tiny_models import save_tiny, tiny_model
 from probegeom.activations import extractor as extractor_module
 from probegeom.activations import layouts
 from probegeom.activations.extractor import Extractor
-from probegeom.activations.prefix_tree import PrefixTree, packs_as_batch
+from probegeom.activations.prefix_tree import PrefixTree, TreeMask, packs_as_batch
 from probegeom.activations.readouts import PooledState
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import prepack_weights
 from probegeom.activations.tokens import TokenRow
-from probegeom.activations.tree_mask import TreeMask
 
 STATES = [PooledState(*one) for one in [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]

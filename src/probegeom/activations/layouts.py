@@ -14,10 +14,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from probegeom.activations.batching import sorted_batches
 from probegeom.activations.hidden import pool_batch
 from probegeom.activations.loading import LoadedModel
-from probegeom.activations.prefix_tree import Pack, PrefixTree
+from probegeom.activations.prefix_tree import BLOCK, Pack, PrefixTree
 from probegeom.activations.readouts import PooledState, Readings
 from probegeom.activations.tokens import TokenRow
-from probegeom.activations.tree_mask import BLOCK
 
 # A custom mask replaces these windows, so they must not bind.
 WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")

@@ -1,11 +1,14 @@
-"""Loading a model onto the hardware at hand."""
+"""Loading a model onto the hardware at hand. Its weights load right or not at all."""
 
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from transformers import MODEL_MAPPING, AutoConfig, AutoModel
+import transformers
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoModel
 from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils.quantization_config import Mxfp4Config
 
@@ -13,11 +16,18 @@ from probegeom.activations.adapters import Adapter
 from probegeom.activations.checkpoint import Checkpoint
 from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.head import NoHeadError, causal_loader, why_no_head, why_not_causal
-from probegeom.activations.identity import idle_layers, ignored_weights, quantisation
+from probegeom.activations.identity import idle_layers, ignored_weights
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
-from probegeom.activations.unused_weights import ignored_by_used_modules
 from probegeom.errors import InputError
+
+# Constants that older versions saved, and that models now compute. Transformers lists them for
+# some architectures only.
+LEFTOVERS = (
+    r"\.inv_freq$",
+    r"(^|\.)position_ids$",
+    r"\.(attn|attention)\.(bias|masked_bias|causal_mask)$",
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +35,6 @@ class LoadedModel:
     model: Any
     n_blocks: int
     device: torch.device
-    quantisation: str | None = None
 
     @property
     def dtype_name(self) -> str:
@@ -76,12 +85,12 @@ def load_model(
         use_kernels=False,
         **options,
     )
-    loaded = LoadedModel(model, n_blocks, device, quantisation(config.to_dict()))
+    loaded = LoadedModel(model, n_blocks, device)
     if unexpected := report["unexpected_keys"]:
         # A tensor that only the list of blocks could own is of a block that was not built.
         deeper = [] if head or depth is None else loaded.blocks[max(depth, 1) :].modules()
         unused = [loaded.blocks, *deeper]
-        if ignored := ignored_by_used_modules(model, unexpected, unused, head=head):
+        if ignored := _ignored_by_used_modules(model, unexpected, unused, head=head):
             raise ignored_weights(settings.base or settings.name, ignored)
     if adapter:
         adapter.attach(model)
@@ -146,3 +155,41 @@ def _find_blocks(model: Any, n_blocks: int) -> torch.nn.ModuleList:
     raise InputError(
         f"{type(model).__name__} has no list of {n_blocks} blocks to read. Choose another model."
     )
+
+
+def _ignored_by_used_modules(
+    model: Any, unexpected: Iterable[str], unused: Iterable[torch.nn.Module], *, head: bool
+) -> list[str]:
+    """Those of the `unexpected` tensors that lie in the text model, or with `head` in its output
+    matrix, and in none of the `unused` modules. A whole part that the text model lacks, such as a
+    head or layers that predict further tokens, is not in it.
+    Transformers would drop them and carry on."""
+    decoder = model.get_decoder()
+    used = {*decoder.modules(), model.get_output_embeddings() if head else None}
+    used -= {model, decoder, *unused}
+    modules = dict(model.named_modules(remove_duplicate=False))
+    harmless = re.compile("|".join([*LEFTOVERS, *_listed_as_harmless(model.config)]))
+    prefix, ignored = f"{model.base_model_prefix}.", []
+    for key in sorted(unexpected):
+        # A checkpoint and the class that loads it need not agree on having a head.
+        names = (key, key.removeprefix(prefix), prefix + key)
+        owners = [_owner(name, modules) for name in names if ".pooler." not in f".{name}"]
+        is_used = any(modules[owner] in used for owner in owners)
+        if is_used and not any(map(harmless.search, names)):
+            ignored.append(key)
+    return ignored
+
+
+def _listed_as_harmless(config: Any) -> list[str]:
+    """By the classes with a head. Transformers has applied the loaded class's own list."""
+    classes = [getattr(transformers, name, None) for name in config.architectures or ()]
+    classes.append(MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None))
+    lists = (getattr(one, "_keys_to_ignore_on_load_unexpected", None) for one in classes)
+    return [pattern for patterns in lists for pattern in patterns or ()]
+
+
+def _owner(name: str, modules: Collection[str]) -> str:
+    """The innermost module on the way to a tensor. The model itself is named ""."""
+    while name not in modules:
+        name = name.rpartition(".")[0]
+    return name

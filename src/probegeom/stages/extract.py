@@ -137,7 +137,7 @@ def _extract_domain(
     started, first, loaded = time.monotonic(), tasks[0], extractor.loaded
     states = [PooledState(task.stage.layer, task.stage.pooling) for task in tasks]
     about = {"dtype": loaded.dtype_name, "device": loaded.device.type}
-    about |= {"quantisation": loaded.quantisation} if loaded.quantisation else {}
+    about |= {"quantisation": first.stage.quantisation} if first.stage.quantisation else {}
     # Rows go to disk as they arrive, so that memory does not grow with rows times layers.
     with (
         TemporaryFile(dir=first.output.root) as spool,
