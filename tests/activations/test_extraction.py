@@ -160,7 +160,7 @@ def test_large_values_survive_and_nan_names_its_layer_and_row(tmp_path):
         ("one string", {}, "must be lists"),
         (["ok"], {"layers": [4]}, r"Layer 4 is out of range.*0 \(the embeddings\) to 3"),
         (["ok"], {"layers": [-1]}, "Layer -1 is out of range"),
-        (["ok"], {"pooling": "max"}, "Unknown pooling 'max'"),
+        (["ok"], {"pooling": "max"}, "Bad value pooling=max: it should be 'last' or 'mean'"),
         (["ok"], {"dtype": "int8"}, "Bad value dtype=int8"),
     ],
 )

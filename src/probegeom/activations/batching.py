@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,10 @@ import torch
 
 from probegeom.activations.devices import input_device
 from probegeom.errors import InputError
+
+
+class EndOfPass(Exception):
+    """A hook that has read all that it needs raises this to spare the rest."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,8 @@ class Batch:
     @torch.inference_mode()
     def run(self, model: Any) -> Any:
         inputs = {name: value.to(input_device(model)) for name, value in self.inputs.items()}
-        return model(**inputs, use_cache=False)
+        with suppress(EndOfPass):
+            return model(**inputs, use_cache=False)
 
     def by_slot(self, states: torch.Tensor) -> torch.Tensor:
         if states.shape[:-1] != self.inputs["input_ids"].shape:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,19 +23,13 @@ from probegeom.activations.model_record import weights_of
 from probegeom.activations.prefix_tree import Pack, group_packs, packs_as_batch
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.readouts import Activations, PooledState, Readings, Readout
-from probegeom.activations.settings import (
-    Dtype,
-    LayerChoice,
-    Layers,
-    ModelSettings,
-    Pooling,
-    resolve_layers,
-)
+from probegeom.activations.settings import Dtype, Layers, ModelSettings, Pooling, resolve_layers
 from probegeom.activations.tokens import TokenRow, tokenize_numbered
 from probegeom.data.chats import PooledPart
 from probegeom.data.reading.arrow import is_in_memory
 from probegeom.data.reading.domains import read_domain
-from probegeom.errors import InputError, RowError, suggest
+from probegeom.errors import InputError, RowError
+from probegeom.settings import Settings
 
 
 class OutOfMemoryError(InputError):
@@ -222,6 +216,12 @@ def _not_finite(readings: Readings) -> RowError | None:
     return None
 
 
+class _Asked(Settings):
+    layers: Layers
+    pooling: Pooling
+    pooled_part: PooledPart | None
+
+
 def extract(
     model: str | PathLike[str],
     texts: Any,
@@ -248,18 +248,13 @@ def extract(
         texts = _texts_in(texts)
     if isinstance(texts, str | Mapping) or not len(texts) or not len(layers):
         raise InputError("texts and layers must be lists with one item or more.")
-    if pooling not in get_args(Pooling):
-        raise InputError(f"Unknown pooling '{pooling}'. {suggest(pooling, get_args(Pooling))}")
-    if pooled_part not in (None, *get_args(PooledPart)):
-        hint = suggest(str(pooled_part), get_args(PooledPart))
-        raise InputError(f"Unknown pooled_part '{pooled_part}'. {hint}")
+    asked = _Asked.checked({"layers": [*layers], "pooling": pooling, "pooled_part": pooled_part})
     names = {"name": str(model), "revision": revision, "base": base and str(base)}
     # A study states an adapter's commit together with its base's.
     if is_commit((parts := weights_of(revision))[0].commit):
         names |= {part.revision_key: part.commit for part in parts}
     running = {"dtype": dtype, "device": device, "trust_remote_code": trust_remote_code}
-    wanted = LayerChoice.checked({"layers": [*layers]}).layers
-    extractor = Extractor(ModelSettings.checked(names | running), wanted)
+    extractor = Extractor(ModelSettings.checked(names | running), asked.layers)
     return extractor.pool([Prompt.of(text, pooled_part) for text in texts], pooling)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from transformers import (
     AutoModelForImageTextToText,
 )
 
-from probegeom.activations.batching import sorted_batches
+from probegeom.activations.batching import EndOfPass, sorted_batches
 from probegeom.activations.devices import input_device
 from probegeom.activations.readouts import Activations
 from probegeom.errors import InputError
@@ -25,10 +25,6 @@ from probegeom.geometry.arrays import Floats
 CAP_KEYS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 # A variance under this share of the largest is float32's rounding.
 CONSTANT_VARIANCE = 1e-12
-
-
-class _HeadReached(Exception):
-    """Ends the forward pass before the logits, which are large and not needed."""
 
 
 class NotFiniteError(InputError):
@@ -89,10 +85,10 @@ def head_states(
 
     def read(_head: Any, args: tuple[torch.Tensor, ...]) -> None:
         seen.append(args[0].flatten(0, 1))
-        raise _HeadReached
+        raise EndOfPass  # The logits are large, and not needed.
 
     for batch in sorted_batches(sequences, batch_tokens=batch_tokens):
-        with model.get_output_embeddings().register_forward_pre_hook(read), suppress(_HeadReached):
+        with model.get_output_embeddings().register_forward_pre_hook(read):
             batch.run(model)
         states = as_states(seen.pop())
         for row, slots in batch.slots.items():

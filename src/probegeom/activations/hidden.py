@@ -1,13 +1,13 @@
 """Reading the residual stream of a stock model."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Final, Literal
 
 import torch
 
-from probegeom.activations.batching import Batch
+from probegeom.activations.batching import Batch, EndOfPass
 from probegeom.activations.loading import LoadedModel
 from probegeom.activations.readouts import Readings, Readout
 from probegeom.activations.shortcuts import feed_forward_only
@@ -17,10 +17,6 @@ from probegeom.errors import InputError
 # A layer, or the states that the output matrix reads, which come after the final norm.
 Place = int | Literal["final"]
 FINAL: Final = "final"
-
-
-class _DeepestLayerRead(Exception):
-    """Ends the forward pass early."""
 
 
 @contextmanager
@@ -75,9 +71,9 @@ def pool_batch(
             if readout.layer == layer:
                 reduced[readout] = readout.reduce(states, slots[readout.pooling])
         if layer == layers[-1]:
-            raise _DeepestLayerRead
+            raise EndOfPass
 
-    with ExitStack() as changes, suppress(_DeepestLayerRead):
+    with ExitStack() as changes:
         for layer in layers:
             changes.enter_context(at_layer(loaded, layer, partial(hand_over, layer)))
         # Only packs have been tried against single rows, so only they take this shortcut.

@@ -42,10 +42,6 @@ Layer = int | Annotated[str, AfterValidator(_checked_share)]
 Layers = OneOrMore[Layer] | Literal["auto", "all"]
 
 
-class LayerChoice(Settings):
-    layers: Layers
-
-
 def resolve_layers(layers: Layers, n_layers: int) -> list[int]:
     """Sorted layer numbers. Layer 0 is the embeddings, and layer k the output of block k. A share
     of the depth goes to the nearest layer, and a half to the deeper one."""
