@@ -64,7 +64,7 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     """They are verified if the file has a checksum."""
     with safe_open(path, framework="numpy") as file:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        about = _about(file)
+    about = read_about(path)
     if CHECKSUM in about and about.pop(CHECKSUM) != _checksum(arrays, about):
         raise InputError(
             f"{path} is damaged or was edited: it fails its checksum. Restore it from a copy, or "
@@ -75,11 +75,7 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 def read_about(path: Path) -> dict[str, Any]:
     with safe_open(path, framework="numpy") as file:
-        return _about(file)
-
-
-def _about(file: Any) -> dict[str, Any]:
-    return dict(json.loads((file.metadata() or {}).get("probegeom", "{}")))
+        return dict(json.loads((file.metadata() or {}).get("probegeom", "{}")))
 
 
 def check_format(path: Path, found: int, supported: int) -> None:

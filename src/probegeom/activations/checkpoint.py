@@ -17,7 +17,7 @@ from transformers.utils import logging as transformers_logging
 from probegeom.activations.hub import TEKKEN, fetch_model
 from probegeom.activations.identity import find_base, is_folder, named_base, supported_config
 from probegeom.activations.settings import ModelSettings
-from probegeom.errors import InputError
+from probegeom.errors import InputError, refusing
 
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len")
 # Where a multimodal model's processor keeps the chat template.
@@ -124,10 +124,8 @@ def _from_tekken(name: str, path: Path) -> Any:
 def _processor_template(name: str, folders: list[Path]) -> str | None:
     for path in (folder / PROCESSOR_TEMPLATE for folder in folders):
         if path.exists():
-            try:
+            with refusing(f"{name} has a damaged {path.name}. Copy it again."):
                 return str(json.loads(path.read_bytes())["chat_template"])
-            except (ValueError, KeyError, TypeError):
-                raise InputError(f"{name} has a damaged {path.name}. Copy it again.") from None
     return None
 
 
@@ -142,13 +140,11 @@ _fetch = cache(fetch_model)
 def _quiet() -> Iterator[None]:
     """Hide the table of unused weights, since leaving out the head is intended, and the bar."""
     verbosity = transformers_logging.get_verbosity()
-    had_bars = transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity(logging.ERROR)
-    if had_bars and not logging.getLogger(__name__).isEnabledFor(logging.DEBUG):
-        transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    hidden = {} if logging.getLogger(__name__).isEnabledFor(logging.DEBUG) else {"disable": True}
+    hook = transformers_logging.set_tqdm_hook(lambda bar, args, own: bar(*args, **own | hidden))
     try:
         yield
     finally:
         transformers_logging.set_verbosity(verbosity)
-        if had_bars:
-            transformers_logging.enable_progress_bar()  # type: ignore[no-untyped-call]
+        transformers_logging.set_tqdm_hook(hook)

@@ -159,14 +159,10 @@ def _why_not_supplied(name: str, error: Exception) -> str:
     """The library wraps whatever kept it from the Hub in an error about its cache."""
     response = getattr(error, "response", getattr(error.__cause__, "response", None))
     status = getattr(response, "status_code", None)
-    if status == 429:
+    if isinstance(status, int) and (status == 429 or status >= 500):
         return (
-            f"The Hugging Face Hub is limiting your requests (HTTP 429), and {name} is not whole "
-            "in its cache. Wait a few minutes, and run the command again."
-        )
-    if isinstance(status, int) and status >= 500:
-        return (
-            f"The Hugging Face Hub failed (HTTP {status}) when asked for {name}. Try again later."
+            f"The Hugging Face Hub is limiting your requests or failing (HTTP {status}), and "
+            f"{name} is not whole in its cache. Wait a few minutes, and run the command again."
         )
     if response is None and isinstance(error, FileNotFoundError):
         return (

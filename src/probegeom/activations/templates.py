@@ -80,8 +80,7 @@ class Writer:
         if REASONING in turn:
             turn = turn | dict.fromkeys(("thinking", "reasoning"), turn[REASONING])
         if self.spelling == "logged" and "tool_calls" in turn:
-            calls = [_with_arguments(call, _as_json) for call in turn["tool_calls"]]
-            turn = turn | {"tool_calls": calls}
+            turn = turn | {"tool_calls": list(map(_logged, turn["tool_calls"]))}
         if self.spelling == "parts":
             turn = turn | {"content": [{"type": "text", "text": turn["content"]}]}
         return turn
@@ -184,9 +183,9 @@ def _as_json(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _with_arguments(call: Message, change: Callable[[Any], Any]) -> Message:
+def _logged(call: Message) -> Message:
     function = call["function"]
-    return call | {"function": function | {"arguments": change(function["arguments"])}}
+    return call | {"function": function | {"arguments": _as_json(function["arguments"])}}
 
 
 def _marked(chat: Chat) -> tuple[Chat, dict[str, str], set[str]]:

@@ -18,10 +18,6 @@ from safetensors import safe_open
 from probegeom.data.reading.finding import matching_paths
 from probegeom.errors import InputError
 
-_TOO_LARGE = (
-    "holds or claims an array too large for this machine's memory. Save fewer rows, or an array "
-    "for each layer."
-)
 BLOCK_NUMBERS = 1_000_000
 SUFFIXES = (".npz", ".safetensors", ".npy")
 LAYER_NAME = re.compile(r"(?:(?:layers?|activations?|hidden_states?|resid)[._ ]?)?(\d+)", re.I)
@@ -159,7 +155,10 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
                     file = _Safetensors(path, tensors.keys())
             elif path.suffix.lower() == ".npz":
                 archive = opened.enter_context(zipfile.ZipFile(path))
-                _check_fits(path, max((one.file_size for one in archive.filelist), default=0))
+                # It may unpack to more than the memory, and the system would kill us unasked.
+                memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+                if any(2 * one.file_size > memory for one in archive.filelist):
+                    raise MemoryError
                 members = {one.removesuffix(".npy"): one for one in archive.namelist()}
                 file = _Numpy(path, list(members), lambda name: archive.open(members[name]))
             else:
@@ -190,16 +189,13 @@ def explaining_damage(path: Path) -> Iterator[None]:
     except (InputError, FileNotFoundError, PermissionError):
         raise
     except (MemoryError, OverflowError):
-        raise InputError(f"{path} {_TOO_LARGE}") from None
+        raise InputError(
+            f"{path} holds or claims an array too large for this machine's memory. Save fewer "
+            "rows, or an array for each layer."
+        ) from None
     except Exception as error:  # Damage shows in zipfile, a decompressor, NumPy or safetensors.
         if "pickle" in str(error):
             problem = "holds Python objects, which are unsafe to load. Save text with dtype=str"
         else:
             problem = f"is damaged or of another format ({error}). Save it again"
         raise InputError(f"{path} {problem}.") from None
-
-
-def _check_fits(path: Path, n_bytes: int) -> None:
-    """A small archive can unpack to more than the memory, and the system would kill us unasked."""
-    if 2 * n_bytes > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise InputError(f"{path} {_TOO_LARGE}")

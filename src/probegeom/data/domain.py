@@ -19,6 +19,8 @@ from probegeom.data.chats import (
 from probegeom.errors import InputError
 from probegeom.notes import Note
 
+REASONS_TO_JOIN = ("shared contexts", "near-copies")
+
 
 @dataclass(frozen=True)
 class Row:
@@ -84,20 +86,13 @@ def _wording(turns: Sequence[Message]) -> str:
 
 
 @dataclass(frozen=True)
-class Joined:
-    """How many rows were joined to further ones, for each reason."""
-
-    by_context: int = 0
-    as_near_copies: int = 0
-
-
-@dataclass(frozen=True)
 class Domain:
     """Twins, such as a set and its negation, share a `family` and their group keys.
 
     `notes` are sentences for the report on whatever was skipped, changed or suspect in reading.
     `label_1` says what that label stands for, as far as the data shows it, and `spellings` how
-    the file wrote each label.
+    the file wrote each label. `joined` has, for each of REASONS_TO_JOIN, how many rows were
+    joined to further ones.
     """
 
     name: str
@@ -107,7 +102,7 @@ class Domain:
     notes: tuple[Note, ...] = ()
     label_1: str = ""
     spellings: tuple[tuple[str, int], ...] = ()
-    joined: Joined = Joined()
+    joined: tuple[int, int] = (0, 0)
 
     @property
     def grouping(self) -> str:
@@ -135,12 +130,9 @@ class Domain:
 
 def grouping_of(domains: Sequence[Domain]) -> str:
     """A sentence on the rows that were joined, or '' if none were."""
-    if not (changed := [domain for domain in domains if domain.joined != Joined()]):
+    if not (changed := [domain for domain in domains if any(domain.joined)]):
         return ""
-    counts = {
-        "shared contexts": sum(domain.joined.by_context for domain in changed),
-        "near-copies": sum(domain.joined.as_near_copies for domain in changed),
-    }
+    counts = {why: sum(one.joined[i] for one in changed) for i, why in enumerate(REASONS_TO_JOIN)}
     joined = " and ".join(
         f"by {why} ({count:,} of the rows)" for why, count in counts.items() if count
     )

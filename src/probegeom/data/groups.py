@@ -12,7 +12,7 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from probegeom.data.domain import Domain, Joined, Row
+from probegeom.data.domain import Domain, Row
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.near_copies.clusters import (
     LEVELS,
@@ -83,7 +83,7 @@ def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Do
         replace(
             domain,
             rows=tuple(rows[part]),
-            joined=Joined(int(by_context[part].sum()), int(by_copy[part].sum())),
+            joined=(int(by_context[part].sum()), int(by_copy[part].sum())),
         )
         for domain, part in zip(domains, parts, strict=True)
     ]
