@@ -9,7 +9,7 @@ import pytest
 from tiny_models import save_tiny, tiny_tokenizer
 
 import probegeom as pg
-from probegeom.activations import checkpoint, tokens
+from probegeom.activations import extractor, tokens
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.domains import read_domain
 from probegeom.hashing import digest
@@ -94,7 +94,7 @@ class Store:
 
 @pytest.fixture
 def without_tokeniser(monkeypatch):
-    return lambda: monkeypatch.delattr(checkpoint, "load_tokenizer")
+    return lambda: monkeypatch.delattr(extractor, "load_tokenizer")
 
 
 @pytest.mark.parametrize(
@@ -181,6 +181,11 @@ def test_a_key_does_not_depend_on_what_the_store_holds(tmp_path):
 def test_a_chat_that_the_template_cannot_hold_is_refused_while_planning(tmp_path):
     with pytest.raises(pg.InputError, match=r"Row 0 .* cannot be used"):
         Store(tmp_path, [CHAT], template="{{ messages[-1].content }}").key()
+
+
+def test_a_chat_beyond_the_models_context_is_refused_while_planning(tmp_path):
+    with pytest.raises(pg.InputError, match="the limit is 256"):
+        Store(tmp_path, [[*CHAT[:2], CHAT[2] | {"content": "A robin." * 99}]]).key()
 
 
 def test_what_followed_from_wrong_activations_is_not_reused_once_they_are_deleted(tmp_path):

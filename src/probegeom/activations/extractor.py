@@ -55,6 +55,7 @@ class Extractor:
         self.layers = resolve_layers(layers, config.num_hidden_layers)
         self.tokenizer = load_tokenizer(settings)
         self.context = stated_context(config, self.tokenizer)
+        self.max_tokens = min(settings.max_tokens, self.context or sys.maxsize)
         self.account = Account()
         self._batch_tokens = settings.batch_tokens
         self._tree_fault = None if settings.prefix_tree else "model.prefix_tree is off"
@@ -74,8 +75,7 @@ class Extractor:
         any_length: bool = False,
     ) -> dict[int, TokenRow]:
         """As `tokenize_numbered`. `any_length` is for a caller that cuts long rows into pieces."""
-        limit = min(self.settings.max_tokens, self.context or sys.maxsize)
-        limit = sys.maxsize if any_length else limit
+        limit = sys.maxsize if any_length else self.max_tokens
         rows = tokenize_numbered(self.tokenizer, prompts, limit, problems)
         for number, row in rows.items():
             if len(row.needed) <= self._short_context < len(row.ids):

@@ -57,30 +57,30 @@ def _faults(
         pinned = read_json(path)  # One that lacks an answer is from before that correction.
         return {name: bool(pinned[name]) for name in FAULTS}
 
-    from probegeom.activations.checkpoint import load_tokenizer
+    from probegeom.activations.extractor import Extractor
 
-    tokenizer = plan.once(("tokeniser", repr(model)), lambda: load_tokenizer(model))
-    prompts = [Prompt(*row.content) for row in domain.rows]
-    rows = tokenize(tokenizer, prompts, max_tokens=model.max_tokens)
+    extractor = plan.once(("tokeniser", repr(model)), lambda: Extractor(model))
+    tokenizer, prompts = extractor.tokenizer, [Prompt(*row.content) for row in domain.rows]
+    rows = tokenize(tokenizer, prompts, max_tokens=extractor.max_tokens)
     # Under LongRoPE, a long row changed the rotations of a short one in its batch.
     short, longest = identity.short_context or 0, max((len(row.ids) for row in rows), default=0)
     corrected, started = any(len(row.needed) <= short < longest for row in rows), False
-    for prompt in prompts:
-        rendered = render(tokenizer, prompt)
-        ids, pooled = encode(tokenizer, rendered)
-        started |= pooled == [0]
-        options = {"add_special_tokens": not rendered.is_complete, "verbose": False}
-        had_second_bos = ids != tokenizer.encode(rendered.text, **options)
-        corrected |= had_second_bos or _lost_a_part(tokenizer, prompt)
+    for prompt, row in zip(prompts, rows, strict=True):
+        if row.pooled["last"] == [1]:  # It may have been moved there from position 0.
+            started |= encode(tokenizer, render(tokenizer, prompt))[1] == [0]
+        corrected = corrected or _was_misread(tokenizer, prompt)
     found = {"corrected": corrected, "started": started}
     write_json(path, {"format": 1} | found)
     return found
 
 
-def _lost_a_part(tokenizer: Any, prompt: Prompt) -> bool:
-    """150dc90 put each chat through the template whole, and missed a processor's template."""
-    if not prompt.messages:
-        return False
-    if tokenizer.chat_template is not None and not tokenizer.init_kwargs.get("chat_template"):
+def _was_misread(tokenizer: Any, prompt: Prompt) -> bool:
+    """150dc90 gave a text that starts with BOS a second one, put each chat through the template
+    whole, and missed a processor's template."""
+    if not prompt.messages or tokenizer.chat_template is None:
+        rendered = render(tokenizer, prompt)
+        if encode(tokenizer, rendered)[0] != tokenizer.encode(rendered.text, verbose=False):
+            return True
+    elif not tokenizer.init_kwargs.get("chat_template"):
         return True
-    return choose_writer(tokenizer, prompt.chat)[0].way is not whole
+    return bool(prompt.messages) and choose_writer(tokenizer, prompt.chat)[0].way is not whole
