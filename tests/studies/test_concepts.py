@@ -63,7 +63,6 @@ def planted():
     return OutputSpace(
         layer=OutputLayer(matrix, np.zeros(len(matrix))),
         spectrum=decompose(matrix),
-        tokens=WORDS,
         ids={word: token for token, word in enumerate(WORDS)},
         states={"he": -dual.sum(axis=0), "she": 2 * dual[0] - dual.sum(axis=0)},
         statistics=summarise_states(rng.standard_normal((4000, BITS)) @ dual, np.empty((BITS, 0))),

@@ -14,7 +14,7 @@ from tabulate import tabulate
 
 from probegeom.pipeline.reporting.cells import append_csv
 from probegeom.pipeline.reporting.name_key import NameKey
-from probegeom.pipeline.reporting.style import use_style
+from probegeom.pipeline.reporting.style import plain_log_ticks, use_style
 from probegeom.pipeline.store import slugify
 
 DPI = 130
@@ -55,6 +55,7 @@ class Report:
         """Save `figures/<name>` as PNG and PDF, and show it."""
         stem = f"figures/{slugify(self._prefix + name)}"
         (self.folder / "figures").mkdir(exist_ok=True)
+        plain_log_ticks(figure)
         key = self._key.apply(figure)
         figure.savefig(self.folder / f"{stem}.png", dpi=DPI)
         figure.set_layout_engine("none")  # The layout is done, and it is the slow part.

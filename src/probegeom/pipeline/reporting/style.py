@@ -1,14 +1,14 @@
 """One look for every figure."""
 
 import warnings
-from typing import Any, Final
+from typing import Any
 
 import matplotlib
 import seaborn as sns
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 # Seaborn's colour-blind palette, and its blue-to-red map, which needs no green.
 PALETTE = sns.color_palette("colorblind")
@@ -16,7 +16,6 @@ BLUE, AMBER, GREEN, VERMILION, PINK = PALETTE[:5]
 GREY = "0.55"
 DIVERGING = "vlag_r"
 MAX_LABEL = 28
-ABOVE: Final = "outside upper center"
 
 
 def use_style() -> None:
@@ -24,8 +23,9 @@ def use_style() -> None:
     # Seaborn measures names before the report replaces those that the font lacks.
     warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
     # Without parse_math, a name such as "$5 or $6" would be typeset as a formula.
-    options = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    sns.set_theme(style="ticks", palette=PALETTE, font_scale=0.9, rc=options | {"pdf.fonttype": 42})
+    options = {"text.parse_math": False, "legend.frameon": False, "pdf.fonttype": 42}
+    options |= {"axes.spines.top": False, "axes.spines.right": False}
+    sns.set_theme(style="ticks", palette=PALETTE, font_scale=0.9, rc=options)
 
 
 def new_figure(
@@ -43,13 +43,15 @@ def legend_above(figure: Figure, axis: Any, columns: int = 4, **options: Any) ->
         legend.remove()
     handles, labels = axis.get_legend_handles_labels()
     if labels:
-        figure.legend(handles, labels, loc=ABOVE, ncols=columns, frameon=False, **options)
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns, **options)
 
 
-def plain_log_ticks(axis: Axis) -> None:
-    """Label a logarithmic axis without formulas, which the style does not typeset."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+def plain_log_ticks(figure: Figure) -> None:
+    """Label logarithmic axes without formulas, which the style does not typeset."""
+    for axis in figure.findobj(Axis):
+        if axis.get_scale() == "log":
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
 
 
 def shorten(label: object) -> str:

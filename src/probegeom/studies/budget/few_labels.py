@@ -1,18 +1,24 @@
 """Each way of predicting AUROC from a few labels, scored on families that it never saw."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from probegeom.files import write_json
 from probegeom.geometry.arrays import Flags, Floats, Integers
 from probegeom.geometry.few_labels import rivals
 from probegeom.geometry.few_labels.calibration import Predicted, with_interval
-from probegeom.geometry.few_labels.pool import Pool
+from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS, Pool
 from probegeom.geometry.few_labels.posterior import estimate_aurocs
 from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import auroc
+from probegeom.pipeline.plan import Cost
+from probegeom.pipeline.progress import progress_bar
 from probegeom.probing.labelling import Labelling, first_labels
+from probegeom.probing.protocol import family_numbers
 from probegeom.probing.rehearsal import (
     TESTING,
     Method,
@@ -20,23 +26,54 @@ from probegeom.probing.rehearsal import (
     calibrate_intervals,
     calibrate_lines,
     generator,
+    rehearsals,
     without_labels,
 )
+from probegeom.stages.costs import FLOPS
+from probegeom.stages.probe import AcrossDomains
 
 SHIPPED, CHOSEN, STATED = "probegeom", "probegeom_chosen", "probegeom_stated"
 DIRECT = "direct_auroc"
-METHOD_NAMES = {
-    SHIPPED: "probegeom",
-    CHOSEN: "probegeom, rows chosen",
-    STATED: "probegeom, share stated",
-    DIRECT: "Direct AUROC",
-    "mahalanobis": "Mahalanobis cosine",
-    "ssme": "SSME",
-    "summa": "SUMMA (no labels)",
-    "cosine": "Cosine (all labels)",
-    "constant": "Constant",
-}
+FOUND_FILE = "found.json"
 Trial = tuple[Rehearsal, int, str, Predicted]
+
+
+class WithFewLabels(AcrossDomains):
+    """The base of a stage that labels each domain's rows, `draws` times for each of `labels`."""
+
+    families: list[str]
+    labels: list[int]
+    draws: int
+    labelling: Labelling
+
+
+class FewLabels(WithFewLabels, name="few_labels", version=5):
+    def cost(self) -> Cost:
+        """Every pool's kernel stays in memory, and serves again for each held-out family."""
+        size, reading = self.size, self.size.reading()
+        pools = sum(min(n_rows // 2, MAX_POOL_ROWS) ** 2 for n_rows in size.rows)
+        entries = self.probed.protocol.n_splits * pools
+        per_entry = (len(set(self.families)) + self.draws) * (10 * len(size.rows) + 500)
+        held = size.megabytes(max(2 * MAX_POOL_ROWS, *size.rows)) + entries * 16 / 1e6
+        return Cost(
+            reading.memory_mb + held + self.draws * max(self.labels) / 20,
+            reading.seconds + entries * per_entry * len(self.labels) / FLOPS,
+        )
+
+    def write(self, folder: Path) -> None:
+        at, seed = self.probed.at_headline(), self.probed.protocol.seed
+        families = family_numbers(self.families)
+        unlabelled = [None, *set(families)] if 0 in self.labels else []
+        rehearse = partial(rehearsals, at, families, unlabelled=unlabelled)
+        domains = targets = rehearse()
+        if self.labelling.positive_share:
+            targets = rehearse(labelling=self.labelling)
+        about = {"layer": at.layer, "fewest_rows": min(target.pool.n_rows for target in targets)}
+        with progress_bar("Holding out", len(set(families)), "family") as bar:
+            options: dict[str, Any] = {"n_draws": self.draws, "seed": seed, "progress": bar.update}
+            compared = rival_methods(at.probes), self.labels, self.labelling
+            found = trials(domains, targets, families, *compared, **options)
+            write_json(folder / FOUND_FILE, about | {"trials": list(map(score_trial, found))})
 
 
 def rival_methods(probes: Probes) -> dict[str, Method]:

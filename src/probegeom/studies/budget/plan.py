@@ -13,7 +13,9 @@ from probegeom.probing.labelling import Labelling
 from probegeom.settings import OneOrMore
 from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
 from probegeom.stages.upstream import plan_upstream
-from probegeom.studies.budget.stages import Adapt, FewLabels, FewRows
+from probegeom.studies.budget.adaptation import Adapt
+from probegeom.studies.budget.few_labels import FewLabels
+from probegeom.studies.budget.few_rows import FewRows
 
 MIN_FAMILIES = 3
 

@@ -76,7 +76,7 @@ def measurement_figure(measurement: pd.DataFrame, scores: pd.DataFrame) -> Figur
     right.set(xlabel="AUROC of each concept's direction", xlim=(-0.03, 1.03))
     left.set_yticks(range(len(names)), names)
     left.set(xlabel="Score along the own concept", ylabel="Contexts", ylim=(len(names) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    figure.legend(loc="outside upper center", ncols=5)
     return figure
 
 
@@ -135,5 +135,4 @@ def steering_figure(steering: pd.DataFrame) -> Figure:
         axis.set_ylabel(label)
         if 0 < 30 * steering[column].min() < steering[column].max():
             axis.set_yscale("log")
-            style.plain_log_ticks(axis.yaxis)
     return figure

@@ -1,9 +1,11 @@
-"""The concepts study's tasks."""
+"""The concepts study's settings and tasks."""
 
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
 
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import ModelSettings
@@ -17,13 +19,44 @@ from probegeom.pipeline.manifest import Facts
 from probegeom.pipeline.plan import Cost, Plan, Point
 from probegeom.pipeline.store import KEY_LENGTH, Stored
 from probegeom.pipeline.study import Study
+from probegeom.probing.settings import CovarianceSettings
+from probegeom.settings import Location, OneOrMore, Seed, Settings
 from probegeom.stages.costs import model_cost
 from probegeom.stages.models import pinned_model, plan_fetch
-from probegeom.studies.concepts.settings import BUILTIN, TESTED_WORDS, ConceptsSettings
 from probegeom.studies.concepts.stages import Intervene, Part, ReadPart, RunExperiments
-from probegeom.studies.concepts.steering import STEERED
+from probegeom.studies.concepts.steering import STEERED, TESTED_WORDS
 
+BUILTIN = "builtin"
+# Each half of the text then has twice as many tokens as dimensions.
+MIN_TOKENS_PER_FEATURE = 4
 LARGE_VOCABULARY = 150_000
+
+
+class StudySettings(Settings):
+    kind: Literal["concepts"]
+    pairs: OneOrMore[Location]
+    min_pairs: Annotated[int, Field(ge=2)]
+    text: Location | None
+    tokens_per_feature: Annotated[int, Field(ge=MIN_TOKENS_PER_FEATURE)]
+
+
+class ConceptsSettings(Settings):
+    study: StudySettings
+    model: ModelSettings
+    covariance: CovarianceSettings
+    seed: Seed
+
+    @field_validator("covariance")
+    @classmethod
+    def _suits_a_vocabulary(cls, covariance: CovarianceSettings) -> CovarianceSettings:
+        if covariance.scopes[0] != "total":
+            raise ValueError("a vocabulary has no classes, so leave out covariance.scopes")
+        if covariance.methods[0] == "robust":
+            raise ValueError(
+                "the causal inner product weighs all tokens alike, so choose another than robust"
+            )
+        methods = [method for method in covariance.methods if method != "robust"]
+        return covariance.model_copy(update={"methods": methods})
 
 
 class ConceptsFacts(Facts):

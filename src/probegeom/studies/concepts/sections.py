@@ -17,9 +17,9 @@ QUOTED_ALPHA = 0.4
 LITTLE = 1 / 3
 
 
-def _omissions(report: Report, results: Results, experiment: str) -> None:
-    omitted = results.omitted
-    for reason, rows in omitted[omitted["experiment"] == experiment].groupby("reason"):
+def _heading_and_omissions(report: Report, results: Results, experiment: str) -> None:
+    report.heading(experiment.capitalize())
+    for reason, rows in results.omitted.query("experiment == @experiment").groupby("reason"):
         report.warning(f"Left out, since {reason}: {', '.join(rows['name'])}.")
 
 
@@ -96,8 +96,7 @@ def finding(results: Results) -> str:
 
 def describe_measurement(report: Report, results: Results) -> None:
     measurement = results.measurement
-    report.heading("Measurement")
-    _omissions(report, results, "measurement")
+    _heading_and_omissions(report, results, "measurement")
     if measurement.empty:
         return
     table, n_above_chance, n_specific = [], 0, 0
@@ -129,8 +128,7 @@ def describe_measurement(report: Report, results: Results) -> None:
 def describe_intervention(
     report: Report, results: Results, paths: pd.DataFrame, tops: pd.DataFrame
 ) -> None:
-    report.heading("Intervention")
-    _omissions(report, results, "intervention")
+    _heading_and_omissions(report, results, "intervention")
     if paths.empty:
         return
     for name, rows in paths.groupby("concept", sort=False):
@@ -175,8 +173,7 @@ def _effect_sentence(name: str, paths: pd.DataFrame) -> str:
 
 
 def describe_controls(report: Report, results: Results) -> None:
-    report.heading("Controls")
-    _omissions(report, results, "controls")
+    _heading_and_omissions(report, results, "controls")
     if results.cosines.empty:
         report.paragraph("The controls need two concepts or more.")
         return

@@ -24,7 +24,14 @@ from probegeom.studies.concepts.stored import OutputSpace, Results, SpaceFacts
 Part = Literal["words", "matrix", "contexts", "text"]
 
 
-class ReadPart(WithModel, name="output_space", version=1):
+class WithModelWork(WithModel):
+    def load(self) -> Any:
+        from probegeom.studies.concepts.model_work import ModelWork
+
+        return ModelWork(self.model)
+
+
+class ReadPart(WithModelWork, name="output_space", version=1):
     """The parts are keyed apart, each on the few settings that it has. `text` is a digest."""
 
     part: Part
@@ -40,11 +47,6 @@ class ReadPart(WithModel, name="output_space", version=1):
     def numerics(self) -> dict[str, Any]:
         idle = {"words": ["dtype", "unbatched"], "matrix": ["unbatched"]}.get(self.part, [])
         return {key: value for key, value in super().numerics().items() if key not in idle}
-
-    def load(self) -> Any:
-        from probegeom.studies.concepts.model_parts import PartReader
-
-        return PartReader(self.model)
 
     def write_with(self, loaded: Any, folder: Path) -> None:
         getattr(loaded, self.part)(self, folder)
@@ -65,7 +67,7 @@ class RunExperiments(Stage, name="concepts", version=2):
         run_experiments(OutputSpace.read(**self.parts), self).write(folder)
 
 
-class Intervene(WithModel, name="intervene", version=1):
+class Intervene(WithModelWork, name="intervene", version=1):
     """`vectors` is a digest of the few settings that the steering vectors of `experiments` rest on,
     so that other pairs or seeds need no model."""
 
@@ -80,13 +82,8 @@ class Intervene(WithModel, name="intervene", version=1):
     def unkeyed_inputs(self) -> dict[str, Stored]:
         return self.fetched | {"experiments": self.experiments}
 
-    def load(self) -> Any:
-        from probegeom.studies.concepts.intervention import Intervention
-
-        return Intervention(self.model)
-
     def write_with(self, loaded: Any, folder: Path) -> None:
-        loaded.write(self, folder)
+        loaded.intervene(self, folder)
 
 
 def run_experiments(space: OutputSpace, settings: RunExperiments) -> Results:

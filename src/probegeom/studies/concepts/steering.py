@@ -8,9 +8,10 @@ from probegeom.geometry.arrays import Floats
 from probegeom.geometry.causal.inner_product import concept_direction, steering_vector
 from probegeom.geometry.covariance.factored import Covariance
 from probegeom.studies.concepts.selection import TokenPairs, without_tokens
-from probegeom.studies.concepts.settings import TESTED_WORDS
 from probegeom.studies.concepts.stored import OutputSpace
 
+# The intervention's word, and its counterparts in gender and in case.
+TESTED_WORDS = ("king", "queen", "King")
 # The last should move neither gender nor case.
 STEERED = GENDER, CASE, _ = ("male → female", "lower → upper", "English → French")
 TARGET_LOG_ODDS = 2.0

@@ -48,12 +48,11 @@ class SpaceFacts(TextFacts):
 
 @dataclass(frozen=True, eq=False)
 class OutputSpace:
-    """All that the experiments need of a model. `tokens` spells each row of the matrix, `ids`
-    has the words that are single tokens, and `states` the final state of each context."""
+    """All that the experiments need of a model. `ids` has the words that are single tokens,
+    and `states` the final state of each context."""
 
     layer: OutputLayer
     spectrum: SampleSpectrum
-    tokens: list[str]
     ids: dict[str, int]
     states: dict[str, Floats]
     statistics: StateStatistics
@@ -61,15 +60,14 @@ class OutputSpace:
 
     @classmethod
     def read(cls, words: Stored, matrix: Stored, contexts: Stored, text: Stored) -> Self:
-        tokens = read_json(matrix.file(TOKENS_FILE))
+        layer = OutputLayer(**read_fields(matrix.file(LAYER_FILE)))
         ids = read_json(words.file(WORDS_FILE))
         final = read_fields(contexts.file(STATES_FILE))
         return cls(
-            layer=OutputLayer(**read_fields(matrix.file(LAYER_FILE))),
+            layer=layer,
             spectrum=SampleSpectrum(**read_fields(matrix.file(SPECTRUM_FILE))),
-            tokens=tokens,
             # A tokeniser may know tokens that the model only reads.
-            ids={word: row for word, row in ids.items() if row < len(tokens)},
+            ids={word: row for word, row in ids.items() if row < len(layer.matrix)},
             states=dict(zip(final["texts"], final["states"], strict=True)),
             statistics=StateStatistics(**read_fields(text.file(STATISTICS_FILE))),
             facts=TextFacts(**read_json(text.file(FACTS_FILE))),

@@ -15,8 +15,8 @@ from probegeom.settings import Settings
 from probegeom.stages.domains import PlannedDomain, plan_domains
 from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
 from probegeom.stages.upstream import plan_upstream
-from probegeom.studies.erasure.damage import MIN_ROWS_PER_CLASS, Parts
-from probegeom.studies.erasure.stages import Erase, FindDirections, MeasureLeak
+from probegeom.studies.erasure.damage import MIN_ROWS_PER_CLASS, Erase, MeasureLeak, Parts
+from probegeom.studies.erasure.directions import FindDirections
 
 Count = Annotated[int, Field(ge=1, le=99)]
 

@@ -14,11 +14,20 @@ from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.probing.similarities import SIMILARITIES
 from probegeom.stages.probe import origin_columns
-from probegeom.studies.erasure import sections, stages
-from probegeom.studies.erasure.damage import Damage
-from probegeom.studies.erasure.directions import DirectionScores
+from probegeom.studies.erasure import sections
+from probegeom.studies.erasure.damage import (
+    DAMAGE_FILE,
+    FACTS_FILE,
+    LEAK_FILE,
+    Damage,
+    Erase,
+    MeasureLeak,
+)
+from probegeom.studies.erasure.directions import SCORES_FILE, DirectionScores, FindDirections
 from probegeom.studies.erasure.plan import ErasurePoint
-from probegeom.studies.erasure.stages import Erase, FindDirections, MeasureLeak
+
+# Nearer to chance than this, a probe has little to lose.
+LEAST_AUROC = 0.6
 
 
 class ErasureFindings(Findings[ErasurePoint]):
@@ -30,23 +39,37 @@ class ErasureFindings(Findings[ErasurePoint]):
     def __init__(self, point: ErasurePoint) -> None:
         super().__init__(point)
         erased, found = point.output_of(Erase), point.output_of(FindDirections)
-        facts = read_json(erased.file(stages.FACTS_FILE))
+        facts = read_json(erased.file(FACTS_FILE))
         self.layer, self.predictors = facts["layer"], pd.DataFrame(facts["predictors"])
-        self.leak = pd.read_parquet(point.output_of(MeasureLeak).file(stages.LEAK_FILE))
-        self.probe_files = list(map(found.file, read_json(found.file(stages.FACTS_FILE))["files"]))
-        scores = DirectionScores(**read_fields(found.file(stages.SCORES_FILE)))
+        self.leak = pd.read_parquet(point.output_of(MeasureLeak).file(LEAK_FILE))
+        self.probe_files = list(map(found.file, read_json(found.file(FACTS_FILE))["files"]))
+        scores = DirectionScores(**read_fields(found.file(SCORES_FILE)))
         self.directions = _direction_table(scores, point.facts)
-        damage = Damage(**read_fields(erased.file(stages.DAMAGE_FILE)))
+        damage = Damage(**read_fields(erased.file(DAMAGE_FILE)))
         self.summary = _pair_table(damage, point.facts)
         losses = self.summary.groupby("relation")["loss"].mean()
         # A point's own run in MLflow is that of one pair, and should speak for all.
         self.summary[self.TRACKED] = losses.reindex(["own", "other"]).to_numpy()
 
     def finding(self) -> str:
-        return sections.finding(self.summary, self.layer)
+        means = self.summary.groupby("relation")[["auroc", "refit_auroc"]].mean()
+        moves = {name: "from {:.2f} to {:.2f}".format(*row) for name, row in means.iterrows()}
+        present = [one for one in ("twin", "other") if one in moves]
+        others = [f"{sections.RELATIONS[one].lower()} {moves[one]}" for one in present]
+        elsewhere = f" It takes {', and '.join(others)}." if others else ""
+        return (
+            f"At layer {self.layer}, erasing a domain's concept takes its AUROC {moves['own']}, "
+            f"for a probe that is refitted on fresh rows.{elsewhere}"
+        )
 
     def warnings(self) -> list[str]:
-        return sections.warnings(self.summary)
+        weak = self.summary.query("relation == 'own' and auroc < @LEAST_AUROC")["target"]
+        if weak.empty:
+            return []
+        return [
+            f"Even with nothing erased, the refitted probe has an AUROC under {LEAST_AUROC} on "
+            f"{', '.join(weak)}. A small loss there does not show that a concept is separate."
+        ]
 
     def describe(self, report: Report) -> None:
         estimator = self.point.settings.covariance.for_inverting().methods[0]

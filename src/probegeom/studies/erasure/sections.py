@@ -1,58 +1,38 @@
-"""The erasure report's sentences and sections."""
+"""The erasure report's sections, with their figures."""
 
 import shlex
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
+from probegeom.pipeline.reporting import style
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map, heat_map_pair
 from probegeom.pipeline.reporting.page import Report, shown, with_interval
+from probegeom.pipeline.reporting.style import BLUE, GREY, VERMILION
 from probegeom.probing.settings import WEAK_AUROC
 from probegeom.probing.similarities import SIMILARITIES
-from probegeom.studies.erasure import figures
 from probegeom.studies.erasure.plan import StudySettings
 
 RELATIONS = {"own": "The erased domain", "twin": "Its twins", "other": "Other domains"}
-# Nearer to chance than this, a probe has little to lose.
-LEAST_AUROC = 0.6
-
-
-def finding(summary: pd.DataFrame, layer: int) -> str:
-    means = summary.groupby("relation")[["auroc", "refit_auroc"]].mean()
-    moves = {name: f"from {row.iloc[0]:.2f} to {row.iloc[1]:.2f}" for name, row in means.iterrows()}
-    others = [f"{RELATIONS[one].lower()} {moves[one]}" for one in ("twin", "other") if one in moves]
-    elsewhere = f" It takes {', and '.join(others)}." if others else ""
-    return (
-        f"At layer {layer}, erasing a domain's concept takes its AUROC {moves['own']}, for a probe "
-        f"that is refitted on fresh rows.{elsewhere}"
-    )
-
-
-def warnings(summary: pd.DataFrame) -> list[str]:
-    weak = summary.query("relation == 'own' and auroc < @LEAST_AUROC")["target"]
-    if weak.empty:
-        return []
-    return [
-        f"Even with nothing erased, the refitted probe has an AUROC under {LEAST_AUROC} on "
-        f"{', '.join(weak)}. A small loss there does not show that a concept is separate."
-    ]
+PROBES = {"frozen_auroc": "Frozen probe", "refit_auroc": "Refitted on fresh rows"}
+UNERASED = {"frozen_auroc": "unerased_frozen_auroc", "refit_auroc": "auroc"}
 
 
 def relation_rows(summary: pd.DataFrame) -> list[dict[str, Any]]:
-    means = summary.groupby("relation").mean(numeric_only=True)
+    means = summary.groupby("relation").mean(numeric_only=True).T
     return [
         {
             "Scored on": title,
-            "Frozen probe": _change(means.loc[name], "unerased_frozen_auroc", "frozen_auroc"),
-            "Refitted probe": _change(means.loc[name], "auroc", "refit_auroc"),
+            "Frozen probe": "{unerased_frozen_auroc:.3f} → {frozen_auroc:.3f}".format_map(row),
+            "Refitted probe": "{auroc:.3f} → {refit_auroc:.3f}".format_map(row),
         }
         for name, title in RELATIONS.items()
-        if name in means.index
+        if (row := means.get(name)) is not None
     ]
-
-
-def _change(row: Any, before: str, after: str) -> str:
-    return f"{row[before]:.3f} → {row[after]:.3f}"
 
 
 def describe_damage(report: Report, summary: pd.DataFrame, estimator: str) -> None:
@@ -68,9 +48,15 @@ def describe_damage(report: Report, summary: pd.DataFrame, estimator: str) -> No
         "As a control, an eraser was fitted to each domain's shuffled labels. It takes the "
         f"refitted probe from {own['auroc'].mean():.3f} to {own['shuffled_auroc'].mean():.3f}."
     )
+    names, panels = summary["target"].unique(), []
+    erased, targets = pd.Index(names, name="Erased domain"), pd.Index(names, name="Target domain")
+    for column, title in PROBES.items():
+        losses = 100 * (summary[UNERASED[column]] - summary[column]).to_numpy()
+        table = pd.DataFrame(losses.reshape(len(names), -1), erased, targets)
+        panels.append((title, table, Shading(-50, 50, "vlag", digits=0)))
     report.figure(
         "losses",
-        figures.loss_matrices(summary),
+        heat_map_pair(panels),
         "The AUROC that each column's domain loses when the row's concept is erased, in hundredths "
         "and averaged over splits. summary.csv has an interval for each loss of a refitted probe.",
     )
@@ -88,12 +74,24 @@ def describe_leak(
         f"{few:.0f} rows leaves an AUROC of {at_few:.2f}, and one from {many:.0f} leaves "
         f"{at_many:.2f}; 0.5 would be no leak."
     )
-    report.figure(
-        "leak",
-        figures.leak_curves(leak, summary[summary["relation"] == "own"]),
+    figure, axes = style.new_figure(10, 4.4, columns=2, sharey=True)
+    unerased = summary[summary["relation"] == "own"].mean(numeric_only=True)
+    grouped = leak.groupby(["covariance", "share"], sort=False)
+    means = grouped[["rows", *PROBES]].mean()[grouped.size() == grouped.size().max()].reset_index()
+    series = {"hue": "covariance", "style": "covariance", "markers": True, "dashes": False}
+    for axis, (column, title) in zip(axes, PROBES.items(), strict=True):
+        sns.lineplot(means, x="rows", y=column, **series, legend=axis is axes[0], ax=axis)
+        axis.axhline(unerased[UNERASED[column]], color="0.2", linestyle="--", linewidth=1)
+        axis.axhline(0.5, color=GREY, linestyle=":", linewidth=1)
+        axis.set(xscale="log", title=title, xlabel="Rows that fit the eraser, on average")
+        axis.set_xticks(means["rows"].round().unique())
+    axes[0].set_ylabel("AUROC after erasure")
+    style.legend_above(figure, axes[0])
+    caption = (
         "The AUROC in the erased domain, averaged over domains and splits. An estimator's point is "
-        "left out where it lacks rows in any domain. The dashed lines are without erasure.",
+        "left out where it lacks rows in any domain. The dashed lines are without erasure."
     )
+    report.figure("leak", figure, caption)
 
 
 def describe_predictors(report: Report, predictors: pd.DataFrame, summary: pd.DataFrame) -> None:
@@ -115,12 +113,26 @@ def describe_predictors(report: Report, predictors: pd.DataFrame, summary: pd.Da
         }
         for row in predictors.to_dict("records")
     )
-    report.figure(
-        "similarity-and-loss",
-        figures.similarity_against_loss(summary),
+    figure, axes = style.new_figure(11, 4, columns=3, sharey=True)
+    opacity = float(np.clip(10 / np.sqrt(len(summary)), 0.15, 0.85))
+    kinds = [
+        ("other", "Other domains", BLUE, "o", opacity),
+        ("twin", "Twins", VERMILION, "^", 0.85),
+    ]
+    for axis, (name, title) in zip(axes, SIMILARITIES.items(), strict=True):
+        axis.axhline(0, color=GREY, linestyle=":", linewidth=1)
+        for relation, label, colour, marker, alpha in kinds:
+            if len(pairs := summary[summary["relation"] == relation]):
+                look = {"color": colour, "marker": marker, "alpha": alpha, "label": label}
+                axis.scatter(pairs[name].abs(), pairs["loss"], 24, lw=0, **look)
+        axis.set(xlabel=f"|{title}|", xlim=(0, None))
+    axes[0].set_ylabel("AUROC that the refitted probe loses")
+    axes[0].legend()
+    caption = (
         "Each point is an erased domain and another target, averaged over splits. The table's "
-        "statistics are computed within each split, where there is more noise.",
+        "statistics are computed within each split, where there is more noise."
     )
+    report.figure("similarity-and-loss", figure, caption)
 
 
 def describe_directions(report: Report, directions: pd.DataFrame, asked: StudySettings) -> None:
@@ -167,10 +179,24 @@ def describe_directions(report: Report, directions: pd.DataFrame, asked: StudySe
         )
     report.figure(
         "directions",
-        figures.direction_matrix(pd.concat([general, specific])),
+        _direction_matrix(pd.concat([general, specific])),
         "Held-out AUROC of the general directions, and of each domain's first specific one. "
         "directions.csv has the later ones.",
     )
+
+
+def _direction_matrix(directions: pd.DataFrame) -> Figure:
+    aurocs = directions.pivot_table(
+        "auroc", ["direction", "domain", "rank"], "target", sort=False
+    ).reset_index()
+    is_general = aurocs.pop("direction") == "general"
+    ranks, homes = aurocs.pop("rank"), aurocs.pop("domain")
+    aurocs.index = pd.Index(homes.mask(is_general, ranks.map("general {}".format)))
+    size = min(4.4 + 0.34 * aurocs.shape[1], 11), min(2 + 0.25 * len(aurocs), 13)
+    figure, axis = heat_map(aurocs, Shading(0, 1), "AUROC", *size)
+    axis.axhline(is_general.sum(), color="white", linewidth=5)
+    axis.set(xlabel="Target domain", ylabel="General directions, and then specific ones")
+    return figure
 
 
 def describe_use(report: Report, files: list[Path], layer: int, address: Path) -> None:

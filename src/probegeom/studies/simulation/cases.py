@@ -1,7 +1,7 @@
 """Two classes of synthetic rows, and probes at a spread of angles to the one fitted on them."""
 
 from dataclasses import dataclass
-from typing import Literal, assert_never
+from typing import Literal
 
 import numpy as np
 
@@ -77,15 +77,10 @@ def simulate(case: Case, *, n_rows: int, seed: int) -> dict[str, Floats]:
 def _white_rows(case: Case, positive: Flags, rng: np.random.Generator) -> Floats:
     """Unit covariance within each class, and the classes apart along the first axis."""
     rows = rng.normal(size=(len(positive), N_FEATURES))
-    match case.noise:
-        case "gaussian":
-            pass
-        case "student":
-            rows *= np.sqrt((case.degrees - 2) / rng.chisquare(case.degrees, (len(rows), 1)))
-        case "lognormal":
-            rows = (np.exp(rows) - np.sqrt(np.e)) / np.sqrt(np.e * (np.e - 1))
-        case _:
-            assert_never(case.noise)
+    if case.noise == "student":
+        rows *= np.sqrt((case.degrees - 2) / rng.chisquare(case.degrees, (len(rows), 1)))
+    elif case.noise == "lognormal":
+        rows = (np.exp(rows) - np.sqrt(np.e)) / np.sqrt(np.e * (np.e - 1))
     rows[:, 0] += case.separation * positive
     return rows
 

@@ -13,7 +13,7 @@ from probegeom.pipeline.plan import AnyPoint
 from probegeom.pipeline.reporting import style
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
-from probegeom.pipeline.reporting.style import AMBER, BLUE, GREY, new_figure, plain_log_ticks
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREY, new_figure
 from probegeom.studies.simulation import cases, subspace
 from probegeom.studies.simulation.cases import CASES, DISTRIBUTIONS, FAILURES, Case
 from probegeom.studies.simulation.plan import SUBSPACE, Simulate
@@ -39,13 +39,32 @@ class SimulationFindings(Findings[AnyPoint]):
         self.found = {
             name: read_arrays(file(f"{name}.safetensors"))[0] for name in [*CASES, SUBSPACE]
         }
-        self.summary = pd.DataFrame(_statistics(self.found))
+        self.line = fit_line(self.found[BASELINE]["mahalanobis"], self.found[BASELINE]["auroc"])
+        self.summary = pd.DataFrame(map(self._statistics, CASES))
 
     def finding(self) -> str:
         return self.sweep_finding([self])
 
     def describe(self, report: Report) -> None:
-        _describe(report, self.found, self.summary)
+        report.heading("Distributions")
+        caption = (
+            f"Each point is one of {cases.N_PROBES} probes in {cases.N_FEATURES} dimensions, at "
+            "even angles to an LDA reference. The closed form assumes Gaussian scores and is given "
+            "the true separation. The dashed line is fitted on the anisotropic Gaussian case."
+        )
+        report.figure("distributions", self._against_theory(DISTRIBUTIONS), caption)
+        report.table(self._table(DISTRIBUTIONS))
+
+        report.heading("Where the theory's conditions fail")
+        caption = "The anisotropic Gaussian case, with one condition broken in each panel."
+        report.figure("failures", self._against_theory(FAILURES), caption)
+        report.table(self._table(FAILURES))
+        report.paragraph(
+            "Each R² is that of the case's own line, and can stay high while that line has another "
+            "slope. A transfer study fits one line to all targets, so the last column says more. "
+            "Errors are mean absolute errors in AUROC."
+        )
+        _describe_subspace(report, self.found[SUBSPACE])
 
     def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         for name in CASES:
@@ -57,7 +76,7 @@ class SimulationFindings(Findings[AnyPoint]):
         return list(CASES).index(BASELINE)
 
     def printed(self) -> list[str]:
-        return as_lines(_table(self.summary, CASES))
+        return as_lines(self._table(CASES))
 
     @classmethod
     def sweep_finding(cls, found: Sequence[Self]) -> str:
@@ -71,114 +90,57 @@ class SimulationFindings(Findings[AnyPoint]):
             "theory fails."
         )
 
+    def _statistics(self, name: str) -> dict[str, Any]:
+        similarity, auroc = self.found[name]["mahalanobis"], self.found[name]["auroc"]
+        on_line = np.clip(np.polyval(self.line, similarity), 0, 1)
+        return {
+            "case": name,
+            "r2": np.corrcoef(similarity, auroc)[0, 1] ** 2,
+            "r2_cosine": np.corrcoef(self.found[name]["cosine"], auroc)[0, 1] ** 2,
+            "mae_closed_form": np.abs(CASES[name].theory(similarity) - auroc).mean(),
+            "mae_gaussian_line": np.abs(on_line - auroc).mean(),
+        }
 
-def _line(found: Mapping[str, Arrays]) -> tuple[float, float]:
-    return fit_line(found[BASELINE]["mahalanobis"], found[BASELINE]["auroc"])
+    def _table(self, group: Mapping[str, Case]) -> list[dict[str, Any]]:
+        rows = self.summary.set_index("case").rename(columns=METRICS)
+        return [{"Case": case.title, **rows.loc[name]} for name, case in group.items()]
 
-
-def _statistics(found: Mapping[str, Arrays]) -> list[dict[str, Any]]:
-    slope, intercept = _line(found)
-    rows = []
-    for name, case in CASES.items():
-        similarity, auroc = found[name]["mahalanobis"], found[name]["auroc"]
-        on_line = np.clip(slope * similarity + intercept, 0, 1)
-        rows.append(
-            {
-                "case": name,
-                "r2": np.corrcoef(similarity, auroc)[0, 1] ** 2,
-                "r2_cosine": np.corrcoef(found[name]["cosine"], auroc)[0, 1] ** 2,
-                "mae_closed_form": np.abs(case.theory(similarity) - auroc).mean(),
-                "mae_gaussian_line": np.abs(on_line - auroc).mean(),
-            }
-        )
-    return rows
-
-
-def _describe(report: Report, found: Mapping[str, Arrays], summary: pd.DataFrame) -> None:
-    report.heading("Distributions")
-    report.figure(
-        "distributions",
-        against_theory(DISTRIBUTIONS, found, _line(found)),
-        f"Each point is one of {cases.N_PROBES} probes in {cases.N_FEATURES} dimensions, at even "
-        "angles to an LDA reference. The closed form assumes Gaussian scores and is given the true "
-        "separation. The dashed line is fitted on the anisotropic Gaussian case.",
-    )
-    report.table(_table(summary, DISTRIBUTIONS))
-
-    report.heading("Where the theory's conditions fail")
-    report.figure(
-        "failures",
-        against_theory(FAILURES, found, _line(found)),
-        "The anisotropic Gaussian case, with one condition broken in each panel.",
-    )
-    report.table(_table(summary, FAILURES))
-    report.paragraph(
-        "Each R² is that of the case's own line, and can stay high while that line has another "
-        "slope. A transfer study fits one line to all targets, so the last column says more. "
-        "Errors are mean absolute errors in AUROC."
-    )
-
-    report.heading(f"{subspace.N_SIGNAL} shared dimensions in {subspace.N_FEATURES:,}")
-    similarity = found[SUBSPACE]["mahalanobis"]
-    equal = np.interp(1, subspace.NUISANCE_VARIANCES, similarity)
-    report.figure(
-        "subspace",
-        nuisance_sweep(found[SUBSPACE]),
-        f"Two probes agree in the signal subspace, which holds {subspace.SHARED:.0%} of their "
-        f"squared length, and are random elsewhere. Their cosine is "
-        f"{found[SUBSPACE]['cosine'][0]:.2f}. Their Mahalanobis cosine is {similarity[0]:.3f} "
-        f"while the other directions barely vary, and {equal:.2f} once {subspace.N_NUISANCE:,} of "
-        "them are as strong as the signal.",
-    )
-
-
-def _table(summary: pd.DataFrame, names: Mapping[str, object]) -> list[dict[str, Any]]:
-    return [
-        {"Case": CASES[row["case"]].title} | {title: row[key] for key, title in METRICS.items()}
-        for row in summary.to_dict("records")
-        if row["case"] in names
-    ]
+    def _against_theory(self, group: Mapping[str, Case]) -> Figure:
+        figure, axes = new_figure(10.5, 3.4, columns=len(group), sharex=True, sharey=True)
+        grid = np.linspace(-1, 1, 201)
+        straight = np.polyval(self.line, grid)
+        for axis, (name, case) in zip(axes, group.items(), strict=True):
+            dots = {"y": "auroc", "data": self.found[name], "s": 11, "alpha": 0.7, "linewidth": 0}
+            axis.scatter("cosine", **dots, color=AMBER, label="Cosine")
+            axis.scatter("mahalanobis", **dots, color=BLUE, label="Mahalanobis cosine")
+            axis.plot(grid, case.theory(grid), color="black", linewidth=1, label="Closed form")
+            axis.plot(grid, straight, "--", color=GREY, lw=1, label="The Gaussian case's line")
+            axis.set(title=case.title, xlabel="Similarity", ylim=(-0.03, 1.03))
+        axes[0].set_ylabel("AUROC on fresh rows")
+        style.legend_above(figure, axes[0], markerscale=1.8)
+        return figure
 
 
 def _span(values: "pd.Series[float]") -> str:
     return f"{values.min():.2f} to {values.max():.2f}"
 
 
-def against_theory(
-    cases: Mapping[str, Case], probes: Mapping[str, Arrays], line: tuple[float, float]
-) -> Figure:
-    """`line` has the slope and intercept that every case is held against."""
-    figure, axes = new_figure(10.5, 3.4, columns=len(cases), sharex=True, sharey=True)
-    grid = np.linspace(-1, 1, 201)
-    for axis, (name, case) in zip(axes, cases.items(), strict=True):
-        for predictor, label, colour in [
-            ("cosine", "Cosine", AMBER),
-            ("mahalanobis", "Mahalanobis cosine", BLUE),
-        ]:
-            points = probes[name][predictor], probes[name]["auroc"]
-            axis.scatter(*points, color=colour, s=11, alpha=0.7, linewidth=0, label=label)
-        axis.plot(grid, case.theory(grid), color="black", linewidth=1, label="Closed form")
-        straight = line[0] * grid + line[1]
-        axis.plot(grid, straight, "--", color=GREY, linewidth=1, label="The Gaussian case's line")
-        axis.set(title=case.title, xlabel="Similarity", ylim=(-0.03, 1.03))
-    axes[0].set_ylabel("AUROC on fresh rows")
-    style.legend_above(figure, axes[0], markerscale=1.8)
-    return figure
-
-
-def nuisance_sweep(found: Arrays) -> Figure:
+def _describe_subspace(report: Report, found: Arrays) -> None:
+    report.heading(f"{subspace.N_SIGNAL} shared dimensions in {subspace.N_FEATURES:,}")
     figure, (axis,) = new_figure(6.5, 3.8)
-    variances = subspace.NUISANCE_VARIANCES
+    variances, similarity = subspace.NUISANCE_VARIANCES, found["mahalanobis"]
     grid = np.geomspace(variances[0], variances[-1], 200)
     axis.plot(grid, subspace.expected_similarity(grid), color="black", linewidth=1, label="Theory")
-    axis.plot(variances, found["mahalanobis"], "o", color=BLUE, label="Mahalanobis cosine")
+    axis.plot(variances, similarity, "o", color=BLUE, label="Mahalanobis cosine")
     axis.plot(variances, found["cosine"], "s", color=AMBER, label="Cosine")
-    axis.set(
-        xscale="log",
-        xlabel=f"Variance of {subspace.N_NUISANCE:,} nuisance directions, relative to the signal's",
-        ylabel="Similarity of the two probes",
-        ylim=(0, 1.03),
+    label = f"Variance of {subspace.N_NUISANCE:,} nuisance directions, relative to the signal's"
+    axis.set(xscale="log", xlabel=label, ylabel="Similarity of the two probes", ylim=(0, 1.03))
+    axis.legend(loc="center left")
+    caption = (
+        f"Two probes agree in the signal subspace, which holds {subspace.SHARED:.0%} of their "
+        f"squared length, and are random elsewhere. Their cosine is {found['cosine'][0]:.2f}. "
+        f"Their Mahalanobis cosine is {similarity[0]:.3f} while the other directions barely vary, "
+        f"and {np.interp(1, variances, similarity):.2f} once {subspace.N_NUISANCE:,} of them are "
+        "as strong as the signal."
     )
-    plain_log_ticks(axis.xaxis)
-    axis.legend(frameon=False, loc="center left")
-    return figure
+    report.figure("subspace", figure, caption)

@@ -16,45 +16,35 @@ LOOKS = {
     "weights": {"color": AMBER, "marker": "s"},
     "covariance_weights": {"color": GREEN, "marker": "^"},
 }
-BAND = {"color": "0.85", "label": "Random, either way"}
 EFFECT = "Effect on the log-odds, in nats"
 
 
 def effects_by_strength(overall: pd.DataFrame) -> Figure:
-    figure, (axis,) = style.new_figure(7, 4.4)
-    axis.use_sticky_edges = False
-    strengths = sorted(set(overall["kl"]))
-    random = overall[overall["direction"] == RANDOM]
-    places = np.searchsorted(strengths, random["kl"])
-    axis.bar(places, 2 * random["effect"], 0.6, -random["effect"], **BAND)
-    for shift, (name, look) in enumerate(LOOKS.items(), start=-1):
-        rows = overall[overall["direction"] == name]
-        beside = np.searchsorted(strengths, rows["kl"]) + 0.15 * shift
-        margins = rows["effect_high"] - rows["effect"]
-        axis.errorbar(beside, rows["effect"], margins, ls="", label=TITLES[name], **look)
-    axis.axhline(0, color=GREY, linewidth=0.8)
-    axis.set_xticks(range(len(strengths)), [f"{kl:g}" for kl in strengths])
-    axis.set(xlabel="KL divergence on neutral text, in nats", ylabel=EFFECT)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    return figure
+    rows = overall.sort_values("kl")
+    return _effects(rows, rows["kl"].map("{:g}".format), "KL divergence on neutral text, in nats")
 
 
 def effects_by_domain(summary: pd.DataFrame) -> Figure:
-    names = pd.Index(summary["domain"].unique())
-    figure, (axis,) = style.new_figure(8, min(1.8 + 0.36 * len(names), 24))
+    return _effects(summary, summary["domain"], "")
+
+
+def _effects(table: pd.DataFrame, by: "pd.Series[str]", label: str) -> Figure:
+    places, names = pd.factorize(by)
+    table = table.assign(place=places)
+    figure, (axis,) = style.new_figure(8, np.clip(1.8 + 0.36 * len(names), 3.6, 24))
     axis.use_sticky_edges = False
-    random = summary[summary["direction"] == RANDOM]
-    places = names.get_indexer(pd.Index(random["domain"]))
-    axis.barh(places, 2 * random["effect"], 0.85, -random["effect"], **BAND)
+    random = table[table["direction"] == RANDOM]
+    band = {"color": "0.85", "label": "Random, either way"}
+    axis.barh(random["place"], 2 * random["effect"], 0.85, -random["effect"], **band)
     for shift, (name, look) in enumerate(LOOKS.items(), start=-1):
-        rows = summary[summary["direction"] == name]
-        places = names.get_indexer(pd.Index(rows["domain"])) + 0.25 * shift
+        rows = table[table["direction"] == name]
         bars = {"xerr": rows["effect_high"] - rows["effect"], "elinewidth": 1, "markersize": 4}
-        axis.errorbar(rows["effect"], places, ls="", label=TITLES[name], **bars, **look)
+        beside = rows["place"] + 0.25 * shift
+        axis.errorbar(rows["effect"], beside, ls="", label=TITLES[name], **bars, **look)
     axis.axvline(0, color=GREY, linewidth=0.8)
     axis.set_yticks(range(len(names)), list(map(style.shorten, names)))
-    axis.set(xlabel=EFFECT, ylim=(len(names) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    axis.set(xlabel=EFFECT, ylabel=label, ylim=(len(names) - 0.5, -0.5))
+    style.legend_above(figure, axis, 2)
     return figure
 
 

@@ -10,7 +10,7 @@ from probegeom.data.domain import Row
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import N_FOLDS
-from probegeom.geometry.probes.linear import Probe, Probes
+from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.scores import auroc, correlations
 from probegeom.probing.confounds import SURFACES, chance_limit, surface_aurocs
@@ -58,17 +58,17 @@ def run_controls(
         keys = rng.random((count_shuffles(len(labels), protocol), len(own.positive)))
         shuffled.append(_shuffled_probes(activations(index), own, keys, settings, protocol))
     # By shuffling, split and domain.
-    misled = Probes.stack([Probes.stack([one.probes for one in own]) for own in shuffled], 2)
+    misled = Probes.stack([own for _, own in shuffled], axis=2)
     knowing_nothing = Probes.stack([misled[0], misled[0].at_random(rng)])
     real, chance = (np.empty((2, *one.shape, len(labels))) for one in (knowing_nothing, misled))
     for target, own in enumerate(labels):
-        rows = activations(target)
+        rows, (mislabelled, _) = activations(target), shuffled[target]
         for k, split in enumerate(own.splits):
             score = partial(_similarity_and_auroc, rows, split)
             for kind, others in enumerate(knowing_nothing[:, k]):
                 real[:, kind, k, :, target] = score(others, probes[target].probes[k], own.positive)
-            for at, one in enumerate(shuffled[target]):
-                chance[:, at, k, :, target] = score(misled[at, k], one.probes[k], one.positive[k])
+            for at, positive in enumerate(mislabelled[k]):
+                chance[:, at, k, :, target] = score(misled[at, k], misled[at, k, target], positive)
         no_text = np.full((len(SURFACES), len(own.splits)), np.nan)
         diagnoses = [getattr(probes[target], name) for name in DIAGNOSES]
         shares = [own.positive[split.fit].mean() for split in own.splits]
@@ -88,31 +88,19 @@ def count_shuffles(n_domains: int, protocol: Protocol) -> int:
     return int(wanted) if n_domains >= MIN_DOMAINS else 1
 
 
-@dataclass(frozen=True)
-class _Shuffled:
-    """By split, shuffled labels and a probe on them."""
-
-    positive: list[Flags]
-    probes: Probes
-
-
 def _shuffled_probes(
     rows: Floats, labels: Labels, keys: Floats, settings: ProbeSettings, protocol: Protocol
-) -> list[_Shuffled]:
-    """One for each row of random `keys`. In each half, the rows with the lowest become positive, as
-    many as were. So both classes stay."""
-    positive: list[list[Flags]] = [[] for _ in keys]
-    probes: list[list[Probe]] = [[] for _ in keys]
-    for split in labels.splits:
+) -> tuple[Flags, Probes]:
+    """Shuffled labels (split, shuffling, row) and probes on them (shuffling, split). In each half,
+    the rows with the lowest random `keys` become positive, as many as were. Both classes stay."""
+    shuffled, probes = np.tile(labels.positive, (len(labels.splits), len(keys), 1)), []
+    for own, split in zip(shuffled, labels.splits, strict=True):
+        for half in (split.fit, split.evaluation):
+            own[:, half] = keys[:, half].argsort().argsort() < labels.positive[half].sum()
         design, groups = Design(rows[split.fit]), labels.groups[split.fit]
-        for at, own_keys in enumerate(keys):
-            shuffled = labels.positive.copy()
-            for half in (split.fit, split.evaluation):
-                shuffled[half] = own_keys[half].argsort().argsort() < labels.positive[half].sum()
-            probe = fit_by_protocol(design, shuffled[split.fit], groups, settings, protocol)
-            positive[at].append(shuffled)
-            probes[at].append(probe)
-    return list(map(_Shuffled, positive, map(Probes.stack, probes)))
+        fits = [fit_by_protocol(design, one[split.fit], groups, settings, protocol) for one in own]
+        probes.append(Probes.stack(fits))
+    return shuffled, Probes.stack(probes, axis=1)
 
 
 def _similarity_and_auroc(

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from probegeom.pipeline.reporting import style
-from probegeom.pipeline.reporting.page import with_interval
+from probegeom.pipeline.reporting.page import Report, with_interval
 from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, VERMILION
 from probegeom.probing.predictors import COSINE, DIRECT_AUROC
 from probegeom.probing.tables import domain_table
@@ -18,7 +17,8 @@ from probegeom.studies.transfer.outcome import Outcome
 LOOKS = {"mahalanobis": (BLUE, "o"), "cosine": (AMBER, "s"), "direct_auroc": (GREEN, "D")}
 
 
-def similarity_against_auroc(outcome: Outcome) -> Figure:
+def describe_line(report: Report, outcome: Outcome, averaged: str) -> None:
+    report.heading("Similarity and transfer")
     figure, axes = style.new_figure(10, 4.4, columns=2, sharey=True)
     different = outcome.comparison.different
     opacity = float(np.clip(15 / np.sqrt(outcome.auroc.size), 0.15, 0.85))
@@ -40,11 +40,17 @@ def similarity_against_auroc(outcome: Outcome) -> Figure:
     protocol = "in sample" if outcome.in_sample else "held out"
     axes[0].set_ylabel(f"AUROC on the target domain, {protocol}")
     if len(axes[1].get_legend_handles_labels()[1]) > 1:
-        axes[1].legend(loc="lower right", frameon=False)
-    return figure
+        axes[1].legend(loc="lower right")
+    brackets = " Brackets are 95% intervals over families." if outcome.has_intervals else ""
+    caption = (
+        "Each point is one domain's probe scored on another domain, in one split. The line and "
+        f"R² are fitted split by split{averaged}.{brackets} Below 0.5, a probe is flipped."
+    )
+    report.figure("similarity-vs-auroc", figure, caption)
 
 
-def estimators_compared(outcome: Outcome) -> Figure:
+def describe_estimators(report: Report, outcome: Outcome) -> None:
+    report.heading("Estimators")
     predictors = outcome.comparison.predictors
     if outcome.in_sample:
         predictors = [predictor for predictor in predictors if predictor != DIRECT_AUROC]
@@ -79,10 +85,19 @@ def estimators_compared(outcome: Outcome) -> Figure:
     axes[2].set_xlim(0, 1.05 * axes[2].get_xlim()[1])
     axes[2].xaxis.set_major_locator(MaxNLocator(4))
     style.legend_above(figure, axes[0])
-    return figure
+    caption = (
+        "The Mahalanobis cosine (MCS) under each covariance estimator, beside the other predictors."
+    )
+    if outcome.has_intervals:
+        caption += (
+            " Lines are 95% intervals; they share their draws, so overlap does not mean that two "
+            "predictors are equal."
+        )
+    report.figure("estimators", figure, caption)
 
 
-def layers_compared(outcome: Outcome) -> Figure:
+def describe_layers(report: Report, outcome: Outcome) -> None:
+    report.heading("Layers")
     columns = 2 if outcome.is_regressed else 1
     figure, axes = style.new_figure(2 + 4 * columns, 3.9, columns=columns, sharex=True)
     if outcome.is_regressed:
@@ -91,22 +106,25 @@ def layers_compared(outcome: Outcome) -> Figure:
     own = domain_table(outcome.comparison).groupby(["domain", "layer"], as_index=False).mean()
     each = {"units": "domain", "estimator": None, "marker": ".", "linewidth": 0.7}
     sns.lineplot(own, x="layer", y="auroc", color="0.75", **each, ax=right)
-    means = outcome.by_layer(COSINE)
+    means = {"data": outcome.by_layer(COSINE), "x": "layer", "ax": right}
     scored = "Mean, in sample" if outcome.in_sample else "Mean, held out"
-    for column, label, look in [
-        ("in_domain_auroc", scored, {"color": "black", "marker": "o"}),
-        ("cv_auroc", "Mean, cross-validated on fit rows", {"color": VERMILION, "marker": "^"}),
-    ]:
-        sns.lineplot(means, x="layer", y=column, label=label, **look, ax=right)
+    sns.lineplot(**means, y="in_domain_auroc", label=scored, color="black", marker="o")
+    validated = "Mean, cross-validated on fit rows"
+    sns.lineplot(**means, y="cv_auroc", label=validated, color=VERMILION, marker="^")
     right.set(xlabel="Layer", ylabel="In-domain AUROC")
-    right.legend(frameon=False, loc="best")
     layers = outcome.comparison.layers
     for axis in axes:
         axis.axvline(outcome.layer, color=GREY, linestyle=":", linewidth=1)
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
         if len(layers) <= 12:
             axis.set_xticks(layers)
-    return figure
+    caption = (
+        f"The headline layer, {outcome.layer} (dotted), has the best cross-validated in-domain "
+        "AUROC; R² plays no part in the choice. Single domains are grey."
+    )
+    if outcome.has_intervals and len(layers) > 1:
+        caption += " Bands are 95% intervals."
+    report.figure("layers", figure, caption)
 
 
 def _r2_by_layer(axis: Any, outcome: Outcome) -> None:
@@ -117,4 +135,3 @@ def _r2_by_layer(axis: Any, outcome: Outcome) -> None:
         sns.lineplot(rows, x="layer", y="r2", color=colour, marker=marker, label=label, ax=axis)
         axis.fill_between(rows["layer"], rows["r2_low"], rows["r2_high"], color=colour, alpha=0.13)
     axis.set(xlabel="Layer", ylabel="R²", ylim=(0, 1.02))
-    axis.legend(frameon=False, loc="best")

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from probegeom.geometry.probes.thresholds import controls_needed
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map_pair
 from probegeom.pipeline.reporting.page import Report
 from probegeom.probing.evaluation import SOURCE_FPR
-from probegeom.studies.transfer.domain_figures import threshold_matrices
+from probegeom.studies.transfer.domain_figures import mean_by_pair
 from probegeom.studies.transfer.outcome import Outcome
 
 MIN_FAMILIES = 3
@@ -84,9 +85,13 @@ def describe_thresholds(report: Report, outcome: Outcome) -> None:
             f"threshold at {SOURCE_FPR:.0%} false positives needs."
         )
         return
+    panels = [
+        ("False positives, %", 100 * mean_by_pair(outcome, fpr), Shading(0, 100, "Oranges", 0)),
+        ("Recall, %", 100 * mean_by_pair(outcome, recall), Shading(0, 100, "Blues", digits=0)),
+    ]
     report.figure(
         "thresholds",
-        threshold_matrices(outcome),
+        heat_map_pair(panels),
         f"Each row's threshold is set to flag {SOURCE_FPR:.0%} of the scored rows of label 0 in "
         "its own domain, and then carried to each column's domain. Cells are percentages, averaged "
         "over splits; on the diagonal, false positives are low by construction. "

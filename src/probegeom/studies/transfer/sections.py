@@ -57,7 +57,7 @@ def describe_point(report: Report, outcome: Outcome, address: Path) -> None:
         )
     describe_choice(report, outcome, address)
     if has_pairs:
-        _describe_pairs(report, outcome, averaged)
+        domain_figures.describe_pairs(report, outcome, averaged)
     else:
         report.heading("The domain")
     _describe_domains(report, outcome, is_folded=bool(has_pairs))
@@ -66,21 +66,16 @@ def describe_point(report: Report, outcome: Outcome, address: Path) -> None:
     report.heading("Trust")
     describe_trust(report, outcome)
     if outcome.is_regressed:
-        _describe_estimators(report, outcome)
-    _describe_layers_and_spectra(report, outcome)
+        fit_figures.describe_estimators(report, outcome)
+        report.table(_estimator_rows(outcome), folded="Every predictor")
+    fit_figures.describe_layers(report, outcome)
+    domain_figures.describe_spectra(report, outcome)
     if has_pairs:
-        _describe_eigendirections(report, outcome)
+        domain_figures.describe_eigendirections(report, outcome)
 
 
 def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> None:
-    report.heading("Similarity and transfer")
-    brackets = " Brackets are 95% intervals over families." if outcome.has_intervals else ""
-    report.figure(
-        "similarity-vs-auroc",
-        fit_figures.similarity_against_auroc(outcome),
-        "Each point is one domain's probe scored on another domain, in one split. The line and "
-        f"R² are fitted split by split{averaged}.{brackets} Below 0.5, a probe is flipped.",
-    )
+    fit_figures.describe_line(report, outcome, averaged)
     report.table(
         {"Predictor": one.title} | _statistics_row(outcome.row(one)) for one in outcome.contenders
     )
@@ -98,22 +93,6 @@ def _describe_regression(report: Report, outcome: Outcome, averaged: str) -> Non
             f"R² has no interval, because one from under {MIN_FAMILIES_FOR_INTERVAL} families of "
             "domains would not hold."
         )
-
-
-def _describe_pairs(report: Report, outcome: Outcome, averaged: str) -> None:
-    report.heading("Which probes transfer")
-    caption = f"AUROC of each row's probe on each column's domain{averaged}."
-    if outcome.has_other_families:
-        caption += " The last row is a probe trained on all families of domains but the column's."
-    if outcome.is_regressed:
-        caption += " The regression leaves out the diagonal and any such row."
-    report.figure("transfer-matrix", domain_figures.transfer_matrix(outcome), caption)
-    report.figure(
-        "similarity-matrices",
-        domain_figures.similarity_matrices(outcome),
-        f"Similarity of each row's probe to the column's own probe{averaged}. The Mahalanobis "
-        "cosine uses the column's covariance, so it is not symmetric.",
-    )
 
 
 def _describe_domains(report: Report, outcome: Outcome, *, is_folded: bool) -> None:
@@ -142,47 +121,6 @@ def _describe_domains(report: Report, outcome: Outcome, *, is_folded: bool) -> N
         )
     if notes := [{"Domain": one.domain, "Note": note} for one in domains for note in one.notes]:
         report.table(notes, folded=f"Notes on reading the data ({len(notes)})")
-
-
-def _describe_estimators(report: Report, outcome: Outcome) -> None:
-    report.heading("Estimators")
-    caption = (
-        "The Mahalanobis cosine (MCS) under each covariance estimator, beside the other predictors."
-    )
-    if outcome.has_intervals:
-        caption += (
-            " Lines are 95% intervals; they share their draws, so overlap does not mean that two "
-            "predictors are equal."
-        )
-    report.figure("estimators", fit_figures.estimators_compared(outcome), caption)
-    report.table(_estimator_rows(outcome), folded="Every predictor")
-
-
-def _describe_layers_and_spectra(report: Report, outcome: Outcome) -> None:
-    report.heading("Layers")
-    caption = (
-        f"The headline layer, {outcome.layer} (dotted), has the best cross-validated in-domain "
-        "AUROC; R² plays no part in the choice. Single domains are grey."
-    )
-    if outcome.has_intervals and len(outcome.comparison.layers) > 1:
-        caption += " Bands are 95% intervals."
-    report.figure("layers", fit_figures.layers_compared(outcome), caption)
-
-    report.heading("Geometry")
-    caption = "The spectrum of each domain's sample covariance, on the first split's fit rows."
-    if len(outcome.comparison.domains) <= domain_figures.MAX_PANELS:
-        caption += " The number and dashed line give the effective dimension, (Σλ)²/Σλ²."
-    report.figure("spectra", domain_figures.spectra(outcome), caption)
-
-
-def _describe_eigendirections(report: Report, outcome: Outcome) -> None:
-    report.figure(
-        "eigendirections",
-        domain_figures.eigendirections(outcome),
-        "Each curve adds up a pair's Mahalanobis cosine over the eigendirections of the target's "
-        "sample covariance, largest first, in the first split. A curve moves where the two probes "
-        "agree or disagree, and ends at their similarity.",
-    )
 
 
 def _warnings(outcome: Outcome) -> list[str]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from probegeom.geometry.probes.regression import r2_among
 from probegeom.geometry.probes.theory import Condition, failed_conditions
@@ -56,15 +55,8 @@ def describe_trust(report: Report, outcome: Outcome) -> None:
         )
     )
     _describe_flaws(report, outcome)
-    if not outcome.is_regressed:
-        return
-    report.figure(
-        "controls",
-        _controls_on_the_line(outcome),
-        "Probes that know nothing, scored on each domain's true labels, under its sample "
-        "covariance. Their AUROC centres on 0.5 but strays by luck, and the Mahalanobis cosine "
-        "follows that luck too. So judge a control by its AUROC, never by its R².",
-    )
+    if outcome.is_regressed:
+        _describe_controls(report, outcome)
 
 
 def _describe_flaws(report: Report, outcome: Outcome) -> None:
@@ -111,7 +103,7 @@ def _control_warnings(table: pd.DataFrame) -> list[str]:
     ]
 
 
-def _controls_on_the_line(outcome: Outcome) -> Figure:
+def _describe_controls(report: Report, outcome: Outcome) -> None:
     figure, axes = new_figure(10, 3.8, columns=2, sharex=True, sharey=True)
     controls, different = outcome.controls, outcome.comparison.different
     real = outcome.values(outcome.leading)[:, different], outcome.auroc[:, different]
@@ -124,6 +116,11 @@ def _controls_on_the_line(outcome: Outcome) -> Figure:
         axis.scatter(*points, color=colour, s=12, alpha=0.6, linewidth=0, label=CONTROL_KINDS[kind])
         r2 = shown(r2_among(similarity, auroc, others), 2)
         axis.set(xlabel="Mahalanobis cosine", title=f"Mean AUROC {points[1].mean():.2f}, R² = {r2}")
-        axis.legend(frameon=False, loc="upper left", markerscale=1.6)
+        axis.legend(loc="upper left", markerscale=1.6)
     axes[0].set(ylabel="AUROC on the target domain", ylim=(-0.03, 1.03))
-    return figure
+    caption = (
+        "Probes that know nothing, scored on each domain's true labels, under its sample "
+        "covariance. Their AUROC centres on 0.5 but strays by luck, and the Mahalanobis cosine "
+        "follows that luck too. So judge a control by its AUROC, never by its R²."
+    )
+    report.figure("controls", figure, caption)

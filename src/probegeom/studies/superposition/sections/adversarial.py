@@ -67,5 +67,5 @@ def _figure(rows: pd.DataFrame) -> Figure:
     left.set(ylabel="Vulnerability (1 = no superposition)", ylim=(0, None))
     right.set_xlabel("Features per dimension")
     parts.sparsity_axis(left)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3)
     return figure

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from probegeom.geometry.toy_models.dimensionality import dimensions_per_feature, is_represented
-from probegeom.pipeline.reporting.style import plain_log_ticks
 from probegeom.studies.superposition.stored import Trained
 
 Item = TypeVar("Item")
@@ -56,7 +55,6 @@ def sparsity_axis(axis: Any) -> None:
     steps = (1, 2, 3, 5) if high / low < 150 else (1,)
     ticks = [step * 10**power for power in range(5) for step in steps]
     axis.set_xticks([tick for tick in ticks if low <= tick <= high])
-    plain_log_ticks(axis.xaxis)
 
 
 def framed(axis: Any) -> None:

@@ -85,5 +85,5 @@ def _figure(cells: pd.DataFrame) -> Figure:
     axes[0].set_ylabel("Density")
     seen = {*cells["phase"], *cells["exact_phase"]}
     keys = [Patch(color=colour, label=name) for name, colour in COLOURS.items() if name in seen]
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys))
     return figure

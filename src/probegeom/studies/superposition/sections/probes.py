@@ -111,7 +111,7 @@ def _transfer_figure(rows: pd.DataFrame, transfer: pd.DataFrame) -> Figure:
     right.set_ylabel("Held-out AUROC")
     for axis in (left, right):
         parts.sparsity_axis(axis)
-        axis.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8.5)
+        axis.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8.5)
     return figure
 
 
@@ -125,5 +125,5 @@ def _orthogonality_figure(rows: pd.DataFrame) -> Figure:
         ylabel="Root mean square similarity", xlim=(sparsity.min() / 1.2, sparsity.max() * 1.2)
     )
     parts.sparsity_axis(axis)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3)
     return figure
