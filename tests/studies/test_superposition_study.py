@@ -72,9 +72,9 @@ def test_the_full_size_asks_a_cluster_for_more():
     [
         ("study.experiments=[unifrom]", "it should be 'five_features'"),
         ("study.experiments=[]", "at least 1 item"),
-        ("study.uniform.densities=[0.5,0]", "greater than 0"),
+        ("study.uniform.densities=[0.5,0]", "greater than or equal to 0.0001"),
         ("study.uniform.densities=2", "less than or equal to 1"),
-        ("study.uniform.densities=1e-9", "0.0001 or more"),
+        ("study.uniform.densities=1e-9", "greater than or equal to 0.0001"),
         ("study.uniform.n_hidden=400", "n_hidden must be below n_features"),
         ("study.uniform.steps=0", "greater than 0"),
         ("study.probes.n_features=4", "greater than or equal to 8"),

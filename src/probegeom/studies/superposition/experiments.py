@@ -39,23 +39,19 @@ class Recipe:
     densities: tuple[float, ...] = ()
     grid: int = 0
 
-    def train(self, kind: ToyKind = "relu", **options: Any) -> list[Trained]:
-        """A model for each density."""
-        importance = self.importance_decay ** np.arange(self.n_features)
-        features = [
-            SparseFeatures(self.n_features, density=density, importance=importance)
-            for density in self.densities
-        ]
-        return self.train_on(features, kind, **options)
-
-    def train_on(
+    def train(
         self,
-        features: list[SparseFeatures],
         kind: ToyKind = "relu",
-        *,
+        features: list[SparseFeatures] | None = None,
         observe: Observer = lambda step, snapshot: None,
         **options: Any,
     ) -> list[Trained]:
+        """A model for each of `features`, or else for each density."""
+        importance = self.importance_decay ** np.arange(self.n_features)
+        features = features or [
+            SparseFeatures(self.n_features, density=density, importance=importance)
+            for density in self.densities
+        ]
         title = f"{self.experiment}: {len(features) * self.restarts} {kind} models"
         with progress_bar(title, self.steps, "step") as progress:
             models = train_toy_models(
@@ -89,7 +85,7 @@ def _phase_diagram(recipe: Recipe) -> Results:
         for density in np.geomspace(1, 0.01, recipe.grid)
         for relative in np.geomspace(0.1, 10, recipe.grid)
     ]
-    return Results({"relu": replace(recipe, n_hidden=1).train_on(features)})
+    return Results({"relu": replace(recipe, n_hidden=1).train(features=features)})
 
 
 def _dynamics(recipe: Recipe) -> Results:

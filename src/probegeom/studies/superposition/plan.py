@@ -22,13 +22,8 @@ Experiment = Literal[
     "absolute_value",
     "probes",
 ]
-Fraction = Annotated[float, Field(gt=0, le=1)]
-# From dense to sparse, so that another order finds the same results.
-Densities = Annotated[
-    OneOrMore[Fraction], AfterValidator(lambda given: sorted(set(given), reverse=True))
-]
 # Below this, the rows that a loss is measured on would hardly ever hold a given feature.
-MIN_DENSITY = 1e-4
+Density = Annotated[float, Field(ge=1e-4, le=1)]
 MIN_PROBED_FEATURES = 8
 # About twice what one CPU core took.
 SECONDS_PER_STEP = 1e-3
@@ -45,22 +40,21 @@ class Training(Settings):
     batch_size: PositiveInt
 
 
-class Restarts(Settings):
+class PhaseDiagram(Training):
     restarts: PositiveInt
-
-
-class Decay(Settings):
-    importance_decay: Fraction
+    grid: Annotated[int, Field(ge=2, le=200)]
 
 
 class Sparsities(Training):
-    densities: Densities
+    # From dense to sparse, so that another order finds the same results.
+    densities: Annotated[
+        OneOrMore[Density], AfterValidator(lambda given: sorted(set(given), reverse=True))
+    ]
 
-    @model_validator(mode="after")
-    def _can_be_measured(self) -> Self:
-        if self.densities[-1] < MIN_DENSITY:
-            raise ValueError(f"densities must be {MIN_DENSITY:g} or more")
-        return self
+
+class Decaying(Sparsities):
+    restarts: PositiveInt
+    importance_decay: Annotated[float, Field(gt=0, le=1)]
 
 
 class Sized(Sparsities):
@@ -76,27 +70,19 @@ class Bottleneck(Sized):
         return self
 
 
-class FiveFeatures(Sparsities, Restarts, Decay):
+class EquallyImportant(Bottleneck):
+    restarts: PositiveInt
+
+
+class LinearVsRelu(Bottleneck, Decaying):
     pass
 
 
-class LinearVsRelu(Bottleneck, Restarts, Decay):
+class AbsoluteValue(Sized, Decaying):
     pass
 
 
-class PhaseDiagram(Training, Restarts):
-    grid: Annotated[int, Field(ge=2, le=200)]
-
-
-class EquallyImportant(Bottleneck, Restarts):
-    pass
-
-
-class AbsoluteValue(Sized, Restarts, Decay):
-    pass
-
-
-class Probes(Bottleneck, Restarts, Decay):
+class Probes(Bottleneck, Decaying):
     n_features: Annotated[int, Field(ge=MIN_PROBED_FEATURES)]
     n_hidden: Annotated[int, Field(ge=2)]
 
@@ -105,7 +91,7 @@ class StudySettings(Settings):
     kind: Literal["superposition"]
     experiments: OneOrMore[Experiment]
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
-    five_features: FiveFeatures
+    five_features: Decaying
     linear_vs_relu: LinearVsRelu
     phase_diagram: PhaseDiagram
     uniform: EquallyImportant
