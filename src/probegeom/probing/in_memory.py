@@ -2,8 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, get_args
 
 import pandas as pd
@@ -126,29 +124,23 @@ def compare_arrays(
     domains = grouped(domains, find_groups, deepest.__getitem__)
     targets, probes = {}, []
     for domain in domains:
-        own = _Arrays(arrays[domain.name], splitting.apply(domain.rows))
-        splitting.check(domain.name, own.labels)
-        targets[domain.name] = Target(own.labels, own.by_layer.__getitem__, own.spectrum)
-        probes.append(
-            [fit_splits(own.by_layer[k], own.labels, settings.probe, splitting) for k in layers]
-        )
+        by_layer, own = arrays[domain.name], splitting.apply(domain.rows)
+        splitting.check(domain.name, own)
+        targets[domain.name] = _as_target(by_layer, own)
+        probes.append([fit_splits(by_layer[k], own, settings.probe, splitting) for k in layers])
     sources = Sources.of(probes, {})
     evaluation = evaluate(targets, sources, layers, seed=settings.seed)
     (comparison,) = compare(targets.values(), sources, evaluation, [settings.covariance])
     return comparison, {domain.name: domain.grouping for domain in domains if domain.grouping}
 
 
-@dataclass(frozen=True)
-class _Arrays:
-    by_layer: dict[int, Floats]
-    labels: Labels
+def _as_target(by_layer: dict[int, Floats], labels: Labels) -> Target:
+    ordinary = {layer: labels.without_huge(rows) for layer, rows in by_layer.items()}
 
-    def spectrum(self, layer: int, split: int, scope: Scope) -> SampleSpectrum:
-        return decompose(*self._ordinary[layer].fit_rows(self.by_layer[layer], split, scope))
+    def spectrum(layer: int, split: int, scope: Scope) -> SampleSpectrum:
+        return decompose(*ordinary[layer].fit_rows(by_layer[layer], split, scope))
 
-    @cached_property
-    def _ordinary(self) -> dict[int, Labels]:
-        return {layer: self.labels.without_huge(rows) for layer, rows in self.by_layer.items()}
+    return Target(labels, by_layer.__getitem__, spectrum)
 
 
 def _as_settings(probe: ProbeSpec) -> dict[str, Any]:

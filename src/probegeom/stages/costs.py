@@ -16,8 +16,8 @@ TORCH_MEMORY_MB = 3000
 WORKING_ROOM = 1.1
 
 FLOPS = 1e10
-# A fit takes a few products of the size of the Gram matrix's, and a stage holds a few copies of its
-# rows in float64.
+# A fit or a decomposition takes a few products of the size of the Gram matrix's, and a stage holds
+# a few copies of its rows in float64.
 PRODUCTS_PER_FIT = 4
 COPIES = 8
 BYTES_PER_ROW, BYTES_PER_CHARACTER = 1000, 8
@@ -62,14 +62,10 @@ class Size:
         products = n_fits * PRODUCTS_PER_FIT * min(n_rows, self.width)
         return Cost(self.megabytes(n_rows), products * n_rows * self.width / FLOPS)
 
-    def decomposing(self, n_rows: int) -> Cost:
-        seconds = self.n_sites * n_rows * self.width * min(n_rows, self.width) * 4 / FLOPS
-        return Cost(self.megabytes(n_rows), seconds)
-
     def reading(self) -> Cost:
         """For going through the domains one by one, with all probes in memory."""
         memory = self.megabytes(max(self.rows) + len(self.rows) * self.n_sites)
-        return Cost(memory, sum(self.decomposing(n_rows).seconds for n_rows in self.rows))
+        return Cost(memory, sum(self.fitting(n_rows, self.n_sites).seconds for n_rows in self.rows))
 
     def pairs(self, n_predictors: int) -> Cost:
         n_values = len(self.rows) ** 2 * self.n_sites * n_predictors

@@ -27,7 +27,7 @@ class Decompose(OnOneDomain, name="covariance", version=2):
 def plan_covariances(plan: Plan, probed: ProbedDomains, size: Size) -> dict[str, Stored]:
     stage = partial(Decompose, layers=probed.layers, protocol=probed.protocol)
     return {
-        name: plan.add(name, stage(stored=stored, estimate=size.decomposing(n_rows)))
+        name: plan.add(name, stage(stored=stored, estimate=size.fitting(n_rows, size.n_sites)))
         for (name, stored), n_rows in zip(probed.domains.items(), size.rows, strict=True)
     }
 

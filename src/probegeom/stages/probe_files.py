@@ -78,12 +78,8 @@ def load_probes(path: str | PathLike[str]) -> dict[str, SavedProbes]:
     point = points[0] if points else Path(path)
     if not (loaded := _load_all(point)):
         raise InputError(f"{path} holds no probes of a study. Name a study's folder.")
-    return _ByDomain(loaded, _load_all(further_probes_of(point)))
-
-
-def further_probes_of(point: Path) -> Path:
-    """From a point's folder under `probes`. It may not exist."""
-    return point.resolve().parent.parent / FURTHER_PROBES / point.resolve().name
+    further = point.resolve().parent.parent / FURTHER_PROBES / point.resolve().name
+    return _ByDomain(loaded, _load_all(further))
 
 
 def _load_all(path: Path) -> dict[str, SavedProbes]:
