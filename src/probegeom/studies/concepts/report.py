@@ -8,9 +8,8 @@ import pandas as pd
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.studies.concepts import sections
-from probegeom.studies.concepts.figures import METRIC_NAMES
 from probegeom.studies.concepts.plan import ConceptsPoint
-from probegeom.studies.concepts.sections import answer, metric_row
+from probegeom.studies.concepts.sections import METRIC_NAMES, answer, metric_row
 from probegeom.studies.concepts.stages import RunExperiments
 from probegeom.studies.concepts.stored import PATHS_FILE, TOP_TOKENS_FILE, Results
 

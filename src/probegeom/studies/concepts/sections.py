@@ -1,15 +1,35 @@
-"""The report's sections. Every claim in them is computed."""
+"""The report's sections, with their figures. Every claim in them is computed."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 
+from probegeom.pipeline.reporting import style
 from probegeom.pipeline.reporting.page import Report, shown, with_interval
-from probegeom.studies.concepts import figures
+from probegeom.pipeline.reporting.style import AMBER, BLUE, GREEN, GREY, PINK
 from probegeom.studies.concepts.steering import CASE, GENDER, TARGET_LOG_ODDS, comparable
 from probegeom.studies.concepts.stored import Results
 
+METRIC_NAMES = {
+    "euclidean": "Euclidean",
+    "causal": "Causal (Σ⁻¹)",
+    "input": "Input (C)",
+    "random": "Random metric",
+}
+VECTOR_NAMES = {"euclidean": "δ", "causal": "Σ⁻¹δ", "input": "Cδ"}
+CONTROL_NAMES = {
+    "related_abs_cosine": "Related concepts",
+    "separable_abs_cosine": "Separable concepts",
+    "shuffled_abs_cosine": "Shuffled pairs",
+    "random_abs_cosine": "Random directions",
+}
+SIDE_EFFECTS = {
+    "off_target": ("off-target change", "Off-target change of log-odds"),
+    "kl": ("KL divergence", "KL divergence (nats)"),
+}
+MAX_LABELLED = 60
 CLEAR_AUROC = 0.8
 SMALL_GAIN = 0.02
 QUOTED_ALPHA = 0.4
@@ -53,7 +73,7 @@ def describe_pairs(report: Report, results: Results, ignored_files: list[str]) -
 
 
 def describe_subspace(report: Report, results: Results) -> None:
-    kept = results.concepts.query("skipped == ''")
+    kept, projections = results.concepts.query("skipped == ''"), results.projections
     report.heading("Subspace")
     weak = kept[~(kept["subspace_auroc"] >= CLEAR_AUROC)]
     listed = ", ".join(
@@ -66,19 +86,46 @@ def describe_subspace(report: Report, results: Results) -> None:
         f"{shown(kept['shuffled_auroc'].mean(), 2)} with the same words paired at random."
         + (f" No clear shared direction appears for {listed}." if listed else "")
     )
+    names = list(dict.fromkeys(projections["concept"]))
+    figure, (axis,) = style.new_figure(8, min(1.3 + 0.24 * len(names), 40))
+    null = projections[projections["random"]].groupby("concept")["projection"]
+    low, high = (null.quantile(share)[names] for share in (0.025, 0.975))
+    axis.barh(range(len(names)), high - low, left=low, color="0.85", label="Random pairs, 95%")
+    own = projections[~projections["random"]]
+    rows = own["concept"].map(names.index)
+    axis.scatter(own["projection"], rows, s=12, color=BLUE, alpha=0.5, lw=0, label="Its own pairs")
+    axis.set_yticks(range(len(names)), map(style.shorten, names))
+    axis.set(xlabel="Whitened difference along the other pairs' mean", ylim=(len(names), -1))
+    axis.use_sticky_edges = False
+    style.legend_above(figure, axis)
     caption = "Each pair is projected on the mean of the pairs that share no word with it."
-    report.figure("subspace", figures.subspace_figure(results.projections), caption)
+    report.figure("subspace", figure, caption)
 
 
 def describe_orthogonality(report: Report, results: Results) -> None:
     report.heading("Orthogonality")
     report.paragraph(finding(results))
-    if len(results.cosines):
-        caption = (
-            "|Cosine| between concepts. C is the covariance of final hidden states on text; the "
-            "random metric is AᵀA for a Gaussian matrix A."
-        )
-        report.figure("orthogonality", figures.cosine_figure(results.cosines), caption)
+    if (cosines := results.cosines).empty:
+        return
+    names = list(dict.fromkeys([*cosines["first"], *cosines["second"]]))
+    labels = [style.shorten(name) for name in names] if len(names) <= MAX_LABELLED else []
+    figure, axes = style.new_figure(11, 10.3, 2, 2, sharex=True, sharey=True)
+    for axis, (metric, title) in zip(axes, METRIC_NAMES.items(), strict=True):
+        sizes = cosines.loc[cosines["metric"] == metric, "cosine"].abs()
+        grid = np.full((len(names), len(names)), np.nan)
+        above = np.triu_indices(len(names), 1)
+        grid[above] = grid.T[above] = sizes
+        image = axis.imshow(grid, vmin=0, vmax=1, cmap="mako_r", aspect="auto")
+        size = min(9, 220 / len(names))
+        axis.set_xticks(range(len(labels)), labels, rotation=90, size=size)
+        axis.set_yticks(range(len(labels)), labels, size=size)
+        axis.set_title(f"{title}: mean {sizes.mean():.3f}")
+    figure.colorbar(image, ax=axes, label="|cosine|", shrink=0.4)
+    caption = (
+        "|Cosine| between concepts. C is the covariance of final hidden states on text; the "
+        "random metric is AᵀA for a Gaussian matrix A."
+    )
+    report.figure("orthogonality", figure, caption)
 
 
 def finding(results: Results) -> str:
@@ -121,8 +168,28 @@ def describe_measurement(report: Report, results: Results) -> None:
         "contexts are model-written twins; intervals resample the twins. Σ does not affect AUROC."
     )
     report.table(table)
+    _draw_measurement(report, measurement, results.scores)
+
+
+def _draw_measurement(report: Report, measurement: pd.DataFrame, scores: pd.DataFrame) -> None:
+    names = list(dict.fromkeys(measurement["contexts"]))
+    figure, (left, right) = style.new_figure(10, 1.6 + 0.5 * len(names), columns=2, sharey=True)
+    for is_target, label, colour in (False, "Base side", GREY), (True, "Target side", AMBER):
+        side = scores[scores["is_target"] == is_target]
+        rows = side["contexts"].map(names.index) + (0.12 if is_target else -0.12)
+        left.scatter(side["score"], rows, s=16, color=colour, alpha=0.7, lw=0, label=label)
+    roles = [("separable", PINK, "|", 70), ("related", GREEN, "x", 25), ("own", BLUE, "D", 45)]
+    for role, colour, marker, size in roles:
+        found = measurement[measurement["role"] == role]
+        look = {"color": colour, "marker": marker, "s": size, "label": f"{role.title()} concept"}
+        right.scatter(found["auroc"], found["contexts"].map(names.index), **look)
+    right.axvline(0.5, color=GREY, lw=0.8, zorder=0)
+    right.set(xlabel="AUROC of each concept's direction", xlim=(-0.03, 1.03))
+    left.set_yticks(range(len(names)), names)
+    left.set(xlabel="Score along the own concept", ylabel="Contexts", ylim=(len(names) - 0.5, -0.5))
+    figure.legend(loc="outside upper center", ncols=5)
     caption = "Left: each context's score. Right: how well every concept's direction ranks them."
-    report.figure("measurement", figures.measurement_figure(measurement, results.scores), caption)
+    report.figure("measurement", figure, caption)
 
 
 def describe_intervention(
@@ -133,11 +200,24 @@ def describe_intervention(
         return
     for name, rows in paths.groupby("concept", sort=False):
         report.paragraph(_effect_sentence(str(name), rows))
+    n_panels = paths["concept"].nunique()
+    figure, axes = style.new_figure(
+        0.6 + 3.3 * n_panels, 3.8, columns=n_panels, sharex=True, sharey=True
+    )
+    for axis, (name, rows) in zip(axes, paths.groupby("concept", sort=False), strict=True):
+        for _, path in rows.groupby("prompt"):
+            x, y = path["queen_log_odds"].to_numpy(), path["upper_log_odds"].to_numpy()
+            axis.plot(x, y, color=BLUE, lw=0.9, alpha=0.7)
+            axis.scatter(x[[0, -1]], y[[0, -1]], color=[GREY, BLUE], s=16, zorder=3)
+        axis.axhline(0, color=GREY, lw=0.6)
+        axis.axvline(0, color=GREY, lw=0.6)
+        axis.set(title=name, xlabel="log P(queen)/P(king)")
+    axes[0].set_ylabel("log P(King)/P(king)")
     caption = (
         f"Each prompt's path from α = 0 (grey) to {paths['alpha'].max()} (blue). No direction was "
         "built from a pair with king or queen."
     )
-    report.figure("intervention", figures.intervention_figure(paths), caption)
+    report.figure("intervention", figure, caption)
     report.paragraph(f"The likeliest tokens after “{tops['prompt'].iloc[0]}”:")
     report.table(
         {"α": shown(alpha, 1)} | dict(zip(rows["concept"], rows["tokens"], strict=True))
@@ -195,13 +275,21 @@ def describe_controls(report: Report, results: Results) -> None:
         f"Two concepts count as related if their names share a side ({related.sum()} of "
         f"{len(related)} couples), and otherwise as separable. {verdict}"
     )
+    rows = results.metrics.query("metric in @METRIC_NAMES").replace({"metric": METRIC_NAMES})
+    long = rows.rename(columns=CONTROL_NAMES).melt("metric", list(CONTROL_NAMES.values()))
+    figure, (axis,) = style.new_figure(8.5, 3.6)
+    sns.barplot(
+        long, x="metric", y="value", hue="variable", palette=[GREEN, BLUE, AMBER, GREY], ax=axis
+    )
+    axis.set(xlabel="", ylabel="Mean |cosine|")
+    style.legend_above(figure, axis)
     caption = (
         "Shuffled pairs are the same words, dealt out at random over all concepts. Random "
         "directions are isotropic in the whitened space."
     )
-    report.figure("controls", figures.controls_figure(results.metrics), caption)
+    report.figure("controls", figure, caption)
     columns = {"metric": "Metric", "covariance": "Estimator", "mean_abs_cosine": "Mean |cosine|"}
-    columns |= figures.CONTROL_NAMES | {"related_auroc": "AUROC"}
+    columns |= CONTROL_NAMES | {"related_auroc": "AUROC"}
     report.table(_renamed(results.metrics, columns))
 
 
@@ -210,7 +298,7 @@ def _renamed(table: pd.DataFrame, columns: dict[str, str]) -> list[dict[Any, Any
 
 
 def describe_input_statistics(report: Report, results: Results) -> None:
-    facts = results.facts
+    facts, causal = results.facts, metric_row(results, "causal")
     report.heading("Input or output statistics?")
     source = "text that the model sampled" if facts.is_sampled else "the start of study.text"
     report.paragraph(
@@ -223,13 +311,24 @@ def describe_input_statistics(report: Report, results: Results) -> None:
     if facts.n_states < facts.n_states_wanted:
         report.warning(f"The text is shorter than the {facts.n_states_wanted:,} tokens wanted.")
     report.paragraph(answer(results))
+    bars = {
+        "Noise floor: two halves of the text": causal["spread_floor"],
+        "Σ with C": causal["spread"],
+        "Σ with a randomly rotated C": causal["spread_rotated"],
+        "Σ with the identity": causal["spread_identity"],
+    }
+    figure, (axis,) = style.new_figure(7.5, 2.3)
+    drawn = axis.barh(list(bars), list(bars.values()), color=[GREY, BLUE, GREY, GREY])
+    axis.bar_label(drawn, fmt="%.2f", padding=3)
+    axis.invert_yaxis()
+    axis.set_xlabel("Standard deviation of the log-eigenvalues")
     caption = (
         "Zero would mean the same correction. The floor compares two half-size estimates of C, "
         "so it overstates the noise in C itself. The identity stands for no correction."
     )
-    report.figure("input-spread", figures.spread_figure(metric_row(results, "causal")), caption)
+    report.figure("input-spread", figure, caption)
     if len(results.cosines):
-        under_c, causal = metric_row(results, "input"), metric_row(results, "causal")
+        under_c = metric_row(results, "input")
         report.paragraph(
             f"Under C, the concepts' mean |cosine| is {under_c['mean_abs_cosine']:.3f} (causal: "
             f"{causal['mean_abs_cosine']:.3f}), and related concepts are told from separable ones "
@@ -267,13 +366,19 @@ def _describe_steering(report: Report, results: Results) -> None:
         "Off-target change is the mean absolute change in the log-odds of separable concepts; "
         "the KL divergence of the next token is averaged over built-in contexts."
     )
-    table = {metric: {"Vector": name} for metric, name in figures.VECTOR_NAMES.items()}
-    for column, label in ("off_target", "off-target change"), ("kl", "KL divergence"):
+    table = {name: {"Vector": name} for name in VECTOR_NAMES.values()}
+    figure, axes = style.new_figure(9, 3.7, columns=2)
+    for axis, (column, (label, on_axis)) in zip(axes, SIDE_EFFECTS.items(), strict=True):
         values = steering.pivot(index="concept", columns="metric", values=column)
-        winners = values.dropna().idxmin(axis=1)
-        for metric, row in table.items():
-            row[f"Median {label}"] = shown(float(values[metric].median()))
-            row[f"Concepts with least {label}"] = str((winners == metric).sum())
+        winners = values.dropna().idxmin(axis=1).map(VECTOR_NAMES)
+        values = values[list(VECTOR_NAMES)].rename(columns=VECTOR_NAMES)
+        for name, row in table.items():
+            row[f"Median {label}"] = shown(float(values[name].median()))
+            row[f"Concepts with least {label}"] = str((winners == name).sum())
+        axis.plot(values.columns, values.T.to_numpy(), color=GREY, lw=0.7, alpha=0.6, marker=".")
+        axis.plot(values.columns, values.median(), color=BLUE, lw=2.2, marker="D")
+        is_wide = 0 < 30 * steering[column].min() < steering[column].max()
+        axis.set(ylabel=on_axis, yscale="log" if is_wide else "linear")
     report.table(table.values())
     caption = "Side effects at an equal intended effect. Grey lines are concepts; blue, the median."
-    report.figure("input-steering", figures.steering_figure(steering), caption)
+    report.figure("input-steering", figure, caption)

@@ -78,7 +78,7 @@ def describe_spectra(report: Report, outcome: Outcome) -> None:
 def _spectrum_panels(names: list[str], spectra: list[Floats]) -> tuple[Figure, list[Any]]:
     columns = min(len(names), 4 if len(names) <= 20 else 5)
     rows = math.ceil(len(names) / columns)
-    figure, axes = style.new_figure(10, 0.9 + 1.55 * rows + (rows == 1), rows, columns)
+    figure, axes = style.new_figure(10, max(0.9 + 1.55 * rows, 3.45), rows, columns)
     for axis, name, shares in zip(axes, names, spectra, strict=False):
         dimension = 1 / (shares @ shares) if len(shares) else np.nan
         axis.plot(np.arange(len(shares)) + 1, shares, color=BLUE)
