@@ -3,9 +3,12 @@ import os
 import pytest
 from hypothesis import settings
 
+from probegeom.pipeline.process import collect_garbage_seldom
+
 # Tests run side by side, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+collect_garbage_seldom()
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")

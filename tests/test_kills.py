@@ -99,7 +99,7 @@ def kill(folder, finished, arguments, *, done, sign, delay=0):
 @pytest.mark.parametrize(
     ("n_done", "sign"),
     [
-        (0, "activations/[!.]*/stage.json"),
+        (0, "activations/c-*/stage.json"),  # The last of its job, which has no receipt yet.
         (9, "studies/.partial-*/figures/*"),
         (9, "studies/[!.]*/stage.json"),
     ],
