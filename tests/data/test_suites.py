@@ -14,6 +14,7 @@ from running import probegeom
 
 from probegeom.data.sources import DataSettings, load_domains
 from probegeom.errors import InputError
+from probegeom.migration.study import with_suite_files
 from probegeom.pipeline.config import compose_sweep
 
 FACTS = "statement,label\nGnomes hum.,1\nElves hum.,0\n"
@@ -69,7 +70,13 @@ def suite(mirror, *overrides):
     return data
 
 
-@pytest.mark.parametrize("choice", ["data=public", "data.suite=public"])
+def test_a_suite_without_its_files_is_refused_unless_an_old_study_stored_it():
+    (named,), (preset,) = compose_sweep(["data.suite=public"]), compose_sweep(["data=public"])
+    with pytest.raises(InputError, match="write data=public"):
+        DataSettings.checked(named.config["data"])
+    assert with_suite_files(named.config["data"]) == preset.config["data"]
+
+
 @pytest.mark.parametrize(
     ("name", "family", "groups"),
     [
@@ -79,8 +86,8 @@ def suite(mirror, *overrides):
         ("logical", "logical", ["p", "p", "q", "q"]),
     ],
 )
-def test_the_public_suites_families_and_groups(mirror, choice, name, family, groups):
-    (domain,) = load(suite(mirror, choice, f"data.domains={name}", "data.find_groups=false"))
+def test_the_public_suites_families_and_groups(mirror, name, family, groups):
+    (domain,) = load(suite(mirror, "data=public", f"data.domains={name}", "data.find_groups=false"))
     assert (domain.name, domain.family, domain.groups, domain.notes) == (name, family, groups, ())
 
 

@@ -1,13 +1,14 @@
 from functools import reduce
 
 import pytest
+from synthetic import save_domains
 
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
 from probegeom.pipeline.overrides import read_overrides
-from probegeom.pipeline.study import SweepSettings
+from probegeom.pipeline.study import SweepSettings, plan_study
 from probegeom.probing.in_memory import ALL_ESTIMATORS
 from probegeom.probing.settings import WEAK_AUROC, CovarianceSettings, ProbeChoice
 from probegeom.studies import find_study
@@ -92,6 +93,8 @@ def test_a_path_arrives_as_typed(typed, value):
         ("data.families={2024_01:007}", [{"2024_01": "007"}]),
         ("data.max_rows=1_000,1e4", [1000, 10_000]),
         ("model.trust_remote_code=false,True", [False, True]),
+        ("probe.C=0.31622776601683794", [[0.31622776601683794]]),
+        ("probe.C=[1e-3,0.31622776601683794]", [[0.001, 0.31622776601683794]]),
         ("probe.C=1e-3,0.31622776601683794", [[0.001], [0.316227766017]]),
         ("layers=[1_0,50%]", [[10, "50%"]]),
         ("name=null", [None]),
@@ -166,3 +169,13 @@ def test_a_users_presets_and_saved_sweep(tmp_path, monkeypatch):
 def test_a_bad_override_is_explained(overrides, message):
     with pytest.raises(InputError, match=message):
         compose_sweep(overrides)
+
+
+def test_swept_numbers_and_flags_name_their_points_by_value(in_empty_folder):
+    save_domains(in_empty_folder / "arrays", n_domains=3)
+    overrides = ["data.path=arrays", "probe.C=1e-3,0.001,1", "data.even_classes=true,false"]
+    planned = plan_study(overrides, find_study)
+    found = [
+        tuple(point.swept.values()) for point in planned.plan.tasks[planned.report].stage.points
+    ]
+    assert repr(found) == repr([(0.001, True), (0.001, False), (1, True), (1, False)])

@@ -48,6 +48,8 @@ class DataSettings(ReadOptions):
         if self.path and self.files:
             other = "data.files" if self.suite == "builtin" else f"data={self.suite}"
             raise ValueError(f"data.path and {other} both name the data; drop one")
+        if self.suite != "builtin" and not self.files:
+            raise ValueError(f"data.suite comes with its preset; write data={self.suite}")
         if self.mirror and not any(file.url for file in self.files or ()):
             raise ValueError("data.mirror holds copies of a suite's files; add data=public")
         for option in (key for key in ReadOptions.model_fields if key != "find_groups"):

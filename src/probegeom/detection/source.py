@@ -19,8 +19,8 @@ from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.probes.linear import Probe, Probes
+from probegeom.migration.study import with_suite_files
 from probegeom.pipeline.adapter.command import Slurm, make
-from probegeom.pipeline.config import with_suite_files
 from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Plan
 from probegeom.pipeline.store import Stored

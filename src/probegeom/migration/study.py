@@ -3,6 +3,9 @@
 from typing import Any
 
 import numpy as np
+from yaml import safe_load
+
+from probegeom.pipeline.locations import WORKFLOW_ROOT
 
 LABELS = {"positive_label": 1, "negative_label": 0}
 
@@ -22,6 +25,14 @@ def upgrade_manifest(content: dict[str, Any]) -> dict[str, Any]:
 def lacks_groups(config: dict[str, Any]) -> bool:
     """Up to 0402b62, rows were stored with only the groups that their files gave them."""
     return "find_groups" not in config["data"]
+
+
+def with_suite_files(data: dict[str, Any]) -> dict[str, Any]:
+    """150dc90's settings named a suite, and not its files."""
+    if data.get("files") or data["suite"] == "builtin":
+        return data
+    preset = WORKFLOW_ROOT / "conf" / "data" / f"{data['suite']}.yaml"
+    return data | {"files": safe_load(preset.read_bytes())["files"]}
 
 
 def _words(setting: Any) -> list[str]:

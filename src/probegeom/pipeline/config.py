@@ -17,7 +17,7 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError, safe_load
+from yaml import YAMLError
 
 from probegeom.errors import InputError, suggest
 from probegeom.pipeline.locations import CONFIG_DIR_VARIABLE, WORKFLOW_ROOT
@@ -78,7 +78,6 @@ def _compose_points(overrides: Sequence[str], presets: dict[str, list[str]]) -> 
                 swept = {"experiment": experiment} | swept
             elif experiment and config["name"] is None:
                 config["name"] = experiment
-            config["data"] = with_suite_files(config["data"])
             own[repr(swept)] = Composed(_interpolated(config), keys, swept)
         # Hydra's `+` would add a mistyped key, which nothing reads.
         if unknown := set(choices) - assigned:
@@ -87,14 +86,6 @@ def _compose_points(overrides: Sequence[str], presets: dict[str, list[str]]) -> 
             raise InputError(f"Unknown setting '{key}'. {suggest(key, nearby or config)}")
         points += own.values()
     return points
-
-
-def with_suite_files(data: dict[str, Any]) -> dict[str, Any]:
-    """`data.suite=public` names the files of that preset, even where it was not selected."""
-    preset = WORKFLOW_ROOT / "conf" / "data" / f"{data.get('suite')}.yaml"
-    if data.get("files") or not preset.is_file():
-        return data
-    return data | {"files": safe_load(preset.read_bytes()).get("files")}
 
 
 def _assign(config: dict[str, Any], key: str, value: Any) -> bool:

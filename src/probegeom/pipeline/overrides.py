@@ -66,8 +66,9 @@ def read_overrides(texts: Sequence[str], presets: Mapping[str, list[str]]) -> di
 
 def _values(parser: OverridesParser, text: str, presets: list[str] | None) -> list[Any]:
     override = parser.parse_override(text)
-    as_typed = _speller(parser, text.partition("=")[2])
-    if not override.is_sweep_override():
+    is_sweep = override.is_sweep_override()
+    as_typed = _speller(parser, text.partition("=")[2], _rounded if is_sweep else lambda x: x)
+    if not is_sweep:
         return [as_typed(override.value())]
     if not override.is_discrete_sweep():
         raise InputError(f"'{override.input_line}' is an interval. Use range() or commas.")
@@ -82,7 +83,9 @@ def _values(parser: OverridesParser, text: str, presets: list[str] | None) -> li
     return list({repr(value): value for value in map(as_typed, swept)}.values())
 
 
-def _speller(parser: OverridesParser, typed: str) -> Callable[[Any], Any]:
+def _speller(
+    parser: OverridesParser, typed: str, rounded: Callable[[float], float]
+) -> Callable[[Any], Any]:
     """Turns the values that Hydra read from `typed`, in order, into plain ones."""
     words = iter(re.findall(r"[\w.+-]+", re.sub(QUOTED, "", typed)))
 
@@ -97,8 +100,8 @@ def _speller(parser: OverridesParser, typed: str) -> Callable[[Any], Any]:
             return value
         for word in words:
             if word.isascii() and repr(parser.parse_override(f"a={word}").value()) == repr(value):
-                return _with_spelling(value, word)
-        return _rounded(value)  # A function such as range() made it.
+                return _with_spelling(rounded(value), word)
+        return rounded(value)  # A function such as range() made it.
 
     return as_typed
 
@@ -106,11 +109,11 @@ def _speller(parser: OverridesParser, typed: str) -> Callable[[Any], Any]:
 def _with_spelling(value: float, word: str) -> float | str:
     if word.isalpha():  # A flag, nan or inf.
         return word
-    if word == str(_rounded(value)):
+    if word == str(value):
         return value
     if isinstance(value, int):
         return word
-    number = SpelledFloat(_rounded(value))
+    number = SpelledFloat(value)
     number.spelling = word
     return number
 

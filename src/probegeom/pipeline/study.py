@@ -102,15 +102,18 @@ def plan_study(
     checked = [study.settings.checked({key: one.config[key] for key in read}) for one in composed]
 
     plan = Plan(root)
-    points = []
+    points = {}
     for settings, one in zip(checked, composed, strict=True):
         point = study.plan(plan, settings)
         _refuse_unused(one, point.unused)
-        points.append(replace(point, swept=one.swept))
+        swept = {key: _as_validated(value, settings, key) for key, value in one.swept.items()}
+        points[repr(swept)] = replace(point, swept=swept)
     name = common.name or kind
     # A report is passed around, and a tracking URI may hold a password.
     shown = [text for text in overrides if not text.lstrip("+").startswith("tracking")]
-    report = WriteReport(kind=kind, name=name, study=study, points=points, overrides=shown)
+    report = WriteReport(
+        kind=kind, name=name, study=study, points=[*points.values()], overrides=shown
+    )
     return PlannedStudy(plan, plan.add(name, report), len(points), common.tracking)
 
 
@@ -120,7 +123,15 @@ def _refuse_unused(point: Composed, unused: Collection[str]) -> None:
             raise InputError(f"'{key}' has no effect on this study and data. Leave it out.")
 
 
+def _as_validated(word: Any, settings: Settings, key: str) -> Any:
+    """A swept value keeps its spelling only if its setting is text."""
+    value = _lookup(settings.model_dump(), key)
+    if isinstance(value, list) and len(value) == 1:
+        (value,) = value
+    return value if isinstance(word, str) and isinstance(value, int | float) else word
+
+
 def _lookup(config: Any, key: str) -> Any:
     for part in key.split("."):
-        config = config.get(part)
+        config = config.get(part) if config else None
     return config

@@ -39,8 +39,8 @@ def save_views(
         state["searchFilter"] = f"tags.sweep_id = '{manifest.key}'"
         views[manifest.key] = f"{manifest.name[:60]}-{manifest.key}", state
     for key, (name, view) in views.items():
-        # A view that ranks no points replaces none.
-        if manifest.best or VIEW_TAG + key not in experiment.tags:
+        # A view that ranks the points never gives way to one that does not.
+        if manifest.best or "orderByKey" not in experiment.tags.get(VIEW_TAG + key, ""):
             saved = {"name": name, "createdAt": int(time.time() * 1000), "state": json.dumps(view)}
             store.client.set_experiment_tag(
                 experiment.experiment_id, VIEW_TAG + key, json.dumps(saved)
