@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from probegeom.detection.fingerprints import fingerprint_arrays
-from probegeom.detection.opening import open_study
 from probegeom.geometry.arrays import as_numbers
 from probegeom.geometry.few_labels.calibration import Predicted, measure
 from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.geometry.probes.linear import Probes
+from probegeom.intake.fingerprints import fingerprint_arrays
+from probegeom.prediction.opening import open_study
 from probegeom.probing.labelling import Labelling, first_labels
 from probegeom.probing.protocol import Labels, Split
 from probegeom.probing.rehearsal import TESTING, ProbedLayer, Rehearsal, generator, rehearsals

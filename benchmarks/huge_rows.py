@@ -17,9 +17,9 @@ from tabulate import tabulate
 from transformers import AutoModel, AutoTokenizer
 
 import probegeom as pg
-from probegeom.detection.opening import open_study
-from probegeom.detection.source import SourceStudy
 from probegeom.geometry.outliers import HUGE, huge_rows
+from probegeom.prediction.opening import open_study
+from probegeom.prediction.source import SourceStudy
 
 N_SPLITS = 40
 ESTIMATORS = ["empirical", "ledoit_wolf", "robust"]

@@ -13,7 +13,7 @@ from synthetic import save_domains
 from tiny_models import save_adapter
 
 import probegeom as pg
-from probegeom.detection.prediction import _share_among
+from probegeom.prediction.ranking import _share_among
 
 PROMPT = "Say something."
 

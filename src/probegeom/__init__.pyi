@@ -4,9 +4,8 @@ from .data.domain import Domain as Domain
 from .data.reading.domains import read_domain as read_domain
 from .detection.detector import Detector as Detector
 from .detection.detector import load_detector as load_detector
-from .detection.fitting import fit_detector as fit_detector
-from .detection.prediction import predict as predict
 from .errors import InputError as InputError
+from .fitting.detectors import fit_detector as fit_detector
 from .geometry.causal.inner_product import causal_cosine as causal_cosine
 from .geometry.causal.inner_product import causal_inner_product as causal_inner_product
 from .geometry.causal.inner_product import concept_direction as concept_direction
@@ -21,6 +20,7 @@ from .geometry.probes.similarity import mahalanobis_cosine as mahalanobis_cosine
 from .geometry.toy_models.dimensionality import feature_dimensionality as feature_dimensionality
 from .geometry.toy_models.model import SparseFeatures as SparseFeatures
 from .geometry.toy_models.training import train_toy_models as train_toy_models
+from .prediction.ranking import predict as predict
 from .probing.in_memory import analyse_transfer as analyse_transfer
 from .probing.in_memory import fit_probe as fit_probe
 from .stages.probe_files import load_probes as load_probes

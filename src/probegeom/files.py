@@ -19,7 +19,7 @@ CHECKSUM = "sha256"
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """For our own folders. A file that the user names goes through `detection.outputs`."""
+    """For our own folders. A file that the user names goes through `outputs`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:

@@ -7,7 +7,7 @@ import probegeom as pg
 from probegeom.data.reading.domains import domains_in
 from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
-from probegeom.detection.conventions import Conventions
+from probegeom.intake.conventions import Conventions
 
 RUDE = {"positive_label": "rude"}
 POLITE = [("rude", 1), ("polite", 0)]

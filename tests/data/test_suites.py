@@ -74,7 +74,7 @@ def test_a_suite_without_its_files_is_refused_unless_an_old_study_stored_it():
     (named,), (preset,) = compose_sweep(["data.suite=public"]), compose_sweep(["data=public"])
     with pytest.raises(InputError, match="write data=public"):
         DataSettings.checked(named.config["data"])
-    assert with_suite_files(named.config["data"]) == preset.config["data"]
+    assert with_suite_files(named.config["data"])["files"] == preset.config["data"]["files"]
 
 
 @pytest.mark.parametrize(

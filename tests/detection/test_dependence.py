@@ -18,9 +18,9 @@ import probegeom as pg
 from probegeom.cli import main
 from probegeom.data.domain import Row
 from probegeom.data.groups import grouped
-from probegeom.detection.fingerprints import fingerprint_rows
-from probegeom.detection.training_groups import TrainingGroups
 from probegeom.geometry.near_copies.positions import project
+from probegeom.intake.fingerprints import fingerprint_rows
+from probegeom.intake.training_groups import TrainingGroups
 
 QUICK = ["covariance=oas", "covariance.scopes=total", "tracking.enabled=false"]
 TEMPLATE = "{% for turn in messages %}<s>{{ turn.role }}: {{ turn.content }}</s>{% endfor %}"

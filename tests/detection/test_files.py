@@ -20,10 +20,10 @@ import probegeom as pg
 from probegeom.cli import main
 from probegeom.data.domain import Row
 from probegeom.detection import detector
-from probegeom.detection.new_domain import NewDomain
-from probegeom.detection.outputs import claim
-from probegeom.detection.sheets import claim_sheet, write_sheet
 from probegeom.files import read_arrays, write_arrays
+from probegeom.outputs import claim
+from probegeom.prediction.new_domain import NewDomain
+from probegeom.prediction.sheets import claim_sheet, write_sheet
 
 DOMAINS, LABELS = related_domains(n_domains=9, n_rows=400)
 ROWS, Y = DOMAINS["d0"][200:], LABELS["d0"][200:]
@@ -150,7 +150,7 @@ def test_a_link_is_written_through_and_the_mode_stays(run):
 def test_what_a_killed_writer_left_is_removed_and_a_live_writers_is_not(in_empty_folder):
     killed = f"""
 import os
-from probegeom.detection.outputs import claim
+from probegeom.outputs import claim
 with claim("a", None).writing() as file:
     file.write(bytes(100_000))
     os.kill(os.getpid(), {signal.SIGKILL.value})

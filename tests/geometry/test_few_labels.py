@@ -6,7 +6,6 @@ from sklearn.metrics import roc_auc_score
 from synthetic import related_domains
 
 import probegeom as pg
-from probegeom.detection.cautions import UNEVEN_BELOW
 from probegeom.geometry.few_labels import rivals
 from probegeom.geometry.few_labels.calibration import (
     Line,
@@ -22,6 +21,7 @@ from probegeom.geometry.probes.design import Design
 from probegeom.geometry.probes.fits import fit_ridge
 from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import auroc
+from probegeom.prediction.cautions import UNEVEN_BELOW
 from probegeom.probing.labelling import Labelling
 
 DOMAINS, LABELS = related_domains(n_rows=400)

@@ -16,11 +16,11 @@ from probegeom.cli.arguments import (
 )
 from probegeom.detection.detector import ResultWarning
 from probegeom.detection.detector_file import objection_to_detector
-from probegeom.detection.outputs import claim
 from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
 from probegeom.geometry.probes.lengths import FAR_LONGER, ByLength
 from probegeom.geometry.probes.thresholds import realised_fpr_range
+from probegeom.outputs import claim
 
 
 def add_arguments(command: ArgumentParser) -> None:

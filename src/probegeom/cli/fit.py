@@ -16,8 +16,8 @@ from probegeom.cli.arguments import (
 )
 from probegeom.detection.detector import ResultWarning
 from probegeom.detection.detector_file import Expectation, objection_to_detector
-from probegeom.detection.outputs import claim
 from probegeom.errors import InputError, printable
+from probegeom.outputs import claim
 
 
 def add_arguments(command: ArgumentParser) -> None:

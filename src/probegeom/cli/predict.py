@@ -15,9 +15,9 @@ from probegeom.cli.arguments import (
     new_domain_options,
     repeated,
 )
-from probegeom.detection.prediction import Prediction, predict
 from probegeom.errors import printable
 from probegeom.geometry.few_labels.calibration import LEVEL
+from probegeom.prediction.ranking import Prediction, predict
 
 SHEET_ROWS = 16
 

@@ -21,10 +21,10 @@ from probegeom.cli.arguments import (
     slurm_of,
 )
 from probegeom.detection.evaluation import COLUMNS, Evaluation
-from probegeom.detection.outputs import claim
 from probegeom.detection.token_page import objection_to_page
 from probegeom.errors import InputError, printable
 from probegeom.geometry.few_labels.calibration import LEVEL
+from probegeom.outputs import claim
 from probegeom.pipeline.reporting.cells import inert
 
 

@@ -1,1 +1,1 @@
-"""Putting a finished study to use: predicting, fitting a detector, calibrating it and scoring."""
+"""A detector: its file, its threshold, and its scores of new rows."""

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
-from probegeom.detection.fingerprints import fingerprint_rows
-from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import DetectorModel, score_inputs
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.outliers import ordinary_rows
 from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.thresholds import Neighbourhood, conformal_threshold, controls_needed
+from probegeom.intake.fingerprints import fingerprint_rows
+from probegeom.intake.inputs import Inputs
 from probegeom.notes import Note, warning
 
 MAX_NEIGHBOURHOOD_ROWS = 2000

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import cast
 
 from probegeom.detection.detector_file import Combining, DetectorFile
-from probegeom.detection.inputs import Inputs
 from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
 from probegeom.detection.token_page import token_page
+from probegeom.intake.inputs import Inputs
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
 from probegeom.pipeline.store import Stored

@@ -15,13 +15,13 @@ from probegeom.detection.calibrating import calibrate
 from probegeom.detection.cluster_scoring import score_on_cluster
 from probegeom.detection.detector_file import Aggregate, DetectorFile, objection_to_detector
 from probegeom.detection.evaluation import Evaluation
-from probegeom.detection.inputs import Inputs, Purpose, read_inputs
-from probegeom.detection.outputs import claim
 from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
 from probegeom.detection.token_page import token_page
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats
+from probegeom.intake.inputs import Inputs, Purpose, read_inputs
 from probegeom.notes import Note, with_severity
+from probegeom.outputs import claim
 from probegeom.pipeline.adapter.command import Slurm
 
 

@@ -10,9 +10,6 @@ from safetensors import SafetensorError
 
 from probegeom.activations.model_record import UNKNOWN, ModelRecord
 from probegeom.activations.settings import Dtype
-from probegeom.detection.conventions import Conventions
-from probegeom.detection.fingerprints import Fingerprints
-from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError, suggest
 from probegeom.files import (
     Arrays,
@@ -25,6 +22,9 @@ from probegeom.files import (
 from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.thresholds import Neighbourhood
+from probegeom.intake.conventions import Conventions
+from probegeom.intake.fingerprints import Fingerprints
+from probegeom.intake.training_groups import TrainingGroups
 from probegeom.migration.detector import upgrade_arrays
 from probegeom.settings import Settings
 from probegeom.stages.probe_files import DETECTOR_FORMAT as FORMAT

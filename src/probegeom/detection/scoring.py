@@ -11,15 +11,15 @@ from scipy.special import bdtrc
 
 from probegeom.activations.model_record import UNKNOWN
 from probegeom.activations.settings import ModelSettings
-from probegeom.detection.conventions import form_warnings
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
-from probegeom.detection.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
-from probegeom.detection.inputs import Inputs
-from probegeom.detection.training_groups import Grouping
 from probegeom.errors import InputError, RowError
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.near_copies.positions import project
 from probegeom.geometry.probes.thresholds import FAR_SHARE
+from probegeom.intake.conventions import form_warnings
+from probegeom.intake.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
+from probegeom.intake.inputs import Inputs
+from probegeom.intake.training_groups import Grouping
 from probegeom.notes import Note, warning
 from probegeom.pipeline.progress import progress_bar
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from probegeom.detection.training_groups import TrainingGroups
 from probegeom.files import Arrays
+from probegeom.intake.training_groups import TrainingGroups
 
 
 def upgrade_arrays(arrays: Arrays) -> Arrays:

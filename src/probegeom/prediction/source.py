@@ -14,11 +14,11 @@ from probegeom.data.domain import Domain, Row
 from probegeom.data.groups import grouped
 from probegeom.data.reading.arrow import HUB_ADDRESS
 from probegeom.data.sources import DataSettings
-from probegeom.detection.conventions import Conventions, form_of
-from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.probes.linear import Probe, Probes
+from probegeom.intake.conventions import Conventions, form_of
+from probegeom.intake.training_groups import TrainingGroups
 from probegeom.migration.study import with_suite_files
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.manifest import ProbingFacts

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from probegeom.detection.source import SourceStudy
 from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.few_labels.pool import Pool
 from probegeom.geometry.few_labels.posterior import left_out_scores
 from probegeom.geometry.probes import theory
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
+from probegeom.prediction.source import SourceStudy
 
 FLIPPED_BELOW = 0.4
 MIN_LABELS_PER_CLASS = 3

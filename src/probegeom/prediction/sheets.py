@@ -29,10 +29,10 @@ from probegeom.data.reading.table import (
     listed,
     quoted,
 )
-from probegeom.detection.new_domain import NewDomain
-from probegeom.detection.outputs import Output, claim
 from probegeom.errors import InputError, without_control_codes
+from probegeom.outputs import Output, claim
 from probegeom.pipeline.reporting.cells import inert
+from probegeom.prediction.new_domain import NewDomain
 
 OWN_COLUMNS = ("row", "id", "label", "text", "conversation", "key")
 # What identifies a row, in order of trust. A sheet made elsewhere may have only the later ones.

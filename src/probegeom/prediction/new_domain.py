@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 
 from probegeom.data.domain import Domain
 from probegeom.data.reading.options import ReadOptions
-from probegeom.detection.conventions import form_warnings
-from probegeom.detection.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
-from probegeom.detection.inputs import Inputs, read_inputs
-from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_array, as_numbers
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
 from probegeom.geometry.outliers import HUGE, ordinary_rows
+from probegeom.intake.conventions import form_warnings
+from probegeom.intake.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
+from probegeom.intake.inputs import Inputs, read_inputs
 from probegeom.notes import Note
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan
+from probegeom.prediction.source import SourceStudy
 from probegeom.stages.domains import add_domain
 from probegeom.stages.extract import plan_layers
 

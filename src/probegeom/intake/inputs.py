@@ -21,9 +21,9 @@ from probegeom.data.reading.finding import find_tables
 from probegeom.data.reading.options import ReadOptions
 from probegeom.data.reading.rows import read_every_record, with_own_groups
 from probegeom.data.reading.table import listed
-from probegeom.detection.conventions import Conventions
 from probegeom.errors import InputError, RowError
 from probegeom.geometry.arrays import Floats, finite_array
+from probegeom.intake.conventions import Conventions
 from probegeom.notes import Note
 
 # Scoring keeps every record, and so do controls, among which labels that cannot be read could hide

@@ -11,12 +11,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from probegeom.data.reading.options import ReadOptions
-from probegeom.detection import cautions
-from probegeom.detection.new_domain import MIN_ROWS, NewDomain, open_new_domain
-from probegeom.detection.opening import open_study
-from probegeom.detection.overlap import Fresh, find_fresh
-from probegeom.detection.sheets import claim_sheet, with_labels, write_sheet
-from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.files import read_arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers
@@ -27,6 +21,12 @@ from probegeom.geometry.probes.linear import Probes
 from probegeom.geometry.probes.scores import standardised
 from probegeom.notes import Note, with_severity
 from probegeom.pipeline.adapter.command import Slurm
+from probegeom.prediction import cautions
+from probegeom.prediction.new_domain import MIN_ROWS, NewDomain, open_new_domain
+from probegeom.prediction.opening import open_study
+from probegeom.prediction.overlap import Fresh, find_fresh
+from probegeom.prediction.sheets import claim_sheet, with_labels, write_sheet
+from probegeom.prediction.source import SourceStudy
 from probegeom.probing.protocol import MIN_DOMAINS
 from probegeom.probing.rehearsal import (
     Rehearsal,

@@ -8,14 +8,14 @@ import numpy as np
 
 from probegeom.data.domain import Row
 from probegeom.detection.detector_file import Expectation
-from probegeom.detection.new_domain import MIN_ROWS, NewDomain
-from probegeom.detection.source import SourceStudy
 from probegeom.errors import InputError
 from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.few_labels.adaptation import Adaptation, Sources, out_of_fold_adapted
 from probegeom.geometry.few_labels.calibration import LEVEL, measure
 from probegeom.geometry.probes.regression import MIN_FAMILIES_FOR_INTERVAL
+from probegeom.prediction.new_domain import MIN_ROWS, NewDomain
+from probegeom.prediction.source import SourceStudy
 from probegeom.probing.confounds import chance_limit, confounds, surface_aurocs
 from probegeom.probing.labelling import draw_rows
 from probegeom.probing.pooled import PooledDomains

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from probegeom.data.domain import Row
-from probegeom.detection.new_domain import MIN_ROWS, NewDomain
-from probegeom.detection.source import SourceStudy
-from probegeom.detection.training_groups import Grouping
 from probegeom.geometry.arrays import Integers
 from probegeom.geometry.near_copies.positions import project
+from probegeom.intake.training_groups import Grouping
 from probegeom.notes import Note, warning
+from probegeom.prediction.new_domain import MIN_ROWS, NewDomain
+from probegeom.prediction.source import SourceStudy
 
 # With a smaller share of fresh rows, probes that saw half of the study's groups leave more.
 LEAST_FRESH = 0.25

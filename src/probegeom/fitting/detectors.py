@@ -11,26 +11,26 @@ from numpy.typing import ArrayLike
 
 from probegeom.data.domain import Row
 from probegeom.data.reading.options import ReadOptions
-from probegeom.detection.conventions import form_of
 from probegeom.detection.detector import Detector, warn_of
 from probegeom.detection.detector_file import POOLED_TOKENS, Description, DetectorFile, Expectation
-from probegeom.detection.expectations import expect_adapted, expect_direction, expect_pooled
-from probegeom.detection.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
-from probegeom.detection.new_domain import open_new_domain
-from probegeom.detection.opening import open_study
-from probegeom.detection.overlap import Fresh, find_fresh
 from probegeom.detection.scoring import DetectorModel
-from probegeom.detection.sheets import with_labels
-from probegeom.detection.source import SourceStudy
-from probegeom.detection.training_groups import TrainingGroups
 from probegeom.errors import InputError, suggest
 from probegeom.files import read_arrays
+from probegeom.fitting.expectations import expect_adapted, expect_direction, expect_pooled
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.few_labels.adaptation import adapt
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
 from probegeom.geometry.probes.linear import Probe
+from probegeom.intake.conventions import form_of
+from probegeom.intake.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
+from probegeom.intake.training_groups import TrainingGroups
 from probegeom.notes import Note, warning
 from probegeom.pipeline.adapter.command import Slurm
+from probegeom.prediction.new_domain import open_new_domain
+from probegeom.prediction.opening import open_study
+from probegeom.prediction.overlap import Fresh, find_fresh
+from probegeom.prediction.sheets import with_labels
+from probegeom.prediction.source import SourceStudy
 from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC, PROBES_FILE
 
 NO_ROWS: Fingerprints = np.empty(0, dtype=np.int64)

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 
 from probegeom.data.domain import Domain, Row, ungrouped_keys
 from probegeom.data.groups import contexts, find_groups, near_copies, shingles_of, whole_context
-from probegeom.detection.fingerprints import (
-    Fingerprints,
-    fingerprint_arrays,
-    fingerprint_keys,
-    fingerprint_rows,
-)
 from probegeom.files import Arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
 from probegeom.geometry.near_copies.clusters import find_clusters, reach_of
 from probegeom.geometry.near_copies.positions import WIDTH, Positions, feature_scales, project
 from probegeom.geometry.near_copies.signatures import N_SLOTS, Hashes, Signatures, common_shingles
+from probegeom.intake.fingerprints import (
+    Fingerprints,
+    fingerprint_arrays,
+    fingerprint_keys,
+    fingerprint_rows,
+)
 from probegeom.notes import Note
 
 NO_NUMBER = -1

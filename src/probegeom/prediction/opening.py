@@ -3,13 +3,13 @@
 from os import PathLike
 from pathlib import Path
 
-from probegeom.detection.source import SourceSettings, SourceStudy
 from probegeom.errors import InputError
 from probegeom.migration.study import lacks_groups
 from probegeom.pipeline.adapter.command import Slurm
 from probegeom.pipeline.locations import RESULTS
 from probegeom.pipeline.manifest import MANIFEST, Manifest, ProbingFacts, read_manifest
 from probegeom.pipeline.store import Stored
+from probegeom.prediction.source import SourceSettings, SourceStudy
 from probegeom.stages.probe_files import FURTHER_PROBES
 
 
