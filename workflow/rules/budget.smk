@@ -1,4 +1,4 @@
-# study=budget: src/probegeom/studies/budget/stages.py.
+# study=budget: src/probegeom/studies/budget/.
 
 
 rule few_labels:

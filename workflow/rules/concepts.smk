@@ -1,4 +1,4 @@
-# study=concepts: src/probegeom/studies/concepts/stages.py.
+# study=concepts: src/probegeom/studies/concepts/.
 
 
 rule output_space:

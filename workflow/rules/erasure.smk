@@ -1,4 +1,4 @@
-# study=erasure: src/probegeom/studies/erasure/stages.py.
+# study=erasure: src/probegeom/studies/erasure/.
 
 
 rule erase:

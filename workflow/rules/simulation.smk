@@ -1,4 +1,4 @@
-# study=simulation: src/probegeom/studies/simulation/plan.py.
+# study=simulation: src/probegeom/studies/simulation/.
 
 
 rule simulate:

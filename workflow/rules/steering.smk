@@ -1,4 +1,4 @@
-# study=steering: src/probegeom/studies/steering/stages.py.
+# study=steering: src/probegeom/studies/steering/.
 
 
 rule steering_directions:

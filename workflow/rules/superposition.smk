@@ -1,4 +1,4 @@
-# study=superposition: src/probegeom/studies/superposition/plan.py.
+# study=superposition: src/probegeom/studies/superposition/.
 
 
 rule toy_models:

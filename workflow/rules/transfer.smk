@@ -1,4 +1,4 @@
-# study=transfer: src/probegeom/studies/transfer/stages.py.
+# study=transfer: src/probegeom/studies/transfer/.
 
 
 rule evaluate:

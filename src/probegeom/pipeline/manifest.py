@@ -28,7 +28,7 @@ class Facts(BaseModel):
 
 
 class DomainRecord(BaseModel):
-    """`spellings` are how its files wrote each label, and `warnings` the graver of its `notes`."""
+    """`spellings` are how its files wrote each label."""
 
     domain: str
     family: str
@@ -40,7 +40,6 @@ class DomainRecord(BaseModel):
     label_1: str = ""
     spellings: list[tuple[str, int]]
     notes: list[str]
-    warnings: list[str] = []
 
 
 class ProbingFacts(Facts, ModelRecord):

@@ -16,7 +16,6 @@ from probegeom.errors import InputError, RowError, naming_domain
 from probegeom.files import read_arrays, read_json, write_json
 from probegeom.geometry.arrays import Floats
 from probegeom.hashing import digest
-from probegeom.notes import with_severity
 from probegeom.pipeline.manifest import DomainRecord
 from probegeom.pipeline.memos import remembered, remembered_as
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
@@ -89,7 +88,6 @@ def add_domain(
         label_1=domain.label_1,
         spellings=list(domain.spellings[:MAX_SPELLINGS]),
         notes=list(filter(None, [*domain.notes, domain.grouping])),
-        warnings=with_severity(domain.notes, "warning"),
     )
     contents = [row.content for row in domain.rows]
     n_characters = count_characters(domain.rows)
