@@ -1,6 +1,7 @@
 """The tutorials and the examples in the docs, in empty folders and one of them from a wheel."""
 
 import os
+import pkgutil
 import re
 import shlex
 import shutil
@@ -174,3 +175,12 @@ def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
     assert list(pd.read_csv(tmp_path / "results/latest/summary.csv")["norm"]) == pytest.approx(
         expected
     )
+
+
+def test_the_path_of_a_row_names_what_is_there():
+    steps = re.findall(
+        r"`([\w.]+)` in `([\w/]+\.py)` \|", (WORKFLOW_ROOT / "docs/architecture.md").read_text()
+    )
+    assert len(steps) >= 15
+    for name, file in steps:
+        pkgutil.resolve_name(f"probegeom.{file.removesuffix('.py').replace('/', '.')}:{name}")
