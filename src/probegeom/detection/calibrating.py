@@ -35,7 +35,7 @@ def calibrate(
         marks = fingerprint_rows(inputs.rows)
         _usable(unfit | {TRAINED: np.isin(marks, file.groups.digests)}, marks, fpr)
     scored = score_inputs(
-        file, model, inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS, sketch=True
+        file, model, inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS
     )
     grouping, scores = scored.grouping, scored.raw_scores
     groups = grouping.groups

@@ -5,7 +5,6 @@ import shutil
 import uuid
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from probegeom.detection.detector_file import Combining, DetectorFile
 from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
@@ -19,7 +18,7 @@ from probegeom.stages.domains import count_characters
 from probegeom.stages.extract import CHARACTERS_PER_TOKEN
 from probegeom.stages.models import pinned_model, plan_fetch
 
-SCORED_FILE, PAGE_FILE = "scored.pickle", "tokens.html"
+RESULT_FILE = "scored.pickle"
 
 
 class Score(Stage, name="score", version=1):
@@ -36,18 +35,9 @@ class Score(Stage, name="score", version=1):
         return self.fetched
 
     def write(self, folder: Path) -> None:
-        scored = score_inputs(
-            self.file,
-            self.model,
-            self.rows,
-            self.combining,
-            strict=False,
-            sketch=self.rows.has_labels,
-        )
-        (folder / SCORED_FILE).write_bytes(pickle.dumps(scored))
-        if self.n_shown:
-            page = token_page(self.model, scored, self.n_shown)
-            (folder / PAGE_FILE).write_bytes(page)
+        scored = score_inputs(self.file, self.model, self.rows, self.combining, strict=False)
+        page = token_page(self.model, scored, self.n_shown) if self.n_shown else b""
+        (folder / RESULT_FILE).write_bytes(pickle.dumps((scored, page)))
 
 
 def score_on_cluster(
@@ -77,7 +67,6 @@ def score_on_cluster(
     )
     output = plan.add("rows", stage)
     make(plan, [output], slurm=slurm)
-    scored = cast(Scored, pickle.loads(output.file(SCORED_FILE).read_bytes()))
-    page = output.file(PAGE_FILE).read_bytes() if n_shown else b""
+    scored, page = pickle.loads(output.file(RESULT_FILE).read_bytes())
     shutil.rmtree(plan.root)
     return scored, page

@@ -109,9 +109,7 @@ class Detector:
                 self.file, self.model, inputs, combining, n_shown, slurm
             )
             return Evaluation(scored, lambda: page)
-        scored = score_inputs(
-            self.file, self.model, inputs, combining, strict=False, sketch=inputs.has_labels
-        )
+        scored = score_inputs(self.file, self.model, inputs, combining, strict=False)
         return Evaluation(scored, partial(token_page, self.model, scored, n_shown))
 
     def token_scores(self, texts: Any, **options: object) -> list[pd.DataFrame]:

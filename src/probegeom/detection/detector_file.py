@@ -21,6 +21,7 @@ from probegeom.files import (
 )
 from probegeom.geometry.probes.lengths import ByLength
 from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scorer import Scorer
 from probegeom.geometry.probes.thresholds import Neighbourhood
 from probegeom.intake.conventions import Conventions
 from probegeom.intake.fingerprints import Fingerprints
@@ -133,7 +134,7 @@ class DetectorFile:
     `unlabelled`, and of the `control` rows, which lie in `neighbourhood`. `groups` are those of the
     labelled rows."""
 
-    probe: Probe
+    probe: Scorer
     about: Description
     labelled: Fingerprints
     unlabelled: Fingerprints
@@ -185,7 +186,7 @@ class DetectorFile:
 
 
 def objection_to_detector(
-    path: Path, *, has_threshold: bool, read_as: Probe | None = None
+    path: Path, *, has_threshold: bool, read_as: Scorer | None = None
 ) -> str | None:
     """A detector replaces an earlier one, but never leaves the file without its threshold.
     `read_as` is the probe that the file held, if the new detector was read from it."""

@@ -79,7 +79,8 @@ class Scored:
     """A row without a score has NaN, and its reason in `problems`. `commit` is that of the model
     that read the rows. `lengths` counts the tokens that a mean of each row takes, and is 0 for
     activations and for a row without a score. `far` marks the rows that lie far from the controls.
-    `sample` has the activations of some rows, and `points` short sketches of all, if asked for."""
+    `sample` has the activations of some rows, and `points` short sketches of controls or
+    labelled rows."""
 
     file: DetectorFile
     inputs: Inputs
@@ -202,15 +203,15 @@ def score_inputs(
     *,
     strict: bool,
     n_sampled: int = 0,
-    sketch: bool = False,
 ) -> Scored:
-    """If `strict`, a row that cannot be scored is an error."""
+    """If `strict`, a row that cannot be scored is an error. `n_sampled` is for controls."""
     if strict:
         inputs.refuse_problems()
     n_rows, near, problems = len(inputs.labels), file.neighbourhood, dict(inputs.problems)
     scores, far = np.full(n_rows, np.nan), np.zeros(n_rows, dtype=bool)
     lengths = np.zeros(n_rows, dtype=np.int64)
     sample: dict[int, Floats] = {}
+    sketch = n_sampled > 0 or inputs.has_labels  # Only then do the rows' groups matter.
     points = np.zeros((n_rows if sketch else 0, file.groups.points.shape[1]), dtype=np.float32)
     wanted = set(np.random.default_rng(0).permutation(n_rows)[:n_sampled].tolist())
     if inputs.blocks:

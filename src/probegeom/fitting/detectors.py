@@ -20,7 +20,7 @@ from probegeom.fitting.expectations import expect_adapted, expect_direction, exp
 from probegeom.geometry.arrays import Floats, Integers
 from probegeom.geometry.few_labels.adaptation import adapt
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
-from probegeom.geometry.probes.linear import Probe
+from probegeom.geometry.probes.scorer import Scorer
 from probegeom.intake.conventions import form_of
 from probegeom.intake.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
 from probegeom.intake.training_groups import TrainingGroups
@@ -102,7 +102,7 @@ def _choose_domains(study: SourceStudy, named: str | Sequence[str] | None) -> li
 class _Fitted:
     """`new_rows` are the texts that it was adapted to, if any."""
 
-    probe: Probe
+    probe: Scorer
     training: str
     expected: list[Expectation]
     labelled: Fingerprints
