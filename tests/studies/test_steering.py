@@ -21,7 +21,7 @@ from probegeom.probing.settings import CovarianceSettings
 from probegeom.studies import find_study
 from probegeom.studies.steering import sections
 from probegeom.studies.steering.directions import find_directions
-from probegeom.studies.steering.effects import at_home, over_prompts
+from probegeom.studies.steering.report import at_home, over_prompts
 from probegeom.studies.steering.stages import Steer
 from probegeom.studies.steering.strength import lengths_at
 

@@ -10,9 +10,11 @@ from pydantic import AfterValidator, Field
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.settings import Layers, resolve_layers
 from probegeom.data.decoding import read_text
+from probegeom.data.domain import Domain
 from probegeom.data.reading.options import ReadOptions
+from probegeom.data.reading.table import listed
 from probegeom.data.steering import prompts as contrasts
-from probegeom.data.steering.prompts import BUILTIN, Prompts
+from probegeom.data.steering.prompts import BUILTIN, Contrast, Prompts, whole_text
 from probegeom.errors import InputError, naming_model
 from probegeom.pipeline.manifest import ProbingFacts
 from probegeom.pipeline.plan import Plan, Point
@@ -25,7 +27,6 @@ from probegeom.stages.models import pinned_model, plan_fetch
 from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
 from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.steering.directions import Direction
-from probegeom.studies.steering.matching import match_prompts
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer
 
 USUAL_KL = 0.05
@@ -85,14 +86,16 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> SteeringPoint:
         layers = _steerable(settings.layers, identity)
     upstream = plan_upstream(plan, settings.model_copy(update={"layers": layers}))
     given = plan_given_probes(plan, own.probes, {}, upstream)[0] if own.probes else {}
-    matched = match_prompts(read, [one.domain for one in upstream.domains], source in BUILTIN)
+    domains = [one.domain for one in upstream.domains]
+    sets, homes, warnings = _match_prompts(read, domains, source in BUILTIN)
     probed, size = plan_probes(plan, upstream, probe, settings.splitting)
 
     if model.dtype == "auto":
         # Rounding to bfloat16 would disturb the smallest divergences.
         model = model.model_copy(update={"dtype": "float32"})
     slug = point_slug(upstream, probe)
-    n_vectors = len(own.kl) * (3 * (len(upstream.domains) + len(given)) + own.random)
+    n_vectors = len(own.kl) * (3 * (len(domains) + len(given)) + own.random)
+    texts = [whole_text(side) for named in sets.values() for one in named for side in one.sides]
 
     def running(n_tokens: float) -> dict[str, Any]:
         cost = model_cost(identity, model, n_vectors * n_tokens, depth=identity.n_layers)
@@ -115,13 +118,13 @@ def plan_point(plan: Plan, settings: SteeringSettings) -> SteeringPoint:
         vectors=plan.add(slug, scale),
         main_kl=min(own.kl, key=lambda kl: (kl == 0, abs(kl - USUAL_KL))),
         across=sorted(set(own.across or ())),
-        homes=matched.homes,
-        sets=matched.sets,
-        **running(2 * matched.n_characters / CHARACTERS_PER_TOKEN),
+        homes=homes,
+        sets=sets,
+        **running(2 * sum(map(len, texts)) / CHARACTERS_PER_TOKEN),
     )
     results = {"directions": scale.directions, "vectors": steer.vectors}
     point = upstream.point(settings, results | {"steer": plan.add(slug, steer)})
-    data, warnings = settings.data, [*point.facts.warnings, *matched.warnings]
+    data, warnings = settings.data, [*point.facts.warnings, *warnings]
     if own.prompts == "auto" and (data.path or (data.files and data.suite == "builtin")):
         warnings.append(
             "The prompts are the built-in ones on truth. If your labels mean something else, give "
@@ -163,6 +166,45 @@ def _prompts(source: str, own: StudySettings) -> Prompts:
         return contrasts.read_prompts(source, own.reading, as_chats=own.chat)
     except InputError as error:
         raise InputError(_in_own_terms(str(error))) from None
+
+
+def _match_prompts(
+    prompts: Prompts, domains: list[Domain], is_builtin: bool
+) -> tuple[dict[str, list[Contrast]], dict[str, str], list[str]]:
+    """The sets of prompts, the name of each domain's own set, and warnings.
+
+    A set is a domain's own if it has that domain's name, or its family's. A prompt that makes one
+    of the domains' rows is left out, since the directions were found on those.
+    """
+    rows = {_wording(whole_text(row)) for domain in domains for row in domain.rows}
+    sets, seen = {}, []
+    for name, own in prompts.sets.items():
+        copies = {one for one in own if rows & {_wording(whole_text(side)) for side in one.sides}}
+        seen += [one.prompt for one in own if one in copies]
+        if fresh := [one for one in own if one not in copies]:
+            sets[name] = fresh
+    if not sets:
+        raise InputError(
+            "Every prompt, with one of its continuations, is a row of the data, so the directions "
+            "have seen them all. Give study.prompts that trained nothing."
+        )
+    found = {one.name: prompts.set_of(one.name, one.family) for one in domains}
+    homes = {domain: name for domain, name in found.items() if name in sets and name}
+    homeless, warnings = [name for name in found if name not in homes], []
+    if is_builtin and not homeless:
+        sets = {name: sets[name] for name in homes.values()}
+    if homeless and len(sets) > 1 and not is_builtin:
+        warnings.append(
+            f"No prompts are named after {listed(homeless)}, so these domains are tried on all "
+            f"prompts. The sets of prompts are {listed(sets)}."
+        )
+    if seen:
+        warnings.append(f"Prompts that are also rows of the data were left out: {listed(seen)}.")
+    return sets, homes, warnings
+
+
+def _wording(text: str) -> str:
+    return " ".join(text.casefold().rstrip(" .!?\n").split())
 
 
 def _in_own_terms(message: str) -> str:

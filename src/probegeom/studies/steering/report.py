@@ -1,13 +1,15 @@
-"""The steering study's tables and files."""
+"""The steering study's tables, from each prompt's log-odds to mean effects with intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from probegeom.files import read_about
+from probegeom.geometry.probes.scores import TAIL
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report, as_lines
 from probegeom.probing.protocol import family_numbers
@@ -15,7 +17,6 @@ from probegeom.probing.similarities import SIMILARITIES, explain
 from probegeom.stages.probe import origin_columns
 from probegeom.studies.steering import sections, stages
 from probegeom.studies.steering.directions import RANDOM
-from probegeom.studies.steering.effects import at_home, over_prompts
 from probegeom.studies.steering.plan import SteeringPoint
 from probegeom.studies.steering.stages import FindDirections, Scale, Steer, read_directions
 
@@ -26,7 +27,7 @@ SERIES = {"mean_difference": "δ", "weights": "w", "covariance_weights": "Σw", 
 class SteeringFindings(Findings[SteeringPoint]):
     KEYS: ClassVar = ["direction", "domain", "kl"]
     FLAGS: ClassVar = ["prompts"]
-    COMPARED: ClassVar = {"effect": "Effect on the log-odds, in nats"}
+    COMPARED: ClassVar = {"effect": sections.EFFECT}
     TRACKED: ClassVar = ["mean_effect", "mean_random_effect"]
     SWEEP_NOTE = "δ is the mean difference and w the probe's weights. Effects are means, in nats."
 
@@ -61,7 +62,8 @@ class SteeringFindings(Findings[SteeringPoint]):
     def describe(self, report: Report) -> None:
         layer, n_tokens = self.directions.layer, read_about(self.vectors_file)["neutral_tokens"]
         sections.describe_effects(report, self.overall, self.summary, self.kl, layer)
-        sections.describe_inputs(report, self.prompts, self.directions, self.point.facts, n_tokens)
+        n_huge = sum(self.directions.n_huge)
+        sections.describe_inputs(report, self.prompts, self.point.facts, n_tokens, n_huge)
         sections.describe_given(report, self.given)
         sections.describe_across(report, self.across, self.predictors, self.kl)
         sections.describe_samples(report, self.samples)
@@ -154,3 +156,34 @@ class SteeringFindings(Findings[SteeringPoint]):
         for domain, name in self.homes.items():
             first.setdefault(name, self.domains.index(domain))
         return first
+
+
+def at_home(effects: pd.DataFrame, homes: Mapping[str, str], names: Sequence[str]) -> pd.DataFrame:
+    """Each prompt's effect under the directions of the domains or probes that it is for.
+
+    A random direction has no right sign, so each is turned the way in which it helps these prompts
+    on average. Their mean over the prompts is then the mean absolute effect of a random direction.
+    """
+    is_random = effects["direction"] == RANDOM
+    found = []
+    for name in names:
+        is_own = effects["prompts"] == homes.get(name, effects["prompts"])
+        drawn = effects[is_own & is_random]
+        signs = np.sign(drawn.groupby(["domain", "kl"])["effect"].transform("mean"))
+        turned = drawn.assign(domain=name, effect=drawn["effect"] * signs)
+        keys = ["direction", "domain", "kl", "prompts", "number"]
+        found.append(effects[is_own & ~is_random & (effects["domain"] == name)][[*keys, "effect"]])
+        found.append(turned.groupby(keys, as_index=False, sort=False)[["effect"]].mean())
+    return pd.concat(found, ignore_index=True)
+
+
+def over_prompts(effects: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The mean for each of `keys` with Student's interval, in which each prompt counts once."""
+    by_prompt = effects.groupby(list(dict.fromkeys([*keys, "prompts", "number"])), sort=False)
+    grouped = by_prompt["effect"].mean().groupby(keys, sort=False)
+    mean, count = grouped.mean(), grouped.count()
+    margin = stdtrit(count - 1, 1 - TAIL) * grouped.sem()
+    columns = {"effect": mean, "effect_low": mean - margin, "effect_high": mean + margin}
+    table = pd.DataFrame(columns | {"n_prompts": count}).reset_index()
+    table.loc[(table["direction"] == RANDOM) & (table["effect_low"] < 0), "effect_low"] = 0
+    return table

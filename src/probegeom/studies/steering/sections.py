@@ -1,19 +1,29 @@
-"""The steering report's sentences and sections."""
+"""The steering report's sentences and sections, with their figures."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from probegeom.data.reading.table import listed
 from probegeom.errors import without_control_codes
+from probegeom.pipeline.reporting import style
+from probegeom.pipeline.reporting.heat_maps import Shading, heat_map
 from probegeom.pipeline.reporting.page import Report, shown, with_interval
 from probegeom.probing.similarities import SIMILARITIES
-from probegeom.studies.steering import figures
-from probegeom.studies.steering.directions import RANDOM, TITLES, Directions
+from probegeom.studies.steering.directions import RANDOM, TITLES
 from probegeom.studies.steering.plan import SteeringFacts
 from probegeom.studies.steering.stages import WAYS, Vector
 
+LOOKS = {
+    "mean_difference": {"color": style.BLUE, "marker": "o"},
+    "weights": {"color": style.AMBER, "marker": "s"},
+    "covariance_weights": {"color": style.GREEN, "marker": "^"},
+}
+EFFECT = "Effect on the log-odds, in nats"
 MAX_SHOWN_CHARACTERS = 200
 
 
@@ -84,19 +94,40 @@ def describe_effects(
         "nats, with 95% intervals. These are over prompts, and do not cover other random draws."
     )
     report.table(overall_rows(overall))
-    main = summary[summary["kl"] == kl]
+    strengths, main = overall.sort_values("kl"), summary[summary["kl"] == kl]
+    label = "KL divergence on neutral text, in nats"
     report.figure(
         "effects",
-        figures.effects_by_strength(overall),
+        _effects_figure(strengths, strengths["kl"].map("{:g}".format), label),
         "The mean effect at each strength, with its 95% interval over prompts. The grey band is "
         "how far a random direction moves one domain's prompts on average, either way.",
     )
     report.figure(
         "domains",
-        figures.effects_by_domain(main),
+        _effects_figure(main, main["domain"], ""),
         f"Each domain at a KL divergence of {kl:g}, with 95% intervals over its "
         "prompts. The grey bars are the random directions' mean absolute effects.",
     )
+
+
+def _effects_figure(table: pd.DataFrame, by: "pd.Series[str]", label: str) -> Figure:
+    places, names = pd.factorize(by)
+    table = table.assign(place=places)
+    figure, (axis,) = style.new_figure(8, np.clip(1.8 + 0.36 * len(names), 3.6, 24))
+    axis.use_sticky_edges = False
+    random = table[table["direction"] == RANDOM]
+    band = {"color": "0.85", "label": "Random, either way"}
+    axis.barh(random["place"], 2 * random["effect"], 0.85, -random["effect"], **band)
+    for shift, (name, look) in enumerate(LOOKS.items(), start=-1):
+        rows = table[table["direction"] == name]
+        bars = {"xerr": rows["effect_high"] - rows["effect"], "elinewidth": 1, "markersize": 4}
+        beside = rows["place"] + 0.25 * shift
+        axis.errorbar(rows["effect"], beside, ls="", label=TITLES[name], **bars, **look)
+    axis.axvline(0, color=style.GREY, linewidth=0.8)
+    axis.set_yticks(range(len(names)), list(map(style.shorten, names)))
+    axis.set(xlabel=EFFECT, ylabel=label, ylim=(len(names) - 0.5, -0.5))
+    style.legend_above(figure, axis, 2)
+    return figure
 
 
 def describe_given(report: Report, given: pd.DataFrame) -> None:
@@ -110,14 +141,9 @@ def describe_given(report: Report, given: pd.DataFrame) -> None:
 
 
 def describe_inputs(
-    report: Report,
-    prompts: pd.DataFrame,
-    directions: Directions,
-    facts: SteeringFacts,
-    n_tokens: int,
+    report: Report, prompts: pd.DataFrame, facts: SteeringFacts, n_tokens: int, n_huge: int
 ) -> None:
     odds = prompts["log_odds"].dropna()
-    n_huge = sum(directions.n_huge)
     left_out = f" The directions leave out {n_huge} rows with huge activations." if n_huge else ""
     report.paragraph(
         f"These are {facts.prompts}. Unsteered, the model prefers the positive continuation in "
@@ -142,7 +168,7 @@ def describe_across(
         title = TITLES[str(direction)]
         report.figure(
             f"across-{direction}",
-            figures.effect_matrix(rows),
+            _effect_matrix(rows),
             f"{title}: the effect of each row's direction on each column's prompts, at a KL "
             f"divergence of {kl:g}. A domain's own prompts are outlined.",
         )
@@ -165,13 +191,27 @@ def describe_across(
             }
             for row in fits.to_dict("records")
         )
-        report.figure(
-            f"similarity-and-{direction}",
-            figures.similarity_against_effect(
-                rows[~rows["at_home"]].dropna(subset=[*SIMILARITIES])
-            ),
-            f"{title}: each point is one domain's direction on another's prompts.",
-        )
+        away = rows[~rows["at_home"]].dropna(subset=[*SIMILARITIES])
+        figure, axes = style.new_figure(11, 4, columns=3, sharey=True)
+        for axis, (name, label) in zip(axes, SIMILARITIES.items(), strict=True):
+            axis.axhline(0, color=style.GREY, linestyle=":", linewidth=1)
+            axis.scatter(away[name], away["effect"], 24, color=style.BLUE, alpha=0.6, lw=0)
+            axis.set_xlabel(label)
+        axes[0].set_ylabel(EFFECT)
+        caption = f"{title}: each point is one domain's direction on another's prompts."
+        report.figure(f"similarity-and-{direction}", figure, caption)
+
+
+def _effect_matrix(across: pd.DataFrame) -> Figure:
+    table = across.pivot_table("effect", "domain", "prompts", sort=False, dropna=False)
+    size = min(4 + 0.5 * table.shape[1], 11), min(2 + 0.3 * len(table), 16)
+    limit = across["effect"].abs().max() or 1
+    figure, axis = heat_map(table, Shading(-limit, limit), EFFECT, *size)
+    for domain, name in across[across["at_home"]][["domain", "prompts"]].to_numpy():
+        corner = list(table.columns).index(name), list(table.index).index(domain)
+        axis.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="0.1", clip_on=False))
+    axis.set(xlabel="Prompts", ylabel="Domain of the direction")
+    return figure
 
 
 def describe_samples(report: Report, samples: pd.DataFrame) -> None:
