@@ -6,7 +6,8 @@ from scipy.special import ndtr
 from synthetic import SEEDS, correlated_rows, two_classes
 
 import probegeom as pg
-from probegeom.geometry.probes.similarity import contributions_to, cosines_to
+from probegeom.geometry.probes.linear import Probes
+from probegeom.geometry.probes.similarity import cosines_to
 from probegeom.geometry.probes.theory import closed_form_auroc, signal_to_noise
 
 SIZES = st.integers(3, 30)
@@ -55,7 +56,7 @@ def test_agrees_with_the_inverse_metric_on_displacements(seed, n_features):
 def test_eigendirections_add_up_to_it(seed, n_rows, n_features):
     cov = pg.estimate_covariance(correlated_rows(n_rows, n_features, seed), "empirical")
     weights = two_probes(seed, n_features)
-    parts = contributions_to(weights, 1, cov.eigenvalues, cov.basis)
+    parts = Probes(weights, np.zeros(len(weights))).contributions_to(1, cov.eigenvalues, cov.basis)
     assert parts.sum(axis=1) == pytest.approx(cosines_to(weights, 1, cov))
 
 

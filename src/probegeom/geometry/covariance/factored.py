@@ -122,11 +122,3 @@ def pseudo_inverse(cov: Covariance) -> Covariance:
         1 / np.where(values > least, values, np.inf) for values in (cov.eigenvalues, cov.remainder)
     )
     return Covariance(cov.coordinates, eigenvalues, remainder, span=cov.span)
-
-
-def pseudo_solve(cov: Covariance, vectors: Floats) -> Floats:
-    """Σ⁺v. Only a singular estimate needs its eigenvectors for that."""
-    try:
-        return cov.solve(vectors)
-    except InputError:
-        return pseudo_inverse(cov) @ vectors

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import EPSILON, Floats, binary_labels, finite_array
 from probegeom.geometry.covariance.estimators import Estimator, estimate_covariance
-from probegeom.geometry.covariance.factored import Covariance, as_covariance, pseudo_solve
+from probegeom.geometry.covariance.factored import Covariance, as_covariance, pseudo_inverse
 from probegeom.geometry.probes.fits import class_means
 
 
@@ -53,7 +53,10 @@ def fit_eraser(
     # Means that differ by rounding alone, as after an erasure, give no direction to remove.
     if np.abs(difference).max() <= 1000 * EPSILON * max(rows.max(), -rows.min()):
         return Eraser(np.zeros_like(mean), np.zeros_like(mean), mean)
-    weights = pseudo_solve(covariance, difference)
+    try:
+        weights = covariance.solve(difference)
+    except InputError:  # Only a singular estimate needs its eigenvectors for Σ⁺δ.
+        weights = pseudo_inverse(covariance) @ difference
     if not weights @ difference > 0:
         raise InputError(
             "The covariance has no variance along the difference of the class means. Use a "

@@ -163,5 +163,4 @@ def _with_unit_variance(weights: Floats, rows: Floats) -> Floats:
 
 def _ratio(values: Floats, sizes: Floats) -> Floats:
     """Zero where there is nothing to divide by, as for a probe whose score does not vary."""
-    ratio: Floats = values / np.where(sizes > 0, sizes, np.inf)
-    return ratio
+    return values / np.where(sizes > 0, sizes, np.inf)

@@ -110,8 +110,13 @@ class Probes:
         return similarity.cosines_to(self.weights, reference, cov)
 
     def contributions_to(self, reference: int, eigenvalues: Floats, basis: Floats) -> Floats:
-        """What each eigendirection of a covariance adds to those cosines."""
-        return similarity.contributions_to(self.weights, reference, eigenvalues, basis)
+        """What each eigendirection of Σ = basis · diag(eigenvalues) · basisᵀ adds to those
+        cosines. The result is (m, r), and its rows sum to them."""
+        coordinates = self.weights @ basis * np.sqrt(eigenvalues)
+        lengths = np.linalg.norm(coordinates, axis=1, keepdims=True)
+        units: Floats = coordinates / np.where(lengths > 0, lengths, np.nan)
+        contributions: Floats = units * units[reference]
+        return contributions
 
     def ranking_scores(self, rows: Floats) -> Floats:
         """By probe and row, without the biases, which change no ranking and may be unknown."""

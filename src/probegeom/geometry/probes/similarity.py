@@ -46,18 +46,6 @@ def cosines_to(weights: Floats, reference: int, cov: Covariance | Floats | None 
     return np.clip(cosines, -1, 1)
 
 
-def contributions_to(weights: Floats, reference: int, eigenvalues: Floats, basis: Floats) -> Floats:
-    """What each eigendirection adds to each row's Mahalanobis cosine with row `reference`.
-
-    The result is (m, r), for Σ = basis · diag(eigenvalues) · basisᵀ; its rows sum to the cosines.
-    """
-    coordinates = weights @ basis * np.sqrt(eigenvalues)
-    lengths = np.linalg.norm(coordinates, axis=1, keepdims=True)
-    units: Floats = coordinates / np.where(lengths > 0, lengths, np.nan)
-    contributions: Floats = units * units[reference]
-    return contributions
-
-
 def _rounding(columns: Floats, cov: Covariance | Floats | None) -> Floats:
     """The variance that rounding alone can give each score. In factored form errors are squared."""
     if cov is None:
