@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from running import save_text_domain
 
+from probegeom.pipeline.reporting.cells import append_csv
 from probegeom.pipeline.reporting.heat_maps import Shading, heat_map_pair
 from probegeom.pipeline.reporting.name_key import NameKey
 from probegeom.pipeline.reporting.page import Report
@@ -27,9 +28,10 @@ def test_users_text_stays_text(tmp_path):
 
 
 def test_a_spreadsheet_runs_no_cell_and_numbers_keep_their_sign(tmp_path):
-    report = Report(tmp_path, "")
-    report.csv("table.csv", pd.DataFrame({"name": ["=1+1", "plain"], "value": [-0.5, 2]}))
-    report.csv("table.csv", pd.DataFrame({"name": ["@x"], "value": [1]}))
+    append_csv(
+        tmp_path / "table.csv", pd.DataFrame({"name": ["=1+1", "plain"], "value": [-0.5, 2]})
+    )
+    append_csv(tmp_path / "table.csv", pd.DataFrame({"name": ["@x"], "value": [1]}))
     assert (tmp_path / "table.csv").read_text() == "name,value\n'=1+1,-0.5\nplain,2\n'@x,1\n"
 
 
@@ -56,7 +58,7 @@ def test_tables_are_written_as_pandas_writes_them(tmp_path):
             "mixed": [None, 0.5, "x", 3],
         }
     )
-    Report(tmp_path, "").csv("table.csv", table)
+    append_csv(tmp_path / "table.csv", table)
     expected = table.to_csv(index=False, float_format="%.10g")
     assert (tmp_path / "table.csv").read_text(encoding="utf-8") == expected
 

@@ -47,9 +47,7 @@ def main(arguments: Namespace) -> None:
     if not arguments.no_browser:
         _open_once_served(next(iter(pages.values())), port)
     # The job runner serves MLflow's language-model features, and takes gigabytes.
-    environment = (
-        database.MLFLOW_ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | os.environ
-    )
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | os.environ
     server = [sys.executable, "-P", "-m", "mlflow", "server"]
     server += ["--backend-store-uri", database.local_uri(RESULTS)]
     server += ["--host", HOST, "--port", str(port), "--workers", "1"]

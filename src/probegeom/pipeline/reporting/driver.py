@@ -6,7 +6,8 @@ import platform
 import shutil
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from probegeom.pipeline.locations import WORKFLOW_ROOT
 from probegeom.pipeline.manifest import Manifest, Run, write_manifest
 from probegeom.pipeline.plan import AnyPoint, flatten, spelled
 from probegeom.pipeline.progress import progress_bar
+from probegeom.pipeline.reporting.cells import append_csv
 from probegeom.pipeline.reporting.findings import Findings
 from probegeom.pipeline.reporting.page import Report
 from probegeom.pipeline.store import Stored, slugify, upstream_of
@@ -42,7 +44,7 @@ def write_study(folder: Path, stage: WriteReport, output: Stored) -> None:
             summaries.append(_write_point(report, findings, index, swept))
             runs += _runs(findings, summaries[-1], index)
             progress.update()
-    report.csv("summary.csv", pd.concat(summaries, ignore_index=True))
+    append_csv(folder / "summary.csv", pd.concat(summaries, ignore_index=True))
     printed = kind.describe_all(report, found)
     _describe_run(report, stage)
     report.save(printed[0])
@@ -79,7 +81,7 @@ def _write_point(
         return pd.DataFrame(leading | dict(table.reset_index(drop=True).items()))
 
     for title, table in findings.tables():
-        report.csv(f"{title}.csv", labelled(table))
+        append_csv(report.folder / f"{title}.csv", labelled(table))
     name = _folder_name(point, index)
     for parent, file_name, source in findings.files():
         (report.folder / parent / name).mkdir(parents=True, exist_ok=True)
@@ -122,36 +124,27 @@ def _describe_run(report: Report, stage: WriteReport) -> None:
             values.setdefault(key, {})[spelled(value)] = None
     settings = [{"Setting": key, "Value": " | ".join(seen)} for key, seen in values.items()]
     report.table(settings, folded="Settings")
-    versions = [{"Package": name, "Version": found} for name, found in package_versions().items()]
-    report.table(versions, folded="Versions")
+    versions = {"probegeom": code_version(), "python": platform.python_version()}
+    versions |= {name: version(name) for name in PACKAGES}
+    packages = [{"Package": name, "Version": found} for name, found in versions.items()]
+    report.table(packages, folded="Versions")
+    outputs = upstream_of(stage.inputs().values())
+    records = [(one.stage, record) for one in outputs if (record := one.record())]
+    seconds = defaultdict(list)
+    for name, record in sorted(records, key=lambda pair: pair[1]["finished"]):
+        seconds[name].append(record["seconds"])
     timings = [
-        {"Stage": stage, "Outputs": len(seconds), "Seconds of work": f"{sum(seconds):.1f}"}
-        for stage, seconds in stage_timings(stage.inputs().values()).items()
+        {"Stage": name, "Outputs": len(each), "Seconds of work": f"{sum(each):.1f}"}
+        for name, each in seconds.items()
     ]
     report.table(timings, folded="Timings, from when each output was computed")
 
 
 def code_version() -> str:
     """The package's version, with the commit when it runs from a clone."""
-    if not (WORKFLOW_ROOT / ".git").exists():
-        return version("probegeom")
     command = ["git", "-C", str(WORKFLOW_ROOT), "describe", "--always", "--dirty", "--exclude=*"]
-    try:
-        commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return version("probegeom")
-    return f"{version('probegeom')}+{commit.strip()}"
-
-
-def package_versions() -> dict[str, str]:
-    own = {"probegeom": code_version(), "python": platform.python_version()}
-    return own | {name: version(name) for name in PACKAGES}
-
-
-def stage_timings(outputs: Iterable[Stored]) -> dict[str, list[float]]:
-    """The seconds that each output upstream took, by stage, in the order that they ran."""
-    records = [(one.stage, record) for one in upstream_of(outputs) if (record := one.record())]
-    seconds = defaultdict(list)
-    for stage, record in sorted(records, key=lambda pair: pair[1]["finished"]):
-        seconds[stage].append(record["seconds"])
-    return seconds
+    if (WORKFLOW_ROOT / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+            return f"{version('probegeom')}+{commit.strip()}"
+    return version("probegeom")

@@ -1,4 +1,4 @@
-"""A study's report: one HTML file that needs nothing else, and its figures and tables as files."""
+"""A study's report: one HTML file that needs nothing else, and its figures as files."""
 
 import base64
 import math
@@ -72,15 +72,10 @@ class Report:
         cells = [{column: shown(value) for column, value in row.items()} for row in rows]
         self._blocks.append({"kind": "table", "rows": cells, "text": folded})
 
-    def csv(self, name: str, table: pd.DataFrame) -> None:
-        """Write a table, or append to one, so that a spreadsheet runs none of its text."""
-        append_csv(self.folder / name, table)
-
     def save(self, finding: str) -> None:
         if numbers := self._key.numbers:
-            self.csv(
-                "figures/key.csv", pd.DataFrame({"key": numbers.values(), "name": list(numbers)})
-            )
+            key = pd.DataFrame({"key": numbers.values(), "name": list(numbers)})
+            append_csv(self.folder / "figures/key.csv", key)
         environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
         page = environment.get_template("page.html.jinja").render(
             title=self.title, finding=finding, blocks=self._blocks

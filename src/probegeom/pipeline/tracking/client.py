@@ -1,7 +1,6 @@
 """MLflow's client on the local store or a server, and logging runs so that it can be repeated."""
 
 import logging
-import os
 import re
 import sqlite3
 import time
@@ -10,11 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-from probegeom.pipeline.tracking.database import MLFLOW_ENVIRONMENT
-
-# MLflow reads these when it is imported.
-os.environ.update(MLFLOW_ENVIRONMENT | os.environ)
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, RunTag, ViewType

@@ -11,12 +11,6 @@ from filelock import FileLock
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 # Where MLflow keeps the paths of artifacts, by table.
 PATH_COLUMNS = {"experiments": "artifact_location", "runs": "artifact_uri"}
-MLFLOW_ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # The default waits minutes for a server that is down; the results can be logged later.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-}
 
 
 def local_uri(root: Path) -> str:

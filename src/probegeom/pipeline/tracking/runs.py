@@ -4,7 +4,6 @@ theirs, one for each point. The files are the truth, so logging can always be re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from probegeom.errors import InputError
 from probegeom.hashing import digest
@@ -30,15 +29,10 @@ COLOURS = [
 ]
 
 
-class Logged(NamedTuple):
-    rows: int
-    points: int
-
-
 def track(
     folder: Path, root: Path = RESULTS, *, uri: str | None = None, experiment: str | None = None
-) -> Logged:
-    """Log what the store lacks of the study, and count it.
+) -> tuple[int, int]:
+    """Log what the store lacks of the study, and count those runs: of rows, and of points.
 
     Without `uri` it goes to `mlflow.db` under `root`. The experiment defaults to the study's kind.
     """
@@ -53,10 +47,10 @@ def track(
             )
         rows = store.log(for_rows, manifest.key, content, _rows(folder, manifest))
         if not (for_points := store.experiment(name + POINTS_SUFFIX)):
-            return Logged(rows, 0)
+            return rows, 0
         points = list(_points(manifest))[::-1]  # The UI lists the newest first.
         save_views(store, for_points, manifest, points)
-        return Logged(rows, store.log(for_points, manifest.key, content, points))
+        return rows, store.log(for_points, manifest.key, content, points)
 
 
 def _rows(folder: Path, manifest: Manifest) -> list[Entry]:

@@ -8,13 +8,12 @@ import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from mlflow.entities import Experiment
 
 from probegeom.pipeline.manifest import Manifest
 from probegeom.pipeline.tracking.client import Entry, Store, open_store
-
-if TYPE_CHECKING:  # `client` sets MLflow's environment before it imports it.
-    from mlflow.entities import Experiment
 
 POINTS_SUFFIX = "-points"
 HEADLINE = "_headline"
@@ -29,7 +28,7 @@ CHARACTER, MARGIN, MAX_WIDTH = 7, 50, 700
 
 
 def save_views(
-    store: Store, experiment: "Experiment", manifest: Manifest, points: Sequence[Entry]
+    store: Store, experiment: Experiment, manifest: Manifest, points: Sequence[Entry]
 ) -> None:
     """One of all the experiment's points and, for a sweep, one of its own."""
     # Names of later studies may be longer.
@@ -94,7 +93,7 @@ def find_pages(root: Path, latest: Manifest | None) -> dict[str, str]:
     return pages or {f"All of {one.name}": _page(one) for one in experiments[:1]}
 
 
-def _page(experiment: "Experiment", view: str = "") -> str:
+def _page(experiment: Experiment, view: str = "") -> str:
     # Without the workflow's type, the UI opens on its pages for language-model traces.
     page = f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
     return f"{page}&viewStateShareKey={view}" if view else page
