@@ -204,7 +204,7 @@ def describe_across(
 
 def _effect_matrix(across: pd.DataFrame) -> Figure:
     table = across.pivot_table("effect", "domain", "prompts", sort=False, dropna=False)
-    size = min(4 + 0.5 * table.shape[1], 11), min(2 + 0.3 * len(table), 16)
+    size = min(4 + 0.5 * table.shape[1], 11), min(2 + 0.3 * max(len(table), 6), 16)
     limit = across["effect"].abs().max() or 1
     figure, axis = heat_map(table, Shading(-limit, limit), EFFECT, *size)
     for domain, name in across[across["at_home"]][["domain", "prompts"]].to_numpy():
