@@ -16,6 +16,8 @@ from collections import Counter
 from contextlib import chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
+from fixed_inputs import unrendered_figures
+
 from probegeom import cli
 from probegeom.data.builtin.catalogue import builtin_domain
 from probegeom.data.domain import limit_rows
@@ -43,7 +45,7 @@ def probegeom(folder, *arguments, check=True, draw=True, **options):
         redirect_stderr(streams[1]),
         _as_in_a_new_process(),
         patch("probegeom.cli.run.main", _run_without_snakemake),
-        nullcontext() if draw else _without_drawing(),
+        nullcontext() if draw else unrendered_figures(),
     ):
         status = _status_of(words)
     printed = [stream.buffer.getvalue().decode().replace("\r\n", "\n") for stream in streams]
@@ -102,10 +104,6 @@ def _as_in_a_new_process():
             os.environ[CONFIG_DIR_VARIABLE] = presets
 
 
-def _without_drawing():
-    return patch("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
-
-
 def _schedule(overrides, forced=()):
     planned = plan_study(overrides, find_study)
     plan, study = planned.plan, planned.report
@@ -122,7 +120,7 @@ def _run_without_snakemake(arguments):
 
 def force(folder, overrides, rules):
     """Compute what `-R` with these rules would."""
-    with chdir(folder), _without_drawing():
+    with chdir(folder), unrendered_figures():
         run_in_process(_schedule(overrides, rules))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, Literal, Self
+from typing import Final, Literal
 
 from probegeom.activations.settings import ModelSettings, Pooling
 from probegeom.errors import InputError
@@ -51,10 +51,6 @@ class ModelRecord(Settings):
     model: str
     commit: str
     pooling: Pooling | Literal["unknown"]
-
-    @classmethod
-    def among(cls, fields: dict[str, Any]) -> Self:
-        return cls.model_validate({name: fields[name] for name in cls.model_fields})
 
     @property
     def is_imported(self) -> bool:
