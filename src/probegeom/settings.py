@@ -52,7 +52,11 @@ def _describe(error: ValidationError, values: Mapping[str, Any]) -> str:
         if _locate(problem["loc"], values)[0] == key
     ]
     reason = ", or ".join(dict.fromkeys(one.split(", unable to parse")[0] for one in reasons))
-    return f"Bad value {key}={value}: {reason}." if key else reason
+    if not key:
+        return reason
+    # A whole section's values would bury the reason.
+    shown = f"in {key}" if isinstance(value, Mapping) else f"{key}={value}"
+    return f"Bad value {shown}: {reason.removesuffix('.')}."
 
 
 def _locate(location: tuple[int | str, ...], values: Any) -> tuple[str, Any]:
