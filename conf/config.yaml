@@ -22,6 +22,8 @@ model:
   revision: main
   base: null # for a LoRA adapter, in place of the model that it names
   base_revision: null
+  tokenizer: null # for a folder that has none, the model whose tokeniser it takes
+  chat_template: null # in place of the model's own: another model's name, a Jinja file, or none
   dtype: auto # float32, bfloat16 or float16
   device: auto # cpu, mps, cuda or cuda:N
   trust_remote_code: false # true runs the code in the model's repository

@@ -20,6 +20,7 @@ STUDIES = {
     "steering": [*SMALL_STUDY[:-1], "study.prompts=sentiment", "study.kl=0.05"],
     "concepts": ["model.name=./model", "study.pairs=pairs", "study.text=prose.txt"],
     "monitors": [*SMALL_STUDY[:5], "study.question=Why", "study.pad_words=8"],
+    "checkpoints": [*SMALL_STUDY[:5], "study.models=./model"],
     "simulation": ["study.rows=500"],
     "superposition": ["study.device=cpu", "study.experiments=[five_features]", *TOYS],
 }

@@ -62,8 +62,8 @@ def tiny_model(architecture="llama", seed=0, **settings):
     config = AutoConfig.for_model(
         architecture,
         vocab_size=VOCABULARY,
-        hidden_size=WIDTH,
-        num_hidden_layers=N_LAYERS,
+        hidden_size=settings.pop("hidden_size", WIDTH),
+        num_hidden_layers=settings.pop("num_hidden_layers", N_LAYERS),
         num_attention_heads=4,
         max_position_embeddings=256,
         # Large enough that context and position visibly change every state.

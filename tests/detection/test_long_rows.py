@@ -136,7 +136,7 @@ def test_a_row_that_memory_cannot_hold_is_read_in_shorter_pieces(load, monkeypat
     monkeypatch.setattr(extractor, "pool_batch", within_memory)
     detector, texts = load(batch_tokens=128), [words(600), words(5), words(6)]
     if cause == "an estimate":
-        config = detector.model.text._extractor.loaded.model.config
+        config = detector.model.text.reader.extractor.loaded.model.config
         config.sliding_window = 200
         monkeypatch.setattr(layouts.os, "sysconf", lambda _: 600)
     expected = [plain_scores(detector, text, 128).mean() for text in texts]

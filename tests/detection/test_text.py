@@ -18,7 +18,7 @@ from tiny_models import save_tiny, tiny_model, tiny_tokenizer
 import probegeom as pg
 from probegeom.cli import main
 from probegeom.data.builtin.catalogue import builtin_domain
-from probegeom.detection import text_scores
+from probegeom.detection import text_reading
 
 TEMPLATE = "{% for turn in messages %}<s>{{ turn.role }}: {{ turn.content }}</s>{% endfor %}"
 ROWS = builtin_domain("cities").rows[:240]
@@ -80,7 +80,7 @@ def read_scores(name="scores.csv"):
 
 @torch.no_grad()
 def test_token_scores_and_every_aggregate_are_those_of_plain_transformers(detector, monkeypatch):
-    monkeypatch.setattr(text_scores, "CHUNK_ROWS", 50)
+    monkeypatch.setattr(text_reading, "CHUNK_ROWS", 50)
     model, tokenizer, expected = tiny_model(), tiny_tokenizer(chat_template=TEMPLATE), []
     for turns in CHATS:
         encoded = tokenizer.apply_chat_template(turns, return_tensors="pt")
@@ -101,7 +101,7 @@ def test_token_scores_and_every_aggregate_are_those_of_plain_transformers(detect
         assert detector.score(CHATS, **options) == pytest.approx(
             list(map(combine, expected)), abs=1e-4
         )
-    assert detector.model.text._extractor.account.fallback is None
+    assert detector.model.text.reader.extractor.account.fallback is None
 
 
 def test_a_file_is_read_as_the_studys_was_and_no_row_goes_missing(folder, detector, command):
@@ -398,11 +398,11 @@ def test_metrics_have_a_row_for_each_file(command, detector):
 
 @pytest.mark.parametrize("aggregate", ["last", "window"])
 def test_the_page_has_the_top_rows_and_runs_no_row_again(detector, monkeypatch, aggregate):
-    monkeypatch.setattr(text_scores, "CHUNK_ROWS", 20)
+    monkeypatch.setattr(text_reading, "CHUNK_ROWS", 20)
     found = detector.evaluate(CHATS, aggregate=aggregate, n_shown=5)
     expected = detector.token_scores(CHATS)
     assert list(found.scored.top_tokens) == np.argsort(-found.scored.scores)[:5].tolist()
     for index, own in found.scored.top_tokens.items():
         pd.testing.assert_frame_equal(own.table(), expected[index], atol=1e-4)
-    monkeypatch.delattr(text_scores.TextScorer, "_read")
+    monkeypatch.delattr(text_reading.TextReader, "read")
     assert found.token_page().count(b"<article") == 5

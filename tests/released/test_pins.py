@@ -42,6 +42,7 @@ STUDIES = {
     ],
     "budget": [*ARRAYS, "study=budget", "study.labels=[0,8]", "study.draws=4"],
     "monitors": [*TEXT, "study=monitors", "splits=1", "study.question=Why", "study.pad_words=8"],
+    "checkpoints": [*TEXT, "study=checkpoints", "splits=1", "study.models=./model"],
     "simulation": ["study=simulation", "study.rows=500"],
     "concepts": [
         "study=concepts",

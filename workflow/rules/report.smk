@@ -15,6 +15,7 @@ rule report:
         steering=reads("results/steering_directions", "results/steering_vectors", "results/steer"),
         superposition=reads("results/toy_models"),
         monitors=reads("results/monitors"),
+        checkpoints=reads("results/follow"),
     output:
         # `update` keeps Snakemake from deleting a file that the user has edited.
         record=update(plan.study("stage.json")),

@@ -28,14 +28,14 @@ class Borrowed:
         return str(self.model.name_or_path or "the model")
 
     def identify(self, expected: ModelSettings, commit: str) -> ModelIdentity:
-        return identify_loaded(self.model, expected.base or expected.name, commit)
+        return identify_loaded(self.model, expected, commit)
 
     def find_tokenizer(self, expected: ModelSettings) -> Any:
         """The user's, or else the one under the model's own name."""
-        from probegeom.activations.checkpoint import load_tokenizer
+        from probegeom.activations.checkpoint import load_tokenizer, with_template
 
         if self.tokenizer is not None:
-            return self.tokenizer
+            return with_template(self.tokenizer, expected.chat_template)
         if not self.model.name_or_path:
             raise InputError("The model has no name to find a tokeniser by. Give tokenizer= too.")
         pins = {expected.name: expected.revision, expected.base: expected.base_revision}
@@ -45,7 +45,7 @@ class Borrowed:
             trust_remote_code=expected.trust_remote_code,
         )
         try:
-            return load_tokenizer(settings)
+            return load_tokenizer(settings.model_copy(update=expected.how_shown))
         except InputError as error:
             raise InputError(
                 f"No tokeniser was found by the model's name. Give tokenizer= too. {error}"

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -14,16 +15,22 @@ from typing import Any, Self
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from probegeom.activations.hub import TEKKEN, fetch_model
-from probegeom.activations.identity import find_base, is_folder, named_base, supported_config
-from probegeom.activations.settings import ModelSettings
+from probegeom.activations.hub import TEKKEN, VOCABULARIES, fetch_model
+from probegeom.activations.identity import (
+    find_base,
+    is_folder,
+    lent_tokenizer,
+    named_base,
+    split_revision,
+    supported_config,
+)
+from probegeom.activations.settings import NO_TEMPLATE, ModelSettings
 from probegeom.errors import InputError, refusing
 
+JINJA = re.compile(r"\{[{%]")
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len")
 # Where a multimodal model's processor keeps the chat template.
 PROCESSOR_TEMPLATE = "chat_template.json"
-# The files that may hold a vocabulary, in order of preference.
-VOCABULARIES = ("tokenizer.json", "vocab.*", TEKKEN, "*.model")
 # Mistral's models have a chat format even where their files have no template.
 NO_TEKKEN_TEMPLATE = "{{ raise_exception('tekken.json needs `pip install mistral-common`') }}"
 
@@ -72,6 +79,51 @@ def load_config(settings: ModelSettings) -> Any:
 
 
 def load_tokenizer(settings: ModelSettings) -> Any:
+    owner = settings
+    if lent := lent_tokenizer(settings):
+        owner = _named(lent, trust_remote_code=settings.trust_remote_code)
+        if load_config(owner).vocab_size != load_config(settings).vocab_size:
+            raise InputError(
+                f"{settings.name} has no tokeniser, and another vocabulary than {owner.name}. Save "
+                "its own beside the weights."
+            )
+    return with_template(_own_tokenizer(owner), settings.chat_template)
+
+
+def with_template(tokenizer: Any, named: str | None) -> Any:
+    """The given one stays as it is."""
+    if named is not None:
+        tokenizer, text = copy(tokenizer), template_text(named)
+        tokenizer.chat_template = None if text == NO_TEMPLATE else text
+    return tokenizer
+
+
+def template_text(named: str) -> str:
+    """What `model.chat_template` stands for, as a value of that setting which needs no file."""
+    if named == NO_TEMPLATE or JINJA.search(named):
+        return named
+    if (file := Path(named).expanduser()).is_file():
+        with refusing(f"{named} cannot be read as text. Save it in UTF-8."):
+            text = file.read_text("utf-8-sig")
+        if file.suffix == ".json" or not JINJA.search(text):
+            raise InputError(f"{named} is no Jinja template. Name one, or the model that has it.")
+        return text
+    try:
+        tokenizer = _own_tokenizer(_named(named))
+    except InputError as error:
+        raise InputError(
+            f"model.chat_template is a model, a Jinja file or {NO_TEMPLATE}, and there is no such "
+            f"file as {named}. {error}"
+        ) from None
+    return str(tokenizer.get_chat_template()) if tokenizer.chat_template else NO_TEMPLATE
+
+
+def _named(model: str, *, trust_remote_code: bool = False) -> ModelSettings:
+    name, revision = split_revision(model)
+    return ModelSettings(name=name, revision=revision, trust_remote_code=trust_remote_code)
+
+
+def _own_tokenizer(settings: ModelSettings) -> Any:
     """An adapter's own, if it has one."""
     checkpoint = Checkpoint.locate(settings, weights=False)
     folders = [one for one in (checkpoint.adapter, checkpoint.folder) if one]
@@ -90,7 +142,10 @@ def load_tokenizer(settings: ModelSettings) -> Any:
     tokenizer = checkpoint.load(AutoTokenizer, folder, mistral_format=False)
     # Without its files, transformers builds an empty tokeniser instead of failing.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise InputError(f"{settings.name} has no tokeniser. Save one beside the weights.")
+        raise InputError(
+            f"{settings.name} has no tokeniser. Save one beside the weights, or name the "
+            "model that has it with model.tokenizer."
+        )
     if folder != folders[0] and (own := folders[0] / "chat_template.jinja").exists():
         tokenizer.chat_template = own.read_text("utf-8")
     if tokenizer.chat_template is None:

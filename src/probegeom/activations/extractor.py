@@ -241,6 +241,7 @@ def extract(
     pooled_part: PooledPart | None = None,
     base: str | PathLike[str] | None = None,
     tokenizer: Any = None,
+    chat_template: str | PathLike[str] | None = None,
 ) -> dict[int, Activations]:
     """Map each of `layers` to a float32 array (n_rows, n_features), in the order of `texts`.
 
@@ -249,7 +250,7 @@ def extract(
     final norm; "50%" stands for the layer nearest to half the depth. `dtype` is the one that the
     model computes in. `texts` is a list of texts and chats, or a DataFrame or Dataset. A chat, as a
     list of `{"role": ..., "content": ...}`, is pooled over its last reply, or over that reply's
-    `pooled_part`: "answer", "reasoning" or "both".
+    `pooled_part`: "answer", "reasoning" or "both". `chat_template` is as `model.chat_template`.
 
     `model` may also be a loaded transformers or PEFT model, which runs as it is. Its `tokenizer` is
     by default the one under its own name, at `revision`.
@@ -263,6 +264,7 @@ def extract(
     borrowed = borrow(model, tokenizer, running | {"base": base})
     name = borrowed.name if borrowed else str(model)
     names = {"name": name, "revision": revision, "base": base and str(base)}
+    names["chat_template"] = chat_template and str(chat_template)
     # A study states an adapter's commit together with its base's.
     parts = weights_of(revision)
     if borrowed:  # It goes by its base's name.

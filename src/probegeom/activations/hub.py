@@ -19,6 +19,8 @@ SUPPORT_FILES = (
 )
 # Mistral's own tokeniser file, which counts only where there is no other.
 TEKKEN = "tekken.json"
+# The files that may hold a vocabulary, in order of preference.
+VOCABULARIES = ("tokenizer.json", "vocab.*", TEKKEN, "*.model")
 OTHER_FORMATS = ["*/*", "consolidated*"]
 
 

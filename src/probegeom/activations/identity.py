@@ -13,6 +13,7 @@ from probegeom.activations.hub import (
     ADAPTER_CONFIG,
     SUPPORT_FILES,
     TEKKEN,
+    VOCABULARIES,
     WEIGHT_FILES,
     fetch_config,
 )
@@ -63,6 +64,27 @@ def is_folder(name: str) -> bool:
     return False
 
 
+def split_revision(named: str) -> tuple[str, str]:
+    """Of a model that is named as NAME or NAME@REVISION."""
+    name, at, revision = named.partition("@")
+    return (name, revision) if at and not Path(named).expanduser().exists() else (named, "main")
+
+
+def tokenizer_of(settings: ModelSettings) -> str:
+    """What `model.tokenizer` must be for another model to take this one's."""
+    name, revision = settings.name, settings.revision
+    if settings.base:
+        name, revision = settings.base, settings.base_revision or "main"
+    return lent_tokenizer(settings) or (name if Path(name).is_dir() else f"{name}@{revision}")
+
+
+def lent_tokenizer(settings: ModelSettings) -> str | None:
+    """`model.tokenizer`, if the model is a whole one in a folder that has none of its own."""
+    folder, own = Path(settings.name).expanduser(), (*VOCABULARIES, ADAPTER_CONFIG)
+    lacks_one = folder.is_dir() and not any(any(folder.glob(kind)) for kind in own)
+    return settings.tokenizer if lacks_one else None
+
+
 def identify_folder(name: str, digest_file: Callable[[Path], str]) -> ModelIdentity:
     folder = Path(name).expanduser().resolve()
     facts = _facts(name, folder)
@@ -82,18 +104,18 @@ def identify_on_hub(name: str, revision: str) -> ModelIdentity:
     return ModelIdentity(name, folder.name, **_facts(name, folder))
 
 
-def identify_loaded(model: Any, expected_name: str, expected_commit: str) -> ModelIdentity:
+def identify_loaded(model: Any, expected: ModelSettings, expected_commit: str) -> ModelIdentity:
     """By where it was loaded from. It does not record its revision, so the Hub's model of the
     expected name is taken to be at the expected commit. An adapter's commit cannot be known."""
     name, (*adapter, base) = model.name_or_path, weights_of(expected_commit)
     if name and Path(name).is_dir():
-        commit = identify_folder(
-            name, lambda path: _remembered_digest(path, path.stat().st_ctime_ns)
-        ).commit
+        own = identify_folder(name, lambda path: _remembered_digest(path, path.stat().st_ctime_ns))
+        commit = _with_tokenizer(own, expected.model_copy(update={"name": name}))[0].commit
     elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):  # It was built here, or has moved.
         commit = UNKNOWN
     else:
-        commit = base.commit if name == expected_name else identify_on_hub(name, "main").commit
+        is_expected = name == (expected.base or expected.name)
+        commit = base.commit if is_expected else identify_on_hub(name, "main").commit
     if getattr(model, "peft_config", None) and commit != UNKNOWN:
         is_like = adapter and commit == base.commit
         commit = UNKNOWN if is_like else adapter_commit("an adapter", commit)
@@ -120,7 +142,7 @@ def exact_model(
     own = identify(settings.name, settings.revision)
     revision = settings.revision if is_folder(settings.name) else own.commit
     if not (found := find_base(settings, own.base, own.base_revision)):
-        return own, settings.model_copy(update={"revision": revision})
+        return _with_tokenizer(own, settings.model_copy(update={"revision": revision}), identify)
     name, wanted = found
     base = identify(name, wanted)
     if base.base is not None:
@@ -129,7 +151,21 @@ def exact_model(
     identity = replace(base, name=own.name, commit=commit, base=base.name)
     base_revision = wanted if is_folder(name) else base.commit
     pinned = {"revision": revision, "base": name, "base_revision": base_revision}
-    return identity, settings.model_copy(update=pinned)
+    return identity, settings.model_copy(update=pinned | {"tokenizer": None})
+
+
+def _with_tokenizer(
+    own: ModelIdentity,
+    settings: ModelSettings,
+    identify: Callable[[str, str], ModelIdentity] = _identify,
+) -> tuple[ModelIdentity, ModelSettings]:
+    """A folder's digest covers its tokeniser, and so it covers one that is lent to it too."""
+    if lent := lent_tokenizer(settings):
+        name, revision = split_revision(lent)
+        commit = identify(name, revision).commit
+        own = replace(own, commit=folder_commit(digest([own.commit, commit])))
+        lent = str(Path(name).expanduser().absolute()) if is_folder(name) else f"{name}@{commit}"
+    return own, settings.model_copy(update={"tokenizer": lent})
 
 
 def supported_config(name: str, folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field, PositiveInt
 
 from probegeom.errors import InputError
-from probegeom.settings import OneOrMore, Settings
+from probegeom.settings import Location, OneOrMore, Settings
 
 Pooling = Literal["last", "mean"]
 # Under these a probe reads every token that a mean takes, and pools its scores.
@@ -16,6 +16,10 @@ TokenPooling = Literal["window", "attention"]
 AnyPooling = Literal[Pooling, TokenPooling]
 TOKEN_POOLINGS = get_args(TokenPooling)
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+
+NO_TEMPLATE = "none"
+# The settings that say how to run a model, and not which one.
+RUNNING = ("device", "batch_tokens", "max_tokens", "prefix_tree", "trust_remote_code")
 
 AUTO_DEPTHS = (0.45, 0.70)
 AUTO_COUNT = 4
@@ -31,6 +35,8 @@ class ModelSettings(Settings):
     revision: str = "main"
     base: str | None = None
     base_revision: str | None = None
+    tokenizer: Location | None = None
+    chat_template: Location | None = None
     dtype: Dtype = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     trust_remote_code: bool = False
@@ -38,6 +44,11 @@ class ModelSettings(Settings):
     batch_tokens: PositiveInt = 1024
     max_tokens: PositiveInt = 2048
     shards: PositiveInt = 1
+
+    @property
+    def how_shown(self) -> dict[str, str]:
+        """Those that replace a model's own way from text to tokens."""
+        return self.model_dump(include={"tokenizer", "chat_template"}, exclude_none=True)
 
 
 def _checked_share(layer: str) -> str:
@@ -49,6 +60,13 @@ def _checked_share(layer: str) -> str:
 # A number, or a share of the model's depth such as "50%".
 Layer = int | Annotated[str, AfterValidator(_checked_share)]
 Layers = OneOrMore[Layer] | Literal["auto", "all"]
+
+
+def layers_like(layers: Layers, old_depth: int, new_depth: int) -> list[int]:
+    """Those of another model, where numbers stand for the same shares of the depth."""
+    if not isinstance(layers, str):
+        layers = [x if isinstance(x, str) else f"{100 * x / old_depth:.6f}%" for x in layers]
+    return resolve_layers(layers, new_depth)
 
 
 def resolve_layers(layers: Layers, n_layers: int) -> list[int]:

@@ -19,6 +19,7 @@ COMMANDS = {
     "fit": "write a detector from a study, or adapt one to a new domain",
     "calibrate": "set a detector's threshold on harmless rows",
     "score": "score rows with a detector, and show their tokens",
+    "carry": "write a detector for another model, from unlabelled rows",
     "inspect": "show how a file or folder is read",
     "check": "show what is pooled, and test batching on a model",
     "ui": "open MLflow's UI on this folder's results",

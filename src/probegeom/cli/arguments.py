@@ -25,10 +25,10 @@ SCORING_KEYS = [
 
 
 def read_options(overrides: Sequence[str]) -> ReadOptions:
-    return ReadOptions.checked(_read_settings(overrides, READING_KEYS, "reading files")["data"])
+    return ReadOptions.checked(read_settings(overrides, READING_KEYS, "reading files")["data"])
 
 
-def _read_settings(
+def read_settings(
     overrides: Sequence[str], known: list[str], purpose: str
 ) -> dict[str, dict[str, Any]]:
     values: dict[str, dict[str, Any]] = {"data": {}, "model": {}}
@@ -72,6 +72,9 @@ def add_scoring_options(command: ArgumentParser) -> None:
         help="how tokens' scores combine; default: as the threshold was set, or the study pooled",
     )
     command.add_argument("--window", type=int, metavar="N", help="tokens in a window; default: 10")
+
+
+def add_model_options(command: ArgumentParser) -> None:
     command.add_argument(
         "--model", metavar="NAME", help="the model's folder or Hub id, if it has moved"
     )
@@ -82,7 +85,7 @@ def add_scoring_options(command: ArgumentParser) -> None:
 
 
 def joined_files(arguments: Namespace) -> list[str]:
-    given = _read_settings(arguments.overrides, SCORING_KEYS, "scoring")["data"]
+    given = read_settings(arguments.overrides, SCORING_KEYS, "scoring")["data"]
     return ReadOptions.checked({"join": given.get("join")}).join or []
 
 
@@ -90,7 +93,7 @@ def open_detector(arguments: Namespace) -> "tuple[Detector, dict[str, Any]]":
     """With the options for scoring."""
     from probegeom import load_detector  # `inspect` shares this module, and needs no detector.
 
-    found = _read_settings(arguments.overrides, SCORING_KEYS, "scoring")
+    found = read_settings(arguments.overrides, SCORING_KEYS, "scoring")
     model = found["model"] | ({"base": arguments.base} if arguments.base else {})
     detector = load_detector(
         arguments.detector,

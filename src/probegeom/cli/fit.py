@@ -66,7 +66,7 @@ def main(arguments: Namespace) -> None:
     lines = [
         f"Wrote {arguments.out}. {about.training} It reads layer {about.layer}, and gives the "
         f"higher score to label {about.flag_label}. Label 1 is {about.label_1}.",
-        *map(_in_words, about.expected),
+        *map(expectation_in_words, about.expected),
     ]
     command = as_command("calibrate", arguments.out, "HARMLESS_FILE", "--fpr", 0.05)
     following = f"Next, set its threshold on harmless rows that are new to it:\n{command}"
@@ -74,7 +74,7 @@ def main(arguments: Namespace) -> None:
     print(printable("\n\n".join(parts)))
 
 
-def _in_words(expected: Expectation) -> str:
+def expectation_in_words(expected: Expectation) -> str:
     if expected.auroc is None:
         return f"On {expected.on}, its AUROC is unknown. {expected.basis}"
     ends = "" if expected.low is None else f" ({expected.low:.2f} to {expected.high:.2f})"

@@ -13,6 +13,7 @@ from typing import TextIO
 from tabulate import tabulate
 
 from probegeom.cli.arguments import (
+    add_model_options,
     add_scoring_options,
     add_slurm_option,
     as_paragraph,
@@ -34,6 +35,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("detector", type=Path, metavar="DETECTOR", help="a file that `fit` wrote")
     command.add_argument("path", metavar="FILE", help="text or activations; labels are optional")
     add_scoring_options(command)
+    add_model_options(command)
     add_slurm_option(command)
     command.add_argument("--out", type=Path, metavar="CSV", help="default: the standard output")
     command.add_argument("--metrics", type=Path, metavar="CSV", help="the figures for each file")

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
-from probegeom.detection.scoring import DetectorModel, score_inputs
+from probegeom.detection.detector_model import DetectorModel
+from probegeom.detection.scoring import score_inputs
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Integers
 from probegeom.geometry.outliers import ordinary_rows
@@ -29,17 +30,13 @@ def calibrate(
     strict: bool,
 ) -> tuple[DetectorFile, list[Note]]:
     """The detector with its new threshold."""
-    flagged = file.about.flag_label
-    unfit = {f"have label {flagged}, which the detector is to flag": inputs.labels == flagged}
-    if inputs.rows:  # Too few rows are refused before the model loads.
-        marks = fingerprint_rows(inputs.rows)
-        _usable(unfit | {TRAINED: np.isin(marks, file.groups.digests)}, marks, fpr)
+    check_controls(file, inputs, fpr)
     scored = score_inputs(
         file, model, inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS
     )
     grouping, scores = scored.grouping, scored.raw_scores
     groups = grouping.groups
-    unfit |= {TRAINED: grouping.trained, "could not be scored": np.isnan(scores)}
+    unfit = _unfit(file, inputs, grouping.trained) | {"could not be scored": np.isnan(scores)}
     kept, left_out = _usable(unfit, groups, fpr)
 
     by_length, value = None, conformal_threshold(scores[kept], fpr, groups[kept])
@@ -61,7 +58,8 @@ def calibrate(
         value=value,
         fpr=fpr,
         controls=int(kept.sum()),
-        commit=scored.commit,
+        commit=scored.read_by.commit,
+        chat_template=scored.read_by.chat_template,
         radius=near.radius if np.isfinite(near.radius) else None,
         groups=len(np.unique(groups[kept])),
         lengths=by_length,
@@ -80,6 +78,21 @@ def calibrate(
         seen = f"The probe was adapted to {n_seen:,} of these rows, without their labels."
         notes.append(Note(seen))
     return calibrated, notes
+
+
+def check_controls(file: DetectorFile, inputs: Inputs, fpr: float) -> None:
+    """What can be refused before a model loads."""
+    if not 0 < fpr < 1:
+        raise InputError(f"The false-positive rate is a share, such as 0.05 for 5%, not {fpr:g}.")
+    if inputs.rows:
+        marks = fingerprint_rows(inputs.rows)
+        _usable(_unfit(file, inputs, np.isin(marks, file.groups.digests)), marks, fpr)
+
+
+def _unfit(file: DetectorFile, inputs: Inputs, trained: Flags) -> dict[str, Flags]:
+    flagged = file.about.flag_label
+    labelled = f"have label {flagged}, which the detector is to flag"
+    return {labelled: inputs.labels == flagged, TRAINED: trained}
 
 
 def _usable(unfit: dict[str, Flags], groups: Integers, fpr: float) -> tuple[Flags, list[str]]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from probegeom.data.spool import Spool
 from probegeom.detection.detector_file import Combining, DetectorFile
-from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
+from probegeom.detection.detector_model import DetectorModel
+from probegeom.detection.scoring import Scored, score_inputs
 from probegeom.intake.inputs import Inputs
 from probegeom.pipeline.adapter.command import Slurm, make
 from probegeom.pipeline.plan import Plan, Stage, Unkeyed
@@ -60,11 +61,10 @@ def score_on_cluster(
         inputs.rows.share(plan.root / ROWS_FILE)
     n_characters = count_characters(inputs.rows)
     cost = model_cost(identity, pinned, n_characters / CHARACTERS_PER_TOKEN, depth=file.about.layer)
-    # Only a limit that the user gave cuts rows into pieces.
-    exact = pinned.model_dump(exclude={"max_tokens"} - model.given.keys())
+    exact = pinned.model_dump(exclude=set() if model.piece_tokens else {"max_tokens"})
     stage = Score(
         file=file,
-        model=replace(model, given=exact),
+        model=replace(model, given=exact, reader=None),
         rows=inputs,
         combining=combining,
         n_shown=n_shown,

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from probegeom.activations.borrowed import NOT_ON_CLUSTER, Borrowed, borrow
+from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.options import ReadOptions
-from probegeom.detection.calibrating import calibrate
+from probegeom.detection.calibrating import calibrate, check_controls
 from probegeom.detection.cluster_scoring import score_on_cluster
 from probegeom.detection.detector_file import Aggregate, DetectorFile, objection_to_detector
+from probegeom.detection.detector_model import DetectorModel
 from probegeom.detection.evaluation import Evaluation
-from probegeom.detection.scoring import DetectorModel, Scored, score_inputs
+from probegeom.detection.scoring import Scored, score_inputs
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.intake.inputs import Inputs, Purpose, read_inputs
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from probegeom.detection.watching import Watch
+
+
+USUAL_FPR = 0.05
 
 
 class ResultWarning(UserWarning):
@@ -65,6 +70,11 @@ class Detector:
     def about(self) -> dict[str, Any]:
         """The metadata of the detector's file, such as `layer`, `label_1` and `expected`."""
         return self.file.about.model_dump()
+
+    @property
+    def usual_fpr(self) -> float:
+        """The rate that its threshold was set for, or else the default."""
+        return self.file.about.threshold.fpr if self.file.about.threshold else USUAL_FPR
 
     def score(
         self,
@@ -155,7 +165,7 @@ class Detector:
     def calibrated(
         self,
         control: Any,
-        fpr: float = 0.05,
+        fpr: float = USUAL_FPR,
         *,
         aggregate: Aggregate | None = None,
         window: int | None = None,
@@ -165,15 +175,51 @@ class Detector:
         """A copy whose threshold flags at most `fpr`, on average, of rows that are like the
         harmless rows `control`. It belongs to one `aggregate`, which is as in `score`. Unless
         `strict`, a row that cannot be scored is left out, as the command does."""
-        if not 0 < fpr < 1:
-            raise InputError(
-                f"The false-positive rate is a share, such as 0.05 for 5%, not {fpr:g}."
-            )
         combining = self.file.about.combining(aggregate, window)
         inputs = self._read(control, options, "controls")
         file, notes = calibrate(self.file, self.model, inputs, float(fpr), combining, strict=strict)
         warn_of(notes)
         return replace(self, file=file, notes=notes)
+
+    def carried(
+        self,
+        rows: Any,
+        model: str | PathLike[str],
+        *,
+        controls: Any = None,
+        fpr: float | None = None,
+        layers: Sequence[int | str] | str | None = None,
+        aggregate: Aggregate | None = None,
+        window: int | None = None,
+        **options: object,
+    ) -> Self:
+        """The detector for another `model`, which learns to give `rows` this one's scores. They
+        are text like that to be scored, and need no labels.
+
+        `model` is a folder, or a Hub id that may end in @revision. The result reads the best of
+        its `layers`. It has a threshold only if harmless `controls` are given, for `fpr` or else
+        this one's rate. `options` may also be the new model's settings, such as `base`. In its
+        `about`, `carried` says how well the scores were reproduced, and `expected` the AUROC.
+        """
+        from probegeom.detection.carrying import Target, carry
+
+        if fpr is not None and controls is None:
+            raise InputError("A false-positive rate needs harmless rows. Give controls too.")
+        given = {key: options.pop(key) for key in ModelSettings.model_fields if key in options}
+        target = Target.of(self.model, model, layers, given)
+        combining, inputs = self.file.about.combining(aggregate, window), self._read(rows, options)
+        harmless = None if controls is None else self._read(controls, options, "controls")
+        if not all(one.rows for one in (inputs, harmless) if one):
+            raise InputError("The new model must read the rows, so give text and not activations.")
+        rate = self.usual_fpr if fpr is None else float(fpr)
+        if harmless:
+            check_controls(self.file, harmless, rate)
+        file, reader, notes = carry(self.file, self.model, inputs, target, combining, harmless)
+        if harmless:
+            file, further = calibrate(file, reader, harmless, rate, combining, strict=False)
+            notes += further
+        warn_of(notes)
+        return type(self)(file, reader, notes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """It replaces only an earlier detector, and a calibrated one only if it is calibrated."""
@@ -215,8 +261,8 @@ def load_detector(
 ) -> Detector:
     """Read a detector's file. Its model loads when it first scores text.
 
-    `model` is a Hub id or a folder, where the detector's own has moved. One with other weights,
-    such as a fine-tuned checkpoint, is refused without `allow_other_model`. `settings` are the
+    `model` is a Hub id or a folder, where the detector's own has moved. One with other weights
+    is refused without `allow_other_model`; `carried` makes a detector for it. `settings` are the
     other `model.` settings, such as `device`, `base` and `trust_remote_code`.
 
     `model` may also be a loaded transformers or PEFT model, which runs as it is. Its `tokenizer` is

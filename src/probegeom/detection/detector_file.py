@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.model_record import UNKNOWN, ModelRecord, short_commit
-from probegeom.activations.settings import Dtype, state_pooling
+from probegeom.activations.settings import Dtype, ModelSettings, state_pooling
 from probegeom.errors import InputError, suggest
 from probegeom.files import (
     Arrays,
@@ -63,6 +63,16 @@ class Expectation(Settings):
     basis: str
 
 
+class CarriedFrom(Settings):
+    """The detector before, and how well its scores were reproduced on so many `rows`."""
+
+    model: str
+    commit: str
+    layer: NonNegativeInt
+    rows: PositiveInt
+    correlation: float
+
+
 class Combining(Settings):
     """How tokens' scores become a row's. None is for activations, which were pooled elsewhere."""
 
@@ -78,13 +88,15 @@ class Combining(Settings):
 
 
 class Threshold(Combining):
-    """`commit` is that of the model that read the controls, and `radius` is `Neighbourhood`'s.
-    `lengths` is None for activations, and wherever the controls' lengths are not known."""
+    """The model of that `commit` read the controls, under any named `chat_template`. `radius` is
+    `Neighbourhood`'s. `lengths` is None for activations, and wherever the controls' lengths
+    are not known."""
 
     value: float
     fpr: Annotated[float, Field(gt=0, lt=1)]
     controls: PositiveInt
     commit: str
+    chat_template: str | None = None
     radius: float | None
     groups: PositiveInt | None = None
     lengths: ByLength | None = None
@@ -123,6 +135,8 @@ class Description(Conventions, ModelRecord):
     revision: str | None = None
     base: str | None = None
     base_revision: str | None = None
+    tokenizer: str | None = None
+    chat_template: str | None = None
     dtype: Dtype = "auto"
     max_tokens: PositiveInt | None = None
     layer: NonNegativeInt
@@ -133,6 +147,7 @@ class Description(Conventions, ModelRecord):
     trained_on: list[str]
     forms: list[str]
     expected: list[Expectation]
+    carried: CarriedFrom | None = None
     threshold: Threshold | None = None
 
     @property
@@ -159,6 +174,11 @@ class Description(Conventions, ModelRecord):
         return Combining.checked({"aggregate": aggregate, "window": window}) if aggregate else usual
 
 
+def model_fields(settings: ModelSettings) -> dict[str, Any]:
+    """What a description keeps of them."""
+    return {"model": settings.name} | settings.model_dump(include=set(Description.model_fields))
+
+
 @dataclass(frozen=True, eq=False)
 class DetectorFile:
     """The fingerprints are of the `labelled` rows that trained the probe, of those that it saw
@@ -179,14 +199,15 @@ class DetectorFile:
         if identity.commit not in (about.commit, UNKNOWN) and not allow_other:
             raise InputError(
                 f"The detector was trained on {about.model} at {short_commit(about.commit)}, and "
-                f"{name} is at {short_commit(identity.commit)}. To try it there all the same, as "
-                "on a fine-tuned checkpoint, add --allow-other-model, or allow_other_model=True."
+                f"{name} is at {short_commit(identity.commit)}. `probegeom carry` makes a detector "
+                "for that model. To try this one as it is, add --allow-other-model, or "
+                "allow_other_model=True."
             )
         if identity.width not in (0, width) or identity.n_layers < about.layer:
             raise InputError(
                 f"The detector reads {width} features at layer {about.layer}, and {name} has "
                 f"{identity.width} in {identity.n_layers} layers. Use a model of the same size, or "
-                "run a study on this one."
+                "make a detector for this one with `probegeom carry`."
             )
 
     def model_warnings(self, commit: str, threshold: Threshold | None) -> list[Note]:

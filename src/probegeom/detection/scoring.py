@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from probegeom.activations.borrowed import Borrowed
 from probegeom.activations.model_record import UNKNOWN
-from probegeom.activations.settings import ModelSettings
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
-from probegeom.errors import InputError, RowError
+from probegeom.detection.detector_model import DetectorModel, ReadBy
+from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats
 from probegeom.geometry.near_copies.positions import project
 from probegeom.geometry.probes.thresholds import FAR_SHARE, conformal_threshold
@@ -25,7 +24,7 @@ from probegeom.notes import Note, warning
 from probegeom.pipeline.progress import progress_bar
 
 if TYPE_CHECKING:  # It brings in torch, which activations do not need.
-    from probegeom.detection.text_scores import ScoredTokens, TextScorer
+    from probegeom.detection.text_scores import ScoredTokens
 
 # Rows that should be flagged may well lie far from harmless ones. So rows have drifted if half of
 # the unflagged ones are far, or nearly all rows are, and chance cannot explain it.
@@ -47,62 +46,18 @@ class Block(NamedTuple):
     tokens: "Sequence[Callable[[], ScoredTokens]]" = ()
 
 
-@dataclass(frozen=True, eq=False)
-class DetectorModel:
-    """The model that reads text for a detector, which loads when it is first needed. `given` are
-    the settings that differ from the detector's own. A `borrowed` model runs in its place."""
-
-    file: DetectorFile
-    given: dict[str, object]
-    allow_other_model: bool = False
-    borrowed: Borrowed | None = None
-
-    @cached_property
-    def settings(self) -> ModelSettings:
-        about = self.file.about
-        if about.is_imported:
-            raise InputError(
-                "The detector was trained on imported activations, so it has no model to read text "
-                "with. Give it activations too."
-            )
-        kept = {"dtype", "max_tokens"}
-        if self._is_own:
-            kept |= {"revision", "base", "base_revision"}
-        stated = about.model_dump(include=kept, exclude_none=True) | {"name": about.model}
-        return ModelSettings.checked(stated | self.given)
-
-    @property
-    def _is_own(self) -> bool:
-        return self.given.get("name", self.file.about.model) == self.file.about.model
-
-    @cached_property
-    def text(self) -> "TextScorer":
-        settings = self.settings
-        if self._is_own and not self.borrowed:
-            self.file.about.check_folders(settings, "detector")
-        from probegeom.detection.text_scores import TextScorer
-
-        return TextScorer(
-            self.file,
-            settings,
-            allow_other_model=self.allow_other_model,
-            piece_tokens=settings.max_tokens if "max_tokens" in self.given else None,
-            borrowed=self.borrowed,
-        )
-
-
 @dataclass(frozen=True)
 class Scored:
-    """A row without a score has NaN, and its reason in `problems`. `commit` is that of the model
-    that read the rows. `lengths` counts the tokens that a mean of each row takes, and is 0 for
-    activations and for a row without a score. `far` marks the rows that lie far from the controls.
-    `sample` has the activations of some rows, and `points` short sketches of controls or
-    labelled rows. `top_tokens` are those of the highest rows, in order."""
+    """A row without a score has NaN, and its reason in `problems`. `lengths` counts the tokens that
+    a mean of each row takes, and is 0 for activations and for a row without a score. `far` marks
+    the rows that lie far from the controls. `sample` has the activations of some rows, and `points`
+    short sketches of controls or labelled rows. `top_tokens` are those of the highest rows, in
+    order."""
 
     file: DetectorFile
     inputs: Inputs
     combining: Combining
-    commit: str
+    read_by: ReadBy
     raw_scores: Floats
     problems: dict[int, str]
     lengths: NDArray[np.int64]
@@ -162,17 +117,22 @@ class Scored:
     def input_notes(self) -> list[Note]:
         """On the rows and the model, whatever the threshold."""
         usable = (row for index, row in enumerate(self.inputs.rows) if index not in self.problems)
-        other_model = self.file.model_warnings(self.commit, None)
-        return [*form_warnings(self.file.about.forms, usable), *other_model, *self.inputs.notes]
+        forms = form_warnings(self.file.about.forms, usable)
+        return [*forms, *self.read_by.notes, *self.inputs.notes]
 
     @cached_property
     def notes(self) -> list[Note]:
-        other_model = self.file.model_warnings(self.commit, self.threshold)
+        other_model = self.file.model_warnings(self.read_by.commit, self.threshold)
         doubts = map(warning, self._doubts_of_flags())
         return list(dict.fromkeys([*doubts, *other_model, *self.input_notes]))
 
     def _doubts_of_flags(self) -> Iterator[str]:
         if own := self.threshold:
+            if own.chat_template != self.read_by.chat_template and self.inputs.rows:
+                yield (
+                    "The threshold was set under another model.chat_template, and may not hold. "
+                    "Calibrate under this one."
+                )
             yield from self._sinking(own)
             yield from self._drift()
             if own.is_maximum and not own.lengths:
@@ -248,14 +208,15 @@ def score_inputs(
     points = np.zeros((n_rows if sketch else 0, file.groups.points.shape[1]), dtype=np.float32)
     wanted = set(np.random.default_rng(0).permutation(n_rows)[:n_sampled].tolist())
     if inputs.blocks:
-        commit, fingerprints = file.about.commit, np.empty(n_rows, dtype=np.int64)
+        read_by = ReadBy(file.about.model, file.about.commit, file.about.chat_template)
+        fingerprints = np.empty(n_rows, dtype=np.int64)
         blocks = _array_blocks(file, inputs.blocks(), combining)
     else:
-        commit, fingerprints = model.text.commit, fingerprint_rows(inputs.rows)
+        read_by, fingerprints = model.read_by(inputs.rows), fingerprint_rows(inputs.rows)
         rows = (one for one in enumerate(inputs.rows) if one[0] not in inputs.problems)
         noted = None if strict else problems
-        blocks = _placed(inputs, model.text.blocks(rows, combining, noted, with_tokens=n_shown > 0))
-    with progress_bar("Scoring", n_rows - len(problems), "row") as progress:
+        blocks = model.text.blocks(rows, combining, noted, with_tokens=n_shown > 0)
+    with inputs.naming_rows(), progress_bar("Scoring", n_rows - len(problems), "row") as progress:
         for indices, activations, found, n_tokens, tokens in blocks:
             scores[indices], lengths[indices] = found, n_tokens
             if n_shown:
@@ -273,15 +234,7 @@ def score_inputs(
     if len(problems) == n_rows:
         raise inputs.error(min(problems), problems[min(problems)])
     by_row = scores, problems, lengths, fingerprints, far, sample, points
-    return Scored(file, inputs, combining, commit, *by_row, {i: spell() for _, i, spell in top})
-
-
-def _placed(inputs: Inputs, blocks: Iterator[Block]) -> Iterator[Block]:
-    """An error names the row by its place in the input."""
-    try:
-        yield from blocks
-    except RowError as error:
-        raise inputs.error(error.index, error.problem) from None
+    return Scored(file, inputs, combining, read_by, *by_row, {i: spell() for _, i, spell in top})
 
 
 def _array_blocks(

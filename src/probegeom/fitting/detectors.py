@@ -12,8 +12,14 @@ from numpy.typing import ArrayLike
 from probegeom.data.domain import Row
 from probegeom.data.reading.options import ReadOptions
 from probegeom.detection.detector import Detector, warn_of
-from probegeom.detection.detector_file import POOLED_TOKENS, Description, DetectorFile, Expectation
-from probegeom.detection.scoring import DetectorModel
+from probegeom.detection.detector_file import (
+    POOLED_TOKENS,
+    Description,
+    DetectorFile,
+    Expectation,
+    model_fields,
+)
+from probegeom.detection.detector_model import DetectorModel
 from probegeom.errors import InputError, suggest
 from probegeom.files import read_arrays
 from probegeom.fitting.expectations import expect_adapted, expect_direction, expect_pooled
@@ -22,7 +28,12 @@ from probegeom.geometry.few_labels.adaptation import adapt
 from probegeom.geometry.few_labels.pool import MAX_POOL_ROWS
 from probegeom.geometry.probes.scorer import Scorer
 from probegeom.intake.conventions import form_of
-from probegeom.intake.fingerprints import Fingerprints, fingerprint_arrays, fingerprint_rows
+from probegeom.intake.fingerprints import (
+    NO_ROWS,
+    Fingerprints,
+    fingerprint_arrays,
+    fingerprint_rows,
+)
 from probegeom.intake.training_groups import TrainingGroups
 from probegeom.notes import Note, warning
 from probegeom.pipeline.adapter.command import Slurm
@@ -32,8 +43,6 @@ from probegeom.prediction.overlap import Fresh, find_fresh
 from probegeom.prediction.sheets import with_labels
 from probegeom.prediction.source import SourceStudy
 from probegeom.stages.probe_files import HELD_OUT_AUROC, NEW_FAMILY_AUROC, PROBES_FILE
-
-NO_ROWS: Fingerprints = np.empty(0, dtype=np.int64)
 
 
 def fit_detector(
@@ -235,10 +244,7 @@ def _description(
         asked = {row.messages[0][1] for row in rows} & set(prompts.values())
         if len(asked) == 1:
             conventions = conventions.model_copy(update={"prompt": asked.pop()})
-    model: dict[str, Any] = {"model": facts.model}
-    if study.has_text:
-        kept = {"revision", "base", "base_revision", "dtype", "max_tokens"}
-        model = {"model": study.model.name} | study.model.model_dump(include=kept)
+    model = model_fields(study.model) if study.has_text else {"model": facts.model}
     return Description(
         **conventions.model_dump() | model,
         commit=facts.commit,

@@ -11,6 +11,7 @@ from probegeom.geometry.arrays import Floats
 from probegeom.hashing import digest
 
 Fingerprints = NDArray[np.int64]
+NO_ROWS: Fingerprints = np.empty(0, dtype=np.int64)
 # Few enough hexadecimal digits for a signed integer, which every reader of safetensors has.
 N_DIGITS = 15
 

@@ -4,6 +4,7 @@ new ones."""
 import sys
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import starmap
@@ -80,6 +81,14 @@ class Inputs:
 
     def error(self, index: int, problem: str) -> RowError:
         return RowError(self.numbers[index], problem)
+
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        """An error about a row gives its place in the input."""
+        try:
+            yield
+        except RowError as error:
+            raise self.error(error.index, error.problem) from None
 
     def refuse_problems(self) -> None:
         for index, problem in self.problems.items():

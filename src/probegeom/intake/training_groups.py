@@ -3,7 +3,7 @@ to them. Such rows would flatter any figure, and set a threshold too low."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -139,6 +139,16 @@ class TrainingGroups:
             np.empty(0, dtype=np.uint32),
             np.empty((0, N_SLOTS), dtype=np.uint8),
             np.empty(0),
+        )
+
+    def after(self, earlier: "TrainingGroups") -> Self:
+        """With the `earlier` groups of another model, as far as their text tells them."""
+        return replace(
+            self,
+            digests=np.union1d(self.digests, earlier.digests),
+            common=np.union1d(self.common, earlier.common),
+            slots=np.concatenate([self.slots, earlier.slots]),
+            reach=np.concatenate([self.reach, earlier.reach]),
         )
 
     def as_arrays(self) -> Arrays:

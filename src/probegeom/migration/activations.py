@@ -51,7 +51,8 @@ def _faults(
     plan: Plan, identity: ModelIdentity, model: ModelSettings, domain: Domain, texts: str
 ) -> dict[str, bool]:
     """The tokeniser is slow to load, so its answer is kept."""
-    key = digest([identity.commit, model.trust_remote_code, texts])[:KEY_LENGTH]
+    template = [model.chat_template] if model.chat_template else []
+    key = digest([identity.commit, model.trust_remote_code, texts, *template])[:KEY_LENGTH]
     path = Path(plan.root, PINS, f"tokens-{key}.json")
     with suppress(OSError, ValueError, KeyError, TypeError):
         pinned = read_json(path)  # One that lacks an answer is from before that correction.

@@ -15,6 +15,9 @@ from probegeom.migration.study import upgrade_manifest
 MANIFEST, REPORT = "study.json", "report.html"
 FORMAT = 2
 
+# The keys of a summary along which MLflow draws curves.
+AXES = ("layer", "step")
+
 Best = tuple[str, Literal["highest", "lowest"]]
 
 
@@ -43,12 +46,14 @@ class DomainRecord(BaseModel):
 
 
 class ProbingFacts(Facts, ModelRecord):
-    """Of a point that trains probes. `base` is where an adapter's base model was found."""
+    """Of a point that trains probes. `base` is where an adapter's base model was found, and
+    `resolved` has what the settings `tokenizer` and `chat_template` stood for, if they were set."""
 
     model_config = ConfigDict(extra="allow")
 
     domains: list[DomainRecord]
     base: str | None = None
+    resolved: dict[str, str] = {}
 
     @property
     def names(self) -> list[str]:

@@ -179,8 +179,8 @@ class SourceStudy:
     def model(self) -> ModelSettings:
         """The settings for the study's model on this machine, which may not be the study's."""
         own = self.settings.model
-        with_base = own.model_copy(update={"base": own.base or self.facts.base})
-        return self.facts.pin(with_base, self._located)
+        found = self.facts.resolved | {"base": own.base or self.facts.base}
+        return self.facts.pin(own.model_copy(update=found), self._located)
 
     def unchanged_model(self, plan: Plan) -> ModelSettings:
         """`model`, once its folders are found to be there and as they were."""

@@ -10,6 +10,7 @@ from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats, Integers, as_numbers
 from probegeom.geometry.covariance.estimators import Scope
 from probegeom.geometry.outliers import ordinary_rows
+from probegeom.geometry.probes.scores import independent_count
 from probegeom.probing.settings import ProtocolName
 from probegeom.settings import Settings
 
@@ -31,6 +32,12 @@ class Labels:
     positive: Flags
     groups: Integers
     splits: list[Split]
+
+    @property
+    def fewest_scored(self) -> int:
+        """The groups of one class in any evaluation half."""
+        halves = (split.evaluation for split in self.splits)
+        return min(independent_count(self.positive[one], self.groups[one]) for one in halves)
 
     def without_huge(self, rows: Floats) -> "Labels":
         """Huge rows are fitted on nowhere, and still scored. Each split's fit rows decide alone."""

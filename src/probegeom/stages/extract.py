@@ -21,6 +21,7 @@ from probegeom.activations.settings import (
 )
 from probegeom.errors import naming_model
 from probegeom.files import write_arrays
+from probegeom.hashing import digest
 from probegeom.migration.activations import key_marks
 from probegeom.pipeline.plan import Plan, Stage, Task, Unkeyed
 from probegeom.pipeline.progress import progress_bar
@@ -45,15 +46,16 @@ Kept = Literal[Pooling, "tokens"]
 
 
 class Extract(Stage, name="extract", version=1, folder="activations"):
-    """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected.
-    `marks` part its key from that of a wrong output which a store may hold. Under the
-    `pooling` "tokens", each token's state is kept beside the mean."""
+    """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected. So
+    is a named `chat_template`. `marks` part its key from that of a wrong output which a store may
+    hold. Under the `pooling` "tokens", each token's state is kept beside the mean."""
 
     commit: str
     pooling: Kept
     texts: str
     layer: int
     quantisation: str | None
+    chat_template: str | None
     model: Unkeyed[ModelSettings]
     domain: Unkeyed[str]
     waits_for: Unkeyed[dict[str, Stored]]
@@ -116,6 +118,8 @@ def plan_layers(
     with naming_rows(name, planned.domain.rows):
         marks_at = key_marks(plan, identity, model, planned.domain, planned.texts_digest)
     kept: Kept = "tokens" if pooling in TOKEN_POOLINGS else state_pooling(pooling)
+    has_chats = any(row.messages for row in planned.domain.rows)
+    template = digest(model.chat_template) if model.chat_template and has_chats else None
     outputs = {}
     for layer in layers:
         stage = Extract(
@@ -124,6 +128,7 @@ def plan_layers(
             texts=planned.texts_digest,
             layer=layer,
             quantisation=identity.quantisation,
+            chat_template=template,
             model=model,
             domain=name,
             waits_for={"rows": planned.rows} | plan_fetch(plan, model),

@@ -45,7 +45,7 @@ class WithModel(Stage):
 
     def numerics(self) -> dict[str, Any]:
         """The model's settings that can change this output."""
-        named = self.model.model_dump(include={"dtype", "trust_remote_code"})
+        named = self.model.model_dump(include={"dtype", "trust_remote_code", "chat_template"})
         return named | {"unbatched": self.model.batch_tokens == 1}
 
     def settings(self) -> dict[str, Any]:
@@ -74,7 +74,13 @@ class WithModel(Stage):
 
 
 def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, ModelSettings]:
-    return exact_model(settings, partial(_identify, plan))
+    identity, exact = exact_model(settings, partial(_identify, plan))
+    if named := settings.chat_template:
+        from probegeom.activations.checkpoint import template_text  # It brings in transformers.
+
+        text = plan.once(("template", named), partial(template_text, named))
+        exact = exact.model_copy(update={"chat_template": text})
+    return identity, exact
 
 
 def plan_fetch(plan: Plan, settings: ModelSettings) -> dict[str, Stored]:

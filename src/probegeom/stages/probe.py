@@ -21,6 +21,7 @@ from probegeom.pipeline.plan import Cost, Plan, Point, Stage, Unkeyed
 from probegeom.pipeline.store import Stored
 from probegeom.probing.fitting import (
     SplitProbes,
+    chosen_by_split,
     fit_ordinary,
     fit_splits,
     headline_index,
@@ -104,6 +105,15 @@ def _split_probes(arrays: Arrays, layer: int) -> SplitProbes:
 
 
 @dataclass(frozen=True)
+class ChosenProbes:
+    """One split's, by domain, at the `layer` that its own fit rows choose."""
+
+    layer: int
+    probes: Probes
+    cv_auroc: list[float]
+
+
+@dataclass(frozen=True)
 class ProbedDomains:
     """Every domain's rows, activations and probes in the store, by its name."""
 
@@ -123,6 +133,17 @@ class ProbedDomains:
         """By domain and layer."""
         files = (read_arrays(stored.file(PROBES_FILE))[0] for stored in self.probes.values())
         return [[_split_probes(arrays, layer) for layer in self.layers] for arrays in files]
+
+    def by_split(self) -> list[ChosenProbes]:
+        every = self.read_probes()
+        return [
+            ChosenProbes(
+                self.layers[at],
+                Probes.stack([own[at].probes[k] for own in every]),
+                [own[at].cv_auroc[k] for own in every],
+            )
+            for k, at in enumerate(chosen_by_split(stack_field(every, "cv_auroc")))
+        ]
 
     def states_at(self, layer: int) -> Callable[[int], States]:
         """What probes read of the domain with that number."""

@@ -60,7 +60,7 @@ USUAL_CHARACTERS_PER_TOKEN = 4
 @dataclass(frozen=True)
 class Upstream:
     """`origin` says what the activations are of, and `unused` which settings played no part. A
-    `width` of 0 is not known before extraction. `base` is where an adapter's base was found.
+    `width` of 0 is not known before extraction. `model` has the settings that load it exactly.
     Probes that read tokens have a `window`, and may train on `harmless` rows too."""
 
     domains: list[PlannedDomain]
@@ -69,7 +69,7 @@ class Upstream:
     stored: dict[str, StoredDomain]
     origin: ModelRecord
     unused: tuple[str, ...] = ()
-    base: str | None = None
+    model: ModelSettings | None = None
     model_tags: dict[str, str] = field(default_factory=lambda: {"model_commit": UNKNOWN})
     window: int | None = None
     harmless: Domain | None = None
@@ -91,7 +91,8 @@ class Upstream:
             domains=[one.facts for one in self.domains],
             notes=[*notes, *with_severity(of_harmless, "note")],
             warnings=[*self._reading_warnings(), *with_severity(of_harmless, "warning")],
-            base=self.base,
+            base=self.model.base if self.model else None,
+            resolved=self.model.how_shown if self.model else {},
         )
         content = digest({planned.domain.name: planned.rows.key for planned in self.domains})
         tags = self.model_tags | {"data_hash": content[:KEY_LENGTH]}
@@ -125,9 +126,7 @@ def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
             for index, one in enumerate(domains)
         }
     origin = ModelRecord(model=identity.name, commit=identity.commit, pooling=settings.pooling)
-    found = Upstream(
-        domains, layers, identity.width, stored, origin, (), pinned.base, identity.tags
-    )
+    found = Upstream(domains, layers, identity.width, stored, origin, (), pinned, identity.tags)
     return _with_tokens(plan, settings, found) if settings.pooling in TOKEN_POOLINGS else found
 
 

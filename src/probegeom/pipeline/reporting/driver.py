@@ -17,7 +17,7 @@ import yaml
 
 from probegeom.files import write_whole
 from probegeom.pipeline.locations import WORKFLOW_ROOT
-from probegeom.pipeline.manifest import Manifest, PointRecord, Run, write_manifest
+from probegeom.pipeline.manifest import AXES, Manifest, PointRecord, Run, write_manifest
 from probegeom.pipeline.plan import AnyPoint, flatten, spelled
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.reporting.cells import append_csv
@@ -114,7 +114,7 @@ def _runs(findings: Findings[AnyPoint], summary: pd.DataFrame, index: int) -> It
         told_apart = [
             row[key] if isinstance(row[key], str) else f"{key}={spelled(row[key])}"
             for key in findings.KEYS
-            if key != "layer" and row[key] not in ("none", None)
+            if key not in AXES and row[key] not in ("none", None)
         ]
         yield Run(
             name=" ".join(told_apart),

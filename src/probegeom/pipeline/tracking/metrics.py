@@ -1,7 +1,7 @@
 """A point's rows of the summary as the metrics of one run.
 
 MLflow's table shows a metric's last step, so a plain name holds the headline layer's value alone,
-and a curve over layers has a name of its own.
+and a curve over layers has a name of its own. A study of checkpoints has steps in place of layers.
 """
 
 import math
@@ -9,9 +9,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from probegeom.pipeline.manifest import Manifest, Run
+from probegeom.pipeline.manifest import AXES, Manifest, Run
 
-BY_LAYER = "by_layer/"
 # The UI loads every metric of each run that it lists, and draws a chart for each.
 MAX_ROWS = 200
 MAX_NAME_LENGTH = 160
@@ -45,7 +44,7 @@ class Rows:
             for layer, rows in layers.items():
                 own = next((row.metrics for row in rows if row.name == main.name), {})
                 for key, value in [*_among(own, self._shown), *self._by_row(rows)]:
-                    yield BY_LAYER + key, value, layer
+                    yield curve_name(_axis(main), key), value, layer
 
     def params(self, main: Run) -> dict[str, str]:
         """The row's keys, but for those on which no shown metric depends: a mean over all domains
@@ -68,6 +67,10 @@ class Rows:
                 yield f"{key}/{name}", value
 
 
+def curve_name(axis: str, metric: str) -> str:
+    return f"by_{axis}/{metric}"
+
+
 def as_key(name: str, length: int = 250) -> str:
     """Keys can hold users' names, and MLflow allows few characters in them."""
     return re.sub(r"[^\w .-]", "_", name)[:length]
@@ -88,5 +91,9 @@ def _varying(rows: Sequence[Run]) -> set[str]:
     }
 
 
+def _axis(row: Run) -> str:
+    return next((key for key in AXES if key in row.params), AXES[0])
+
+
 def _layer(row: Run) -> int:
-    return int(layer) if (layer := row.params.get("layer", "")).isdigit() else 0
+    return int(layer) if (layer := row.params.get(_axis(row), "")).isdigit() else 0

@@ -13,11 +13,11 @@ from urllib.parse import quote
 
 from mlflow.entities import Experiment
 
-from probegeom.pipeline.manifest import Manifest
+from probegeom.pipeline.manifest import AXES, Manifest
 from probegeom.pipeline.tracking.client import Store, open_store
 from probegeom.pipeline.tracking.entries import Entry
 from probegeom.pipeline.tracking.logged import POINT_TAG, STUDY_TAG
-from probegeom.pipeline.tracking.metrics import BY_LAYER
+from probegeom.pipeline.tracking.metrics import curve_name
 
 VIEW_TAG = "mlflow.sharedViewState."
 EVERY_STUDY = "all-points"
@@ -60,8 +60,9 @@ def _page_state(
     shown = [key for key in manifest.shown if key in logged][:MAX_COLUMNS]
     columns = {key: f"metrics.`{key}`" for key in shown}
     selected = list(columns.values())
-    if "layer" in points[0].params:
-        selected.append("params.`layer`")
+    axis = next((key for key in AXES if key in points[0].params), "")
+    if axis:
+        selected.append(f"params.`{axis}`")
     selected += further
     lengths = {NAME_COLUMN: max(least_name, *(len(one.name) for one in points))}
     lengths |= {column: len(key) for key, column in columns.items()}
@@ -75,8 +76,8 @@ def _page_state(
     }
     if manifest.best and (column := columns.get(manifest.best[0])):
         state |= {"orderByKey": column, "orderByAsc": manifest.best[1] == "lowest"}
-    if curves := [BY_LAYER + key for key in shown if BY_LAYER + key in logged]:
-        section = {"uuid": "layers", "name": "By layer", "display": True, "columns": 2}
+    if curves := [name for key in shown if (name := curve_name(axis, key)) in logged]:
+        section = {"uuid": "layers", "name": f"By {axis}", "display": True, "columns": 2}
         # Unless told otherwise, the chart would show a smoothed curve in place of the numbers.
         chart = {"type": "LINE", "metricSectionId": "layers", "lineSmoothness": 0}
         state["compareRunSections"] = [section]

@@ -11,13 +11,10 @@ import numpy as np
 from probegeom.activations.settings import AnyPooling
 from probegeom.files import read_fields, write_fields
 from probegeom.geometry.arrays import Flags, Floats
-from probegeom.geometry.probes.linear import Probes
-from probegeom.geometry.probes.scores import independent_count
 from probegeom.pipeline.plan import Stage, Unkeyed
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.store import Stored
 from probegeom.probing.confounds import TOKENS, word_classifier
-from probegeom.probing.fitting import chosen_by_split, stack_field
 from probegeom.probing.protocol import Labels, family_numbers
 from probegeom.stages.domains import StoredDomain, naming_rows, read_rows
 from probegeom.stages.models import WithModel
@@ -142,8 +139,8 @@ class CompareMonitors(Stage, name="monitors", version=1):
         found = Measures(
             aurocs.swapaxes(2, 3),
             *(recalls, seconds, passed_on, similarity, pairs),
-            n_groups=[_fewest_scored(one) for one in monitors.labels],
-            layers=[[layer for layer, _ in monitors.probes[one]] for one in PROBES],
+            n_groups=[one.fewest_scored for one in monitors.labels],
+            layers=[[own.layer for own in monitors.probes[one]] for one in PROBES],
             answered=float(np.mean([one["answered"] for one in answers])) if answers else None,
         )
         fields = dict(vars(found))
@@ -163,7 +160,7 @@ class _Monitors:
         self._doubt, self.protocol = doubt, probed[FIRST_STAGE].protocol
         self._domains = list(probed[FIRST_STAGE].domains.values())
         self.labels = [one.labels(self.protocol) for one in self._domains]
-        self.probes = {pooling: _by_split(one) for pooling, one in probed.items()}
+        self.probes = {pooling: one.by_split() for pooling, one in probed.items()}
         self._words = [
             [_fit_words(stored, labels, k) for stored, labels in self._each_domain()]
             for k in range(self.protocol.n_splits)
@@ -176,10 +173,10 @@ class _Monitors:
     def _margins(self) -> Floats:
         """By split and source."""
         margins = np.empty((self.protocol.n_splits, len(self.labels)))
-        for k, (layer, probes) in enumerate(self.probes[FIRST_STAGE]):
+        for k, own in enumerate(self.probes[FIRST_STAGE]):
             for source, (stored, labels) in enumerate(self._each_domain()):
                 fit = labels.splits[k].fit
-                (scores,) = probes[[source]].scores(stored.states(layer)[fit])
+                (scores,) = own.probes[[source]].scores(stored.states(own.layer)[fit])
                 margins[k, source] = doubt_margin(scores, labels.positive[fit], self._doubt)
         return margins
 
@@ -189,7 +186,7 @@ class _Monitors:
         scores = []
         for pooling, by_split in self.probes.items():
             states_at = cache(readings.states[pooling].states)  # Most splits choose one layer.
-            scores.append([probes[sources].scores(states_at(layer)) for layer, probes in by_split])
+            scores.append([x.probes[sources].scores(states_at(x.layer)) for x in by_split])
         stored = readings.states[FIRST_STAGE]
         seconds = [_seconds(stored.layers[max(stored.layers)])] * len(scores)
         texts, started = [row.wording for row in stored.rows], time.perf_counter()
@@ -214,15 +211,6 @@ class _Monitors:
         return np.array([one.mean() if one.size else np.nan for one in shares])
 
 
-def _by_split(probed: ProbedDomains) -> list[tuple[int, Probes]]:
-    """The layer that each split's own fit rows choose, and every domain's probe there."""
-    every = probed.read_probes()
-    return [
-        (probed.layers[at], Probes.stack([own[at].probes[k] for own in every]))
-        for k, at in enumerate(chosen_by_split(stack_field(every, "cv_auroc")))
-    ]
-
-
 def _fit_words(stored: StoredDomain, labels: Labels, split: int) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.pipeline import make_pipeline
@@ -231,11 +219,6 @@ def _fit_words(stored: StoredDomain, labels: Labels, split: int) -> Any:
     fit = np.flatnonzero(labels.splits[split].fit)
     texts = [stored.rows[row].wording for row in fit]
     return make_pipeline(counts, word_classifier()).fit(texts, labels.positive[fit])
-
-
-def _fewest_scored(labels: Labels) -> int:
-    halves = (split.evaluation for split in labels.splits)
-    return min(independent_count(labels.positive[one], labels.groups[one]) for one in halves)
 
 
 def _seconds(stored: Stored) -> float:

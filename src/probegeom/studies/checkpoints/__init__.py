@@ -1,0 +1,1 @@
+"""Whether probes hold on later checkpoints, and whether they can be carried there."""
