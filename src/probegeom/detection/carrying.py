@@ -137,7 +137,7 @@ def _choose_rows(inputs: Inputs, controls: Inputs | None) -> tuple[dict[int, Row
             first.setdefault(row.content, (index, replace(row, label=None)))
     rows = dict(first.values())
     n_shared = sum(row.group in shared for row in merged[: len(own)])
-    halved = f"{n_shared:,} of the rows are among the controls, or of their groups."
+    halved = f"Rows that are among the controls, or of their groups: {n_shared:,}."
     if n_shared:
         notes.append(Note(f"{halved} Half of those carry the probe, and half set the threshold."))
     if len(inputs.rows) - len(inputs.problems) > MAX_ROWS:

@@ -98,8 +98,9 @@ class CheckpointsFindings(Findings[CheckpointsPoint]):
             f"{self.outcome.checkpoints[0].name}, and every figure is measured on the other half. "
             "A frozen probe is that one, unchanged. A carried probe has learnt to give unlabelled "
             "rows the old scores from the new model's states. A retrained one has had the labels "
-            "again. The predicted AUROC needs no new labels: it assumes that the frozen probe "
-            "knows a label only through its old score."
+            "again. The predicted AUROC needs no held-out label. It starts from the AUROC that is "
+            "cross-validated on the training half, and assumes that the frozen probe knows a label "
+            "only through its old score, which is cautious."
         )
         self.describe_briefly(report)
         report.table(
@@ -127,11 +128,12 @@ class CheckpointsFindings(Findings[CheckpointsPoint]):
         figure, axes = style.new_figure(11 if has_flags else 7, 4.4, 1, 1 + has_flags)
         for name, look in LOOKS.items():
             if self.summary[name].notna().any():
-                line = axes[0].plot(means["step"], means[name], label=TITLES[name], ms=5, **look)
-                style.name_marks(line, {"Checkpoint": list(means["checkpoint"])})
-                if f"{name}_low" in means:
-                    ends = means[f"{name}_low"], means[f"{name}_high"]
-                    band = axes[0].vlines(means["step"], *ends, color=look["color"], alpha=0.5)
+                own = means.dropna(subset=name)
+                line = axes[0].plot(own["step"], own[name], label=TITLES[name], ms=5, **look)
+                style.name_marks(line, {"Checkpoint": list(own["checkpoint"])})
+                if f"{name}_low" in own:
+                    ends = own[f"{name}_low"], own[f"{name}_high"]
+                    band = axes[0].vlines(own["step"], *ends, color=look["color"], alpha=0.5)
                     style.name_marks(band, None)
         axes[0].set(ylabel="Mean AUROC")
         caption = (
@@ -147,6 +149,7 @@ class CheckpointsFindings(Findings[CheckpointsPoint]):
         report.figure("checkpoints", figure, caption)
 
     def _draw_false_positives(self, axis: Any, means: pd.DataFrame) -> None:
+        means = means.dropna(subset="fpr")
         for domain, own in self.outcome.by_domain.loc[means.index].groupby("domain", sort=False):
             line = axis.plot(own["step"], own["fpr"], color=style.GREY, linewidth=0.7, alpha=0.7)
             style.name_marks(line, {"Domain": str(domain)})
@@ -155,7 +158,7 @@ class CheckpointsFindings(Findings[CheckpointsPoint]):
         asked = axis.axhline(self.point.settings.study.fpr, color="0.2", linewidth=1, linestyle=":")
         style.name_marks(asked, None)
         axis.set(ylabel="False positives at the old threshold", ylim=(0, None))
-        axis.yaxis.set_major_formatter(PercentFormatter(1))
+        axis.yaxis.set_major_formatter(PercentFormatter(1, 0))
 
     def _label_steps(self, axis: Any, means: pd.DataFrame) -> None:
         if self.point.facts.is_training:

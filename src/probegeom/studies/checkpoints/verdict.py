@@ -37,8 +37,8 @@ def judge(outcome: Outcome) -> Verdict:
         )
     findings = [
         result,
-        "AUROC is how often a row of label 1 outscores one of label 0, and 0.5 is chance. The "
-        f"carried probes' less the retrained ones' is {_estimate(last, 'carried_lead')}.",
+        "AUROC is how often a row of label 1 outscores one of label 0, and 0.5 is chance. Carried "
+        f"minus retrained is {_estimate(last, 'carried_lead')}.",
         *_of_frozen(outcome, own, place),
     ]
     warnings = list(_doubts(outcome, own))
