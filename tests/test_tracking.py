@@ -3,7 +3,9 @@
 import re
 import shutil
 import socket
+import sqlite3
 import sys
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
@@ -244,3 +246,49 @@ def test_a_port_that_is_taken_is_refused_before_a_browser_opens(folder):
         pytest.raises(SystemExit, match=r"Choose another with --port\.$"),
     ):
         cli.main(["ui", "--port", str(taken.getsockname()[1])])
+
+
+def test_a_failed_upload_loses_nothing_else_and_track_finishes_it(folder, monkeypatch, tracked):
+    upload = MlflowClient.log_artifact
+
+    def failing(client, run, path, *others):
+        if path.endswith("summary.csv"):
+            raise OSError("the bucket is full")
+        upload(client, run, path, *others)
+
+    def contents(runs):
+        return [
+            (one.data.metrics, sorted(x.name for x in artifacts_of(one).rglob("*"))) for one in runs
+        ]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_artifact", failing)
+        done = probegeom(folder, "track", check=False)
+    assert "lacks 1 of their files (summary.csv: the bucket is full)" in done.stderr
+    client, runs = runs_at(uri := f"sqlite:///{folder}/results/mlflow.db")
+    expected = contents(tracked[3])
+    assert contents(runs) == [
+        (x, [one for one in names if one != "summary.csv"]) for x, names in expected
+    ]
+    assert "1 run logged" in probegeom(folder, "track").stdout
+    assert contents(runs_at(uri)[1]) == expected
+    assert len(client.get_metric_history(runs[0].info.run_id, "transfer_auroc")) == 1
+    assert "already logged" in probegeom(folder, "track").stdout
+
+
+@pytest.mark.parametrize(
+    ("revision", "message"), [("f" * 12, "newer MLflow"), ("451aebb31d03", "mlflow db upgrade")]
+)
+def test_a_database_of_another_mlflow_is_not_called_damaged(folder, tracked, revision, message):
+    shutil.copy(tracked[1] / "mlflow.db", path := folder / "results/mlflow.db")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = ?", [revision])
+    assert message in probegeom(folder, "track", "--experiment=other", check=False).stderr
+
+
+def test_a_folder_with_marks_of_a_uri_in_its_name_gets_its_store(swept, tmp_path):
+    root = tmp_path / "what? 100%25"
+    assert track(swept[0] / "results/latest", root) == 4
+    assert list(tmp_path.iterdir()) == [root]
+    assert len(list(root.glob("mlflow-artifacts/*/artifacts/report.html"))) == 4
+    assert track(swept[0] / "results/latest", root) == 0

@@ -25,7 +25,14 @@ def main(arguments: Namespace) -> None:
     fix = 'To log there, add --uri "$MLFLOW_TRACKING_URI".'
     if not arguments.uri and (note := unused_uri(fix)):
         print(note, file=sys.stderr)
+    causes = []
     for folder in sorted(folders):
-        count = track(folder, uri=arguments.uri, experiment=arguments.experiment)
+        try:
+            count = track(folder, uri=arguments.uri, experiment=arguments.experiment)
+        except InputError as error:  # One study's fault must not keep the others out.
+            causes.append(str(error))
+            continue
         outcome = {0: "already logged", 1: "1 run logged"}.get(count, f"{count} runs logged")
         print(f"{folder}: {outcome}")
+    if causes:
+        raise InputError("\n".join(dict.fromkeys(causes)))

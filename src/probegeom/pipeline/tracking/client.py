@@ -1,26 +1,36 @@
 """MLflow's client on the local store or a server."""
 
 import logging
+import re
+import shlex
 import sqlite3
 import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from probegeom.errors import InputError
-from probegeom.pipeline.tracking.database import ARTIFACTS, DATABASE, local_uri, locked_database
+from probegeom.pipeline.tracking.database import (
+    ARTIFACTS,
+    DATABASE,
+    local_uri,
+    locked_database,
+    sqlite_uri,
+)
 from probegeom.pipeline.tracking.entries import Entry
-from probegeom.pipeline.tracking.logged import STUDY_TAG, Logged
+from probegeom.pipeline.tracking.logged import CONTENT_TAG, STUDY_TAG, UPLOAD_TAG, Logged
 
 DESCRIPTION_TAG = "mlflow.note.content"
+MAX_FAILED_UPLOADS = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Store:
 
     client: MlflowClient
     location: str | None
+    failures: list[tuple[str, str]] = field(default_factory=list)
 
     def experiment(self, name: str) -> Experiment:
         """It is created if it is missing."""
@@ -58,8 +69,16 @@ class Store:
         return _as_logged(run)
 
     def attach(self, run_id: str, files: Iterable[Path], folder: str | None = None) -> None:
+        """A file that fails is entered in `failures`. After a few, the others are not tried, since
+        each may wait for a timeout."""
         for path in files:
-            self.client.log_artifact(run_id, str(path), folder)
+            if len(self.failures) >= MAX_FAILED_UPLOADS:
+                self.failures.append((run_id, "not tried"))
+                continue
+            try:
+                self.client.log_artifact(run_id, str(path), folder)
+            except Exception as error:  # Each kind of artifact store has errors of its own.
+                self.failures.append((run_id, f"{path.name}: {_cause(error)}"))
 
     def link(self, run_id: str, holder: str, name: str) -> bool:
         """Give a run another's artifact without a copy, if that can be done. MLflow has no call for
@@ -83,14 +102,19 @@ class Store:
         if before := run.tags.get(DESCRIPTION_TAG):
             is_there = description in before
             description = before if is_there else f"{description}\n\nEarlier:\n\n{before}"
-        tags = (entry.tags | {DESCRIPTION_TAG: description}).items() - run.tags.items()
+        causes = [cause for holder, cause in self.failures if holder == run.run_id]
+        failed = {UPLOAD_TAG: causes[0]} if causes else {}
+        tags = (entry.tags | {DESCRIPTION_TAG: description} | failed).items() - run.tags.items()
+        metrics = [] if run.has_metrics(entry.tags[CONTENT_TAG]) else entry.metrics
         self.client.log_batch(
             run.run_id,
-            metrics=[Metric(key, value, now, step) for key, value, step in entry.metrics],
+            metrics=[Metric(key, value, now, step) for key, value, step in metrics],
             params=[Param(key, value) for key, value in entry.params.items() if key not in known],
             tags=[RunTag(*tag) for tag in tags],
         )
         self.client.set_terminated(run.run_id)
+        if UPLOAD_TAG in run.tags and not failed:
+            self.client.delete_tag(run.run_id, UPLOAD_TAG)
 
 
 @contextmanager
@@ -105,15 +129,34 @@ def open_store(root: Path, uri: str | None = None) -> Iterator[Store]:
             location = None if uri else (root / ARTIFACTS).resolve().as_uri()
             yield Store(MlflowClient(uri or local_uri(root)), location)
     except (MlflowException, sqlite3.Error) as error:
-        cause = str(error).partition("\n")[0][:160]
+        if not uri and (found := re.search(r"schema \(found version (\w+)", str(error))):
+            raise InputError(_of_other_version(database, found[1])) from None
         fix = "Check the URI and the server" if uri else f"If {database} is damaged, move it away"
-        raise InputError(f"MLflow could not be written ({cause}). {fix}.") from error
+        raise InputError(f"MLflow could not be written ({_cause(error)}). {fix}.") from error
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0][:160]
+
+
+def _of_other_version(database: Path, revision: str) -> str:
+    """MLflow calls any schema but its own out of date. It ships a script for each earlier one."""
+    migrations = Path(mlflow.__file__).parent.glob("store/db_migrations/versions/*.py")
+    if any(revision in script.read_text("utf-8") for script in migrations):
+        return (
+            f"{database} is from an older MLflow than this one, {mlflow.__version__}. Copy it, and "
+            f"run `mlflow db upgrade {shlex.quote(sqlite_uri(database))}`."
+        )
+    return (
+        f"{database} was last opened by a newer MLflow than this one, {mlflow.__version__}, and is "
+        "not damaged. Run `pip install --upgrade mlflow`."
+    )
 
 
 def _create_database(path: Path) -> None:
     """Under another name first: MLflow cannot finish a schema whose creation was cut short."""
     partial = path.resolve().with_name(f".{path.name}.{uuid.uuid4().hex}")
-    MlflowClient(f"sqlite:///{partial}").search_experiments()
+    MlflowClient(sqlite_uri(partial)).search_experiments()
     partial.rename(path)
 
 

@@ -1,11 +1,16 @@
 """The local MLflow store, `results/mlflow.db`, as files. Nothing here imports MLflow."""
 
+import atexit
 import json
 import os
+import re
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
+from tempfile import mkdtemp
 
 from filelock import FileLock
 
@@ -23,7 +28,19 @@ AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?) GROUP BY
 
 
 def local_uri(root: Path) -> str:
-    return f"sqlite:///{root.resolve() / DATABASE}"
+    return sqlite_uri(root.resolve() / DATABASE)
+
+
+def sqlite_uri(path: Path) -> str:
+    """SQLAlchemy ends a path at `?`, and from version 2.1 decodes `%`. No quoting suits both."""
+    return f"sqlite:///{_linked(path.parent) / path.name if re.search('[?%]', str(path)) else path}"
+
+
+@cache
+def _linked(folder: Path) -> Path:
+    (link := Path(scratch := mkdtemp(), "results")).symlink_to(folder)
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    return link
 
 
 def unused_uri(fix: str) -> str | None:

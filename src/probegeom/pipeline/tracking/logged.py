@@ -7,6 +7,8 @@ from probegeom.hashing import digest
 from probegeom.pipeline.manifest import Manifest
 
 STUDY_TAG, POINT_TAG, CONTENT_TAG = "sweep_id", "probegeom.point", "probegeom.content"
+# A run has this while some of its files are missing.
+UPLOAD_TAG = "probegeom.failed_upload"
 # Up to 0402b62, each row of a summary was a run, with this tag.
 ROW_TAG = "probegeom.row"
 
@@ -24,10 +26,12 @@ class Logged:
     def is_deleted(self) -> bool:
         return self.lifecycle_stage != "active"
 
+    def has_metrics(self, content: str) -> bool:
+        return self.status == "FINISHED" and self.tags.get(CONTENT_TAG) == content
+
     def is_current(self, content: str) -> bool:
         """A run that the user deleted stays deleted; one that was cut short is completed."""
-        is_whole = self.status == "FINISHED" and self.tags.get(CONTENT_TAG) == content
-        return is_whole or self.is_deleted
+        return (self.has_metrics(content) and UPLOAD_TAG not in self.tags) or self.is_deleted
 
 
 def content_digest(manifest: Manifest) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mlflow.entities import Experiment
 
+from probegeom.errors import InputError
 from probegeom.pipeline.manifest import REPORT, Manifest
 from probegeom.pipeline.progress import progress_bar
 from probegeom.pipeline.tracking.client import Store
@@ -49,4 +50,9 @@ def log_study(store: Store, experiment: Experiment, folder: Path, manifest: Mani
             links = [f"[{text}]({artifact_page(experiment, *at)})" for text, *at in places]
             store.finish(own, entry, f"{' · '.join(links)}\n\n{entry.description}".strip())
             progress.update()
+    if failures := store.failures:
+        raise InputError(
+            f"MLflow has every run's metrics, but lacks {len(failures)} of their files "
+            f"({failures[0][1]}). Check its store of artifacts."
+        )
     return len(due)
