@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from probegeom.pipeline.store import Stored
 # -P keeps a file in the working folder from shadowing a package.
 PYTHON = [sys.executable, "-P"]
 SNAKEMAKE = [*PYTHON, "-m", "snakemake"]
+PROFILE_VARIABLE = "SNAKEMAKE_PROFILE"
 REQUEST_VARIABLE = "PROBEGEOM_REQUEST"
 # Snakemake's own --verbose has the same effect, but adds its debugging messages.
 VERBOSE_VARIABLE = "PROBEGEOM_VERBOSE"
@@ -30,14 +32,25 @@ Slurm = bool | Sequence[str]
 
 
 def snakemake_arguments(arguments: Sequence[str], *, slurm: bool) -> list[str]:
+    """Of several profiles the last wins, and a workflow's profile comes after all. So ours is an
+    ordinary one, and comes first."""
     _check_cache()
-    if slurm:
-        defaults = ["--workflow-profile", str(WORKFLOW_ROOT / "workflow/profiles/slurm")]
-    elif any(word.startswith("--workflow-profile") for word in arguments):
-        defaults = []
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--profile", action="append")
+    named, others = parser.parse_known_args(arguments)
+    own = named.profile or [os.environ.get(PROFILE_VARIABLE)]
+    # `predict` starts Snakemake in the study's folder.
+    profiles = [
+        str(Path(x).absolute()) if Path(x).exists() else x for x in own if x and x != "none"
+    ]
+    has_workflow_profile = any(word.startswith("--workflow-profile") for word in others)
+    if slurm or profiles or has_workflow_profile:
+        ours = WORKFLOW_ROOT / ("workflow/profiles/slurm" if slurm else "profiles/default")
+        defaults = [word for one in (ours, *profiles) for word in ("--profile", str(one))]
     else:
-        defaults = ["--workflow-profile=none", *LOCAL_FLAGS]
-    return [*defaults, "--snakefile", str(WORKFLOW_ROOT / "Snakefile"), *arguments]
+        defaults = ["--profile=none", *LOCAL_FLAGS]
+    defaults += [] if has_workflow_profile else ["--workflow-profile=none"]
+    return [*defaults, "--snakefile", str(WORKFLOW_ROOT / "Snakefile"), *others]
 
 
 def make(plan: Plan, targets: list[Stored], *, slurm: Slurm) -> None:

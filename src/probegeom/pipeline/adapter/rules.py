@@ -91,7 +91,12 @@ class Rules:
     def _job(self, wildcards: Any) -> Job:
         return self._schedule.jobs[wildcards.get("job", REPORT_JOB)]
 
-    def _resource(self, kind: str, wildcards: Any, attempt: int) -> int:
+    def _resource(self, kind: str, wildcards: Any, attempt: int, rulename: str) -> int:
+        # SLURM refuses `--gpus` beside a `--gres` that names the GPUs' type.
+        rule = self._workflow.get_rule(rulename)
+        gres = rule.resources.get("gres")
+        if kind == "gpu" and "gpu" in str(gres.raw):
+            return 0
         return self._settled.resources(self._job(wildcards), attempt)[kind]
 
     @cached_property

@@ -13,6 +13,7 @@ from pathlib import Path
 from probegeom.errors import InputError
 from probegeom.hashing import digest
 from probegeom.pipeline.adapter.command import (
+    PROFILE_VARIABLE,
     PYTHON,
     SNAKEMAKE,
     VERBOSE_VARIABLE,
@@ -63,7 +64,7 @@ def run(
 
 def is_plain(flags: Sequence[str]) -> bool:
     """Whether Snakemake would only compute what is due and publish the study."""
-    if VERBOSE_VARIABLE in os.environ or os.environ.get("SNAKEMAKE_PROFILE"):
+    if VERBOSE_VARIABLE in os.environ or os.environ.get(PROFILE_VARIABLE):
         return False
     return bool(PLAIN_FLAGS.fullmatch(" ".join(flags))) and final_rule_digest() == SHIPPED_DIGEST
 
