@@ -26,7 +26,7 @@ OLD = "HuggingFaceTB/SmolLM2-135M"
 NEW = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M"]
 DOMAINS = {
     "public": "[larger_than,smaller_than]",
-    "sentiment": "[movies,tweets,products,editorials]",
+    "sentiment": "[movies,products]",
 }
 COUNTS = (100, 300, 1000)
 PARTS = {"training": 400, "carrying": max(COUNTS), "controls": 200, "scored": 1000}

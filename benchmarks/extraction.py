@@ -18,6 +18,7 @@ from tabulate import tabulate
 from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.layouts import tolerance
+from probegeom.activations.passes import Runner
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.sources import DataSettings, load_domains
@@ -95,7 +96,7 @@ def race(
     seconds: dict[str, list[float]] = {name: [] for name in [OURS, *peers]}
     errors = {}
     for extractor in extractors:
-        extractor.loaded = loaded
+        extractor.runner = Runner([loaded])
         elapsed, pooled = timed(partial(extractor.pool, prompts, "last"))
         found = pooled[LAYER]
         seconds[OURS].append(elapsed)
@@ -122,7 +123,7 @@ def race(
     ]
     headers = ["", "Batch", "Seconds", "Ratio", "Worst difference"]
     print(tabulate(rows, headers, floatfmt=("", "", "", ".2f", ".1e"), disable_numparse=[2]))
-    account = extractors[-1].account
+    account = extractors[-1].runner.account
     weights = sum(weight.numel() for weight in loaded.blocks.parameters())
     rate = 2 * weights * account.computed_tokens / best
     peak = product_rate(loaded.model.dtype, str(loaded.model.device))

@@ -24,11 +24,13 @@ model:
   base_revision: null
   tokenizer: null # for a folder that has none, the model whose tokeniser it takes
   chat_template: null # in place of the model's own: another model's name, a Jinja file, or none
+  states: null # a folder of states that vLLM saved, which are read in place of running the model
+  state_layers: null # the layers that those hold; by default the ones that are asked for
   dtype: auto # float32, bfloat16 or float16
   device: auto # cpu, mps, cuda or cuda:N
   trust_remote_code: false # true runs the code in the model's repository
   prefix_tree: true # compute shared prefixes once, wherever that is exact
-  batch_tokens: 1024
+  batch_tokens: auto # in one pass: 1024 on a CPU, and on a GPU what its free memory allows
   max_tokens: 2048 # in a study, a longer row is an error
   shards: 1 # the jobs that share the domains
 

@@ -1,7 +1,6 @@
 import os
 
 import pytest
-from hypothesis import settings
 
 from probegeom.pipeline.process import collect_garbage_seldom
 
@@ -10,8 +9,22 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 collect_garbage_seldom()
 
-settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
-settings.load_profile("seeded")
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":
+        from hypothesis import settings
+
+        settings.register_profile(
+            "seeded", derandomize=True, max_examples=30, deadline=None, database=None
+        )
+        settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU may lack all that the other tests import."""
+    return (
+        config.option.markexpr == "gpu" and collection_path.name not in ("tests", "test_gpu.py")
+    ) or None
 
 
 @pytest.fixture(scope="session")

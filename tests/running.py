@@ -95,7 +95,6 @@ def _status_of(words):
 def _as_in_a_new_process():
     """Warnings and logs go to standard error, and what a command sets for its process is undone."""
     logger, handler = logging.getLogger("probegeom"), logging.StreamHandler()
-    on_broken_pipe = signal.getsignal(signal.SIGPIPE)
     presets = os.environ.get(CONFIG_DIR_VARIABLE)
     logger.addHandler(handler)
     try:
@@ -106,7 +105,6 @@ def _as_in_a_new_process():
             yield
     finally:
         logger.removeHandler(handler)
-        signal.signal(signal.SIGPIPE, on_broken_pipe)
         os.environ.pop(CONFIG_DIR_VARIABLE, None)
         if presets is not None:
             os.environ[CONFIG_DIR_VARIABLE] = presets

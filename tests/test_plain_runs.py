@@ -9,7 +9,7 @@ import time
 from contextlib import chdir
 
 import pytest
-from running import force, launch, launch_for_imports, planned_jobs, probegeom
+from running import SMALL_DATA, force, launch, launch_for_imports, planned_jobs, probegeom
 from synthetic import save_domains
 
 from probegeom.pipeline.adapter import running
@@ -157,3 +157,13 @@ def test_a_run_that_is_stopped_fails_and_publishes_nothing(folder, send, number)
     assert run.returncode
     assert (folder / "results/latest").resolve() == before
     assert not any(folder.glob(".snakemake/locks/*"))
+
+
+@pytest.mark.journey
+def test_a_command_whose_reader_has_gone_ends_quietly(tiny_llama, tmp_path):
+    command = [sys.executable, "-m", "probegeom", "check", f"model.name={tiny_llama}", *SMALL_DATA]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
+        run.stdout.close()
+        assert (run.stderr.read(), run.wait()) == (b"", 141)

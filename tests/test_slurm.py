@@ -14,6 +14,8 @@ import pandas as pd
 import pytest
 from running import probegeom, save_text_domain
 
+import probegeom as pg
+
 SWEEP = ["data.path=data", "model.name=model", "model.dtype=float32", "model.device=cpu"]
 SWEEP += ["model.shards=2", "probe=logistic,lda", "covariance=oas", "name='a \"b\" $(false)'"]
 # For a cluster of two cores and no accounting.
@@ -105,16 +107,60 @@ def test_score_outlives_a_cancelled_job_and_needs_no_results(local, tmp_path):
     assert {path.name for path in tmp_path.glob("*/")} == {"model", "new", ".snakemake"}
 
 
-def test_two_gpus_are_asked_for_on_one_node(local, tmp_path):
+def test_calibrate_carry_and_fit_run_there_with_the_clusters_own_profile(local, tmp_path):
+    cluster = shutil.copytree(local, tmp_path / "cluster", symlinks=True)
+    (cluster / "lab").mkdir()
+    (cluster / "lab/config.yaml").write_text("default-resources:\n  slurm_extra: \"'--nice=7'\"\n")
+    save_text_domain(cluster / "new", "neg_ethics")
+    rows = ["detector.safetensors", "new/ethics.csv", "model.device=cpu"]
+    for words in (
+        ["calibrate", *rows, "--fpr=0.2"],
+        ["carry", *rows, "--model=model", "--controls=new/neg_ethics.csv", "--fpr=0.2"],
+        ["fit", point_in(local), "new/neg_ethics.csv"],
+    ):
+        done = probegeom(
+            cluster, *words, "--out=there.st", "--slurm", "--", *FLAGS, "--profile=lab"
+        )
+        (job,) = submitted(done.stderr)
+        assert described(job)["Nice"] == "7"
+        probegeom(cluster, *words, "--out=here.st")
+        there, here = (pg.load_detector(cluster / name) for name in ("there.st", "here.st"))
+        assert (there.threshold, *there.weights) == pytest.approx(
+            (here.threshold, *here.weights), abs=1e-4
+        )
+        for name in ("there.st", "here.st"):
+            (cluster / name).unlink()
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["model.device=auto", "--", "--set-resources", "extract:gpu=2"], ["--gpus=2"]),
+        (
+            ["model.device=auto", "--", "--set-resources", "extract:gres=gpu:a100:2"],
+            ["--gres=gpu:a100:2"],
+        ),
+        (["model.device=cpu", "--"], []),
+    ],
+)
+def test_gpus_are_asked_for_once_and_on_one_node(local, tmp_path, words, expected):
     """This cluster has none, so the request is read from a stand-in for `sbatch`."""
     cluster = shutil.copytree(local, tmp_path / "cluster", symlinks=True)
     (tmp_path / "sbatch").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/asked\nexit 1\n')
     (tmp_path / "sbatch").chmod(0o755)
-    flags = [*FLAGS, "--retries=0", "--set-resources", "extract:gpu=2"]
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     save_text_domain(cluster / "new", "ethics", max_rows=40)  # Not extracted yet.
-    arguments = ["predict", point_in(local), "new/ethics.csv", "--slurm", "--", *flags]
+    arguments = [
+        "predict",
+        point_in(local),
+        "new/ethics.csv",
+        "--slurm",
+        *words,
+        *FLAGS,
+        "--retries=0",
+    ]
     assert probegeom(cluster, *arguments, env=environment, check=False, timeout=300).returncode
     asked = (tmp_path / "asked").read_text().partition("--wrap")[0].split()
-    assert {"--gpus=2", "--nodes=1"} <= set(asked)
-    assert not any(word.startswith("--ntasks") for word in asked)
+    assert [word for word in asked if word.startswith(("--gpus", "--gres"))] == expected
+    assert "--nodes=1" in asked
+    assert not expected or not any(word.startswith("--ntasks") for word in asked)

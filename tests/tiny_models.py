@@ -65,7 +65,7 @@ def tiny_model(architecture="llama", seed=0, **settings):
         hidden_size=settings.pop("hidden_size", WIDTH),
         num_hidden_layers=settings.pop("num_hidden_layers", N_LAYERS),
         num_attention_heads=4,
-        max_position_embeddings=256,
+        max_position_embeddings=settings.pop("max_position_embeddings", 256),
         # Large enough that context and position visibly change every state.
         initializer_range=0.2,
         bos_token_id=0,

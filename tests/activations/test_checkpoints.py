@@ -20,6 +20,7 @@ from probegeom.activations import checkpoint
 from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.identity import exact_model
 from probegeom.activations.settings import ModelSettings
+from probegeom.activations.tokenizer import load_tokenizer
 from probegeom.pipeline.plan import Plan
 from probegeom.stages.models import pinned_model
 
@@ -197,7 +198,7 @@ def test_a_token_without_an_embedding_is_named(tmp_path):
 
 
 def tokenizer_in(folder):
-    return checkpoint.load_tokenizer(ModelSettings(name=str(folder)))
+    return load_tokenizer(ModelSettings(name=str(folder)))
 
 
 def test_a_sentencepiece_model_alone(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ COMMITS = {"model": "a" * 40, "adapter": "b" * 40}
 @pytest.fixture
 def hub(tiny_llama, tmp_path, monkeypatch):
     """It serves `lab/NAME` from a folder, or answers everything with `hub.status`."""
-    state = SimpleNamespace(status=None, folder=tmp_path / "hub", requests=0)
+    state = SimpleNamespace(status=None, cut=None, folder=tmp_path / "hub", requests=0)
     shutil.copytree(tiny_llama, state.folder / "model")
     (state.folder / "model" / "train.py").write_text("# Not needed to run the model.")
 
@@ -51,6 +51,7 @@ def hub(tiny_llama, tmp_path, monkeypatch):
             for key, value in headers.items():
                 self.send_header(key, value)
             self.end_headers()
+            body = body[: len(body) // 9] if file == state.cut else body
             self.wfile.write(body if self.command == "GET" else b"")
 
         do_HEAD = do_GET
@@ -110,6 +111,15 @@ def test_a_busy_hub_is_not_blamed_on_the_name(hub, tmp_path, status, message):
         states("lab/model")
     with pytest.raises(pg.InputError, match=message):
         pinned_model(Plan(tmp_path), ModelSettings(name="lab/model"))
+
+
+def test_a_download_that_is_cut_says_so_and_the_next_one_is_whole(hub):
+    hub.cut = "model.safetensors"
+    with pytest.raises(pg.InputError, match=r"download of lab/model was cut short.*again"):
+        states("lab/model")
+    hub.cut = None
+    np.testing.assert_array_equal(states("lab/model"), states(hub.folder / "model"))
+    assert (fetch_model("lab/model", "main") / "generation_config.json").exists()
 
 
 def test_a_pin_of_format_1_keeps_its_commit_and_needs_no_request(hub, tmp_path):

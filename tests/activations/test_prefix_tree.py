@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import save_tiny, tiny_model
 
-from probegeom.activations import extractor as extractor_module
-from probegeom.activations import layouts
+from probegeom.activations import layouts, passes
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.prefix_tree import PrefixTree, TreeMask, packs_as_batch
 from probegeom.activations.readouts import PooledState
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import prepack_weights
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 
 STATES = [PooledState(*one) for one in [(0, "last"), (1, "mean"), (3, "last"), (3, "mean")]]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
@@ -121,15 +120,15 @@ def test_the_tree_is_used_and_equals_the_stock_model(architecture, device, tmp_p
     wide_window = {"sliding_window": 64} if architecture in ("mistral", "gemma2") else {}
     extractor = extractor_of(tmp_path, tiny_model(architecture, **wide_window), device=device)
     assert error_of(extractor, branching_rows()) < 1e-4
-    assert extractor.account.fallback is None
-    assert extractor.account.computed_tokens < extractor.account.tokens / 4
+    assert extractor.runner.account.fallback is None
+    assert extractor.runner.account.computed_tokens < extractor.runner.account.tokens / 4
 
 
 def test_eager_attention_reads_the_mask_too(tmp_path):
     extractor = extractor_of(tmp_path, tiny_model())
     extractor.loaded.model.set_attn_implementation("eager")
     assert error_of(extractor, branching_rows()) < 1e-4
-    assert extractor.account.fallback is None
+    assert extractor.runner.account.fallback is None
 
 
 def test_bfloat16_with_prepacked_weights_stays_near_float32(tmp_path):
@@ -155,23 +154,23 @@ def test_models_that_a_naive_tree_gets_wrong_fall_back(architecture, reason, tmp
     rows = branching_rows()
     extractor = extractor_of(tmp_path, tiny_model(architecture))
     assert error_of(extractor, rows) < 1e-4
-    assert reason in extractor.account.fallback
+    assert reason in extractor.runner.account.fallback
 
     # Where the config gives no warning, the trial must catch the same fault.
     monkeypatch.setattr(layouts, "_obstacle", lambda *_: None)
     monkeypatch.setattr(layouts, "PACK_LIMIT_KEYS", ())
     unwarned = Extractor(extractor.settings)
     assert error_of(unwarned, rows) < 1e-4
-    assert unwarned.account.fallback.startswith("a trial pack")
+    assert unwarned.runner.account.fallback.startswith("a trial pack")
 
 
 def test_a_later_longer_row_is_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr(layouts, "WINDOW_KEYS", ())
     extractor = extractor_of(tmp_path, tiny_model("mistral"))
     assert error_of(extractor, branching_rows(stem=5)) < 1e-4
-    assert extractor.account.fallback is None
+    assert extractor.runner.account.fallback is None
     assert error_of(extractor, branching_rows(stem=20)) < 1e-4
-    assert "trial pack was off" in extractor.account.fallback
+    assert "trial pack was off" in extractor.runner.account.fallback
 
 
 def test_unrelated_rows_are_not_packed(tmp_path):
@@ -179,19 +178,19 @@ def test_unrelated_rows_are_not_packed(tmp_path):
     rows = {n: TokenRow(ids, {"last": [59], "mean": [1, 2]}) for n, ids in enumerate(sequences)}
     extractor = extractor_of(tmp_path, tiny_model())
     assert error_of(extractor, rows) < 1e-4
-    assert "share too little" in extractor.account.fallback
+    assert "share too little" in extractor.runner.account.fallback
 
 
 def test_out_of_memory_is_retried_with_smaller_batches(tmp_path, monkeypatch):
     extractor, rows = extractor_of(tmp_path, tiny_model()), branching_rows()
-    pool_batch, room = extractor_module.pool_batch, 40
+    pool_batch, room = passes.pool_batch, 40
 
     def cramped(loaded, batch, *rest):
         if batch.inputs["input_ids"].numel() > room:
             raise torch.OutOfMemoryError
         return pool_batch(loaded, batch, *rest)
 
-    monkeypatch.setattr(extractor_module, "pool_batch", cramped)
+    monkeypatch.setattr(passes, "pool_batch", cramped)
     assert error_of(extractor, rows) < 1e-4
     room = 5
     with pytest.raises(ValueError, match="Out of memory with one row at a time"):

@@ -16,7 +16,7 @@ from tuned_models import labelled, permuted, tuned
 from word_models import TEMPLATE, TOKENIZER, chat, texts, word_tokenizer
 
 import probegeom as pg
-from probegeom.activations import extractor
+from probegeom.activations import extractor, loading
 from probegeom.activations.differences import compare_texts
 from probegeom.activations.prompts import Prompt
 from probegeom.detection import teaching
@@ -127,19 +127,19 @@ def test_no_row_both_carries_the_probe_and_counts_as_a_control_or_in_a_figure(fo
 
 
 def test_one_model_is_in_memory_at_a_time(folder, monkeypatch):
-    loaded, load_model = [], extractor.load_model
+    loaded, load_model = [], loading.load_model
 
-    def loading(*arguments, **options):
+    def counting(*arguments, **options):
         gc.collect()
         assert not any(one() for one in loaded)
         loaded.append(weakref.ref((found := load_model(*arguments, **options)).model))
         return found
 
-    monkeypatch.setattr(extractor, "load_model", loading)
+    monkeypatch.setattr(loading, "load_model", counting)
     (old := load(folder)).score(ROWS[:2])
     new = old.carried(ROWS, folder / "tuned", controls=HARMLESS)
     new.carried(ROWS, folder / "permuted")
-    assert len(loaded) == 3
+    assert len(loaded) == 4
 
 
 def test_a_model_that_lacks_what_the_probe_reads_is_refused(folder, tmp_path):
@@ -164,7 +164,7 @@ def test_a_model_that_lacks_what_the_probe_reads_is_refused(folder, tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_a_model_loads(folder, monkeypatch, rows, options, message):
-    monkeypatch.delattr(extractor, "load_model")
+    monkeypatch.delattr(loading, "load_model")
     with pytest.raises(pg.InputError, match=message):
         load(folder).carried(rows, folder / "tuned", **options)
 

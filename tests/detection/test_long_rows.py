@@ -10,12 +10,12 @@ from running import probegeom
 from tiny_models import CORPUS, save_tiny, tiny_model, tiny_tokenizer
 
 import probegeom as pg
-from probegeom.activations import extractor, layouts
+from probegeom.activations import layouts, passes
 from probegeom.activations.pieces import cut
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 from probegeom.cli import main
 from probegeom.data.builtin.catalogue import builtin_domain
-from probegeom.detection import cluster_scoring
+from probegeom.detection import on_cluster
 
 WORDS = " ".join(CORPUS).split()
 TOKENIZER = tiny_tokenizer("<s> $A")
@@ -126,14 +126,14 @@ def test_lengths_count_the_tokens_of_a_mean(load):
 
 @pytest.mark.parametrize("cause", ["an error", "an estimate"])
 def test_a_row_that_memory_cannot_hold_is_read_in_shorter_pieces(load, monkeypatch, cause):
-    pool_batch = extractor.pool_batch
+    pool_batch = passes.pool_batch
 
     def within_memory(loaded, batch, *rest):
         if batch.inputs["input_ids"].numel() > 130:
             raise torch.OutOfMemoryError if cause == "an error" else AssertionError
         return pool_batch(loaded, batch, *rest)
 
-    monkeypatch.setattr(extractor, "pool_batch", within_memory)
+    monkeypatch.setattr(passes, "pool_batch", within_memory)
     detector, texts = load(batch_tokens=128), [words(600), words(5), words(6)]
     if cause == "an estimate":
         config = detector.model.text.reader.extractor.loaded.model.config
@@ -157,7 +157,7 @@ def test_a_clusters_job_cuts_rows_as_a_local_one(
     def stop(**fields):
         raise InterruptedError(fields["model"])
 
-    monkeypatch.setattr(cluster_scoring, "Score", stop)
+    monkeypatch.setattr(on_cluster, "Score", stop)
     with pytest.raises(InterruptedError) as stopped:
         load(**settings).evaluate([words(5)], slurm=True)
     assert stopped.value.args[0].text._piece_tokens == length

@@ -101,7 +101,7 @@ def test_token_scores_and_every_aggregate_are_those_of_plain_transformers(detect
         assert detector.score(CHATS, **options) == pytest.approx(
             list(map(combine, expected)), abs=1e-4
         )
-    assert detector.model.text.reader.extractor.account.fallback is None
+    assert detector.model.text.reader.extractor.runner.account.fallback is None
 
 
 def test_a_file_is_read_as_the_studys_was_and_no_row_goes_missing(folder, detector, command):

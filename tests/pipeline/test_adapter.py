@@ -31,6 +31,7 @@ UNDOCUMENTED = {
     "workflow.config_settings.config_args": "The settings, as they were typed.",
     "workflow.default_target": "An included file cannot name the default target.",
     "workflow.scheduler": "Only a run that got as far as scheduling has jobs to count.",
+    "workflow.get_rule": "A rule to which the user gives a `gres` must not ask for `gpu` too.",
     "workflow.dag": "It has the five below.",
     "dag.forcefiles": "What -f names is due, and what is due runs although it has a receipt.",
     "dag.forcerules": "What -R names is due.",
@@ -38,6 +39,7 @@ UNDOCUMENTED = {
     "dag.clean": "--delete-all-output has no hook.",
     "dag.jobs": "It deletes the outputs of these.",
     "step.output": "The receipts of those jobs.",
+    "rule.resources": "That `gres`.",
     "rule.is_producer": "Whether a forced rule, under any name, writes a receipt.",
 }
 IMPORTED = {
@@ -107,6 +109,22 @@ def test_a_local_run_has_the_settings_of_the_default_profile(own):
 def test_the_users_own_profile_replaces_those_settings(tmp_path):
     (tmp_path / "config.yaml").write_text("cores: 77")
     assert parsed("--workflow-profile", str(tmp_path))["cores"] == 77
+
+
+@pytest.mark.parametrize("slurm", [False, True])
+@pytest.mark.parametrize("flags", [[], ["--profile", "lab"], ["--profile=lab"]])
+def test_a_clusters_profile_wins_over_ours_and_a_flag_over_both(
+    in_empty_folder, monkeypatch, slurm, flags
+):
+    own = {"retries": 7, "jobs": 3, "cores": 5, "latency_wait": 9}
+    Path("lab").mkdir()
+    Path("lab/config.yaml").write_text(yaml.safe_dump({k.replace("_", "-"): own[k] for k in own}))
+    if not flags:
+        monkeypatch.setenv("SNAKEMAKE_PROFILE", "lab")
+    found = vars(parse_args(snakemake_arguments(flags, slurm=slurm))[1])
+    assert own.items() <= found.items()
+    assert (found["scheduler"], found["executor"]) == ("greedy", "slurm" if slurm else None)
+    assert parse_args(snakemake_arguments([*flags, "--retries=1"], slurm=slurm))[1].retries == 1
 
 
 def test_the_jobs_environment_has_the_pinned_dependencies_and_no_path():

@@ -22,6 +22,7 @@ dependencies:
       - pandas==3.1.2
       - peft==0.22.0
       - pooch==1.9.0
+      - psutil==7.2.2
       - pyarrow==26.0.1
       - pydantic==2.14.4
       - pyyaml==6.0.5

@@ -1,4 +1,4 @@
-# probegeom score --slurm: src/probegeom/detection/cluster_scoring.py.
+# probegeom score, calibrate and carry with --slurm: src/probegeom/detection/on_cluster.py.
 
 
 rule score:

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from accelerate.hooks import remove_hook_from_module
+from accelerate.utils import has_offloaded_params
 
+from probegeom.activations.configs import adapter_config
 from probegeom.activations.head import causal_loader
-from probegeom.activations.identity import adapter_config
 from probegeom.errors import InputError
 
+READING_THE_BASE = ("use_dora", "target_parameters", "trainable_token_indices")
 CLASSIFIERS = {
     "SEQ_CLS": transformers.AutoModelForSequenceClassification,
     "TOKEN_CLS": transformers.AutoModelForTokenClassification,
@@ -48,17 +51,34 @@ class Adapter:
 
     def attach(self, model: Any) -> None:
         """In place, and not merged: in half precision a small update would be rounded away."""
-        from peft import PeftModel
+        from peft import MODEL_TYPE_TO_PEFT_MODEL_MAPPING, PeftConfig, PeftModel
 
-        # An adapter that was trained with added tokens brings its embeddings.
+        config = PeftConfig.from_pretrained(str(self.folder), inference_mode=True)
+        spilled = [one for one in model.modules() if has_offloaded_params(one)]
+        # These read a base layer's weights while that layer has not fetched them.
+        unusual = [key for key in READING_THE_BASE if getattr(config, key, None)]
+        unusual += ["bias"] if getattr(config, "bias", "none") != "none" else []
+        if spilled and unusual:
+            raise InputError(
+                f"The adapter {self.name} has {unusual[0]}, and so its base must fit on the GPUs. "
+                "Use more of them, or merge it with peft's merge_and_unload()."
+            )
+        names = {module: name for name, module in model.named_modules()}
         embeddings = model.get_input_embeddings()
-        path = next(name for name, module in model.named_modules() if module is embeddings)
-        if (size := self._count_rows((path,))) and size != embeddings.num_embeddings:
+        # An adapter that was trained with added tokens brings its embeddings.
+        if (size := self._count_rows((names[embeddings],))) and size != embeddings.num_embeddings:
             model.resize_token_embeddings(size, mean_resizing=False)
+        # peft would place the model anew, and thereby lose the weights that spilled.
+        vars(model).pop("hf_device_map", None)
         # peft's own strict check also refuses the second copy that peft saves of embeddings.
         options: dict[str, Any] = {"strict_adapter_check": "ignore", "torch_device": "cpu"}
         try:
-            adapted = PeftModel.from_pretrained(model, self.folder, **options)
+            adapted = MODEL_TYPE_TO_PEFT_MODEL_MAPPING.get(config.task_type or "", PeftModel)(
+                model, config
+            )
+            for module in model.modules() if spilled else ():
+                if module not in names or self._count_rows((names[module],)):
+                    _make_room(module, spilled[0]._hf_hook.execution_device)
             report = adapted.load_adapter(str(self.folder), "default", **options)
         except Exception as error:  # The names, the shapes or the config may be at fault.
             raise self._misfit(" ".join(str(error).split())[:300]) from error
@@ -77,3 +97,11 @@ class Adapter:
         return next(
             (shape[0] for key, shape in self._shapes.items() if key.endswith(endings)), None
         )
+
+
+def _make_room(module: Any, device: Any) -> None:
+    """For weights that the adapter brings. Beside a spilled layer they would be on `meta`, where
+    loading them does nothing."""
+    if any(one.is_meta for one in module.parameters(recurse=False)):
+        remove_hook_from_module(module)
+        module.to_empty(device=device, recurse=False)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from probegeom.activations.identity import ModelIdentity, check_plain_lora, identify_loaded
+from probegeom.activations.configs import check_plain_lora
+from probegeom.activations.identity import ModelIdentity, identify_loaded
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 
@@ -32,7 +33,7 @@ class Borrowed:
 
     def find_tokenizer(self, expected: ModelSettings) -> Any:
         """The user's, or else the one under the model's own name."""
-        from probegeom.activations.checkpoint import load_tokenizer, with_template
+        from probegeom.activations.tokenizer import load_tokenizer, with_template
 
         if self.tokenizer is not None:
             return with_template(self.tokenizer, expected.chat_template)

@@ -16,7 +16,8 @@ from probegeom.activations.checkpoint import stated_context
 from probegeom.activations.hidden import at_layer
 from probegeom.activations.loading import LoadedModel
 from probegeom.activations.prompts import is_in_template, pooled_in_reply
-from probegeom.activations.tokens import TokenRow, pooled_row, special_ids
+from probegeom.activations.token_row import TokenRow
+from probegeom.activations.tokens import pooled_row, special_ids
 from probegeom.data.chats import PooledPart
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Floats

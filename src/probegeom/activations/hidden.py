@@ -11,7 +11,7 @@ from probegeom.activations.batching import Batch, EndOfPass
 from probegeom.activations.loading import LoadedModel
 from probegeom.activations.readouts import Readings, Readout
 from probegeom.activations.shortcuts import feed_forward_only
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 from probegeom.errors import InputError
 
 # A layer, or the states that the output matrix reads, which come after the final norm.

@@ -21,6 +21,8 @@ SUPPORT_FILES = (
 TEKKEN = "tekken.json"
 # The files that may hold a vocabulary, in order of preference.
 VOCABULARIES = ("tokenizer.json", "vocab.*", TEKKEN, "*.model")
+# How a model generates changes no state, so that file is no part of a folder's digest.
+FETCHED_FILES = (*SUPPORT_FILES, TEKKEN, "generation_config.json")
 OTHER_FORMATS = ["*/*", "consolidated*"]
 
 
@@ -56,7 +58,7 @@ def fetch_model(name: str, revision: str, *, weights: bool = True) -> Path:
     with _explaining(name, revision):
         try:
             for kind in WEIGHT_FILES if weights else ["config.json"]:
-                folder = _snapshot(name, revision, [*SUPPORT_FILES, TEKKEN, kind], is_local=False)
+                folder = _snapshot(name, revision, [*FETCHED_FILES, kind], is_local=False)
                 if not weights or any(folder.glob(kind)):
                     return folder
         except errors.LocalEntryNotFoundError:
@@ -129,6 +131,7 @@ def _snapshot(name: str, revision: str, patterns: list[str], *, is_local: bool) 
 @contextmanager
 def _explaining(name: str, revision: str) -> Iterator[None]:
     from huggingface_hub import errors
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     try:
         yield
@@ -150,7 +153,13 @@ def _explaining(name: str, revision: str) -> Iterator[None]:
         errors.LocalEntryNotFoundError,
     ) as error:
         raise InputError(_why_not_supplied(name, error)) from None
-    except OSError as error:
+    except (httpx.TransportError, OSError) as error:
+        # The library reports a file of the wrong size as an OSError without a number.
+        if getattr(error, "errno", None) is None:
+            raise InputError(
+                f"The download of {name} was cut short ({str(error).partition('.')[0]}). Run the "
+                "command again, which keeps the files that are whole."
+            ) from None
         raise InputError(
             f"Cannot keep {name} in Hugging Face's cache: {error}. Set HF_HOME to a folder that "
             "you can write to, with room for the model."

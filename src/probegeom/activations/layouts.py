@@ -16,7 +16,7 @@ from probegeom.activations.hidden import pool_batch
 from probegeom.activations.loading import LoadedModel
 from probegeom.activations.prefix_tree import BLOCK, Pack, PrefixTree
 from probegeom.activations.readouts import PooledState, Readings
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 
 # A custom mask replaces these windows, so they must not bind.
 WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")

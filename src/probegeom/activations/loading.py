@@ -1,25 +1,34 @@
 """Loading a model onto the hardware at hand. Its weights load right or not at all."""
 
+from __future__ import annotations
+
+import atexit
+import logging
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import shutil
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 import transformers
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoModel
-from transformers.quantizers.auto import AutoHfQuantizer
-from transformers.utils.quantization_config import Mxfp4Config
+from transformers.quantizers.auto import AutoHfQuantizer, AutoQuantizationConfig
 
 from probegeom.activations.adapters import Adapter
 from probegeom.activations.checkpoint import Checkpoint
+from probegeom.activations.configs import UNPACKED, idle_layers, ignored_weights
 from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.head import NoHeadError, causal_loader, why_no_head, why_not_causal
-from probegeom.activations.identity import idle_layers, ignored_weights
-from probegeom.activations.settings import ModelSettings
+from probegeom.activations.placement import Placement, placing_options, tokens_that_fit, usable_gpus
 from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
 from probegeom.errors import InputError
+
+if TYPE_CHECKING:  # Running a model needs no pydantic.
+    from probegeom.activations.settings import ModelSettings
 
 # Constants that older versions saved, and that models now compute. Transformers lists them for
 # some architectures only.
@@ -32,9 +41,12 @@ LEFTOVERS = (
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """`placement` is for CUDA, and a model that we have loaded."""
+
     model: Any
     n_blocks: int
     device: torch.device
+    placement: Placement | None = None
 
     @classmethod
     def as_it_is(cls, model: Any) -> Self:
@@ -45,6 +57,14 @@ class LoadedModel:
     def dtype_name(self) -> str:
         return str(self.model.dtype).removeprefix("torch.")
 
+    def batch_tokens(self, setting: int | str) -> int:
+        """What `model.batch_tokens` comes to for this model, now."""
+        if isinstance(setting, int):
+            return setting
+        return tokens_that_fit(
+            self.model, is_spilled=bool(self.placement and self.placement.spilled)
+        )
+
     @cached_property
     def blocks(self) -> torch.nn.ModuleList:
         return _find_blocks(self.model, self.n_blocks)
@@ -54,10 +74,35 @@ class LoadedModel:
         return idle_layers(self.model.config.get_text_config().to_dict())
 
 
+def load_copies(settings: ModelSettings, *, depth: int) -> list[LoadedModel]:
+    """As many as the GPUs have room for, each on GPUs of its own."""
+    gpus = usable_gpus(settings.device)
+    copies = [first := load_model(settings, depth=depth, gpus=gpus)]
+    if not (taken := first.placement):
+        return copies
+    n_bytes, count = first.model.get_memory_footprint(), len(taken.gpus)
+    others = [one for one in gpus.items() if one[0] not in taken.gpus]
+    while not taken.spilled and 0 < count <= len(others):
+        own, others = dict(others[:count]), others[count:]
+        if sum(own.values()) >= n_bytes:
+            copies.append(load_model(settings, depth=depth, gpus=own))
+    logging.getLogger(__name__).warning("%s runs %s.", settings.name, where(copies))
+    return copies
+
+
+def where(copies: Sequence[LoadedModel]) -> str:
+    places = [str(one.placement or f"on {one.device}") for one in copies]
+    return f"as {len(places)} copies: {'; '.join(places)}" if places[1:] else places[0]
+
+
 def load_model(
-    settings: ModelSettings, *, depth: int | None = None, head: bool = False
+    settings: ModelSettings,
+    *,
+    depth: int | None = None,
+    head: bool = False,
+    gpus: Mapping[int, int] | None = None,
 ) -> LoadedModel:
-    """The model, spread over all GPUs if the device is `auto`.
+    """One copy of the model, on as few of the usable `gpus` as hold it.
 
     With `head` it is whole, and must predict the next token. Without, it has no head and no blocks
     past `depth`, unless an adapter or its own code needs them.
@@ -81,10 +126,13 @@ def load_model(
         loader = _with_fewer_blocks(MODEL_MAPPING[type(config)], n_blocks)
 
     device = choose_device(settings.device)
+    options["device_map"] = device
+    if gpus := usable_gpus(settings.device) if gpus is None else gpus:
+        options |= placing_options(gpus, scratch := mkdtemp(prefix="probegeom-offload-"))
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     model, report = checkpoint.load(
         loader,
         dtype=choose_dtype(settings.dtype, device),
-        device_map="auto" if settings.device == "auto" and device.type == "cuda" else device,
         output_loading_info=True,
         # Kernels come from the Hub, which a compute node may not reach, and are not in the key.
         use_kernels=False,
@@ -97,6 +145,12 @@ def load_model(
         unused = [loaded.blocks, *deeper]
         if ignored := _ignored_by_used_modules(model, unexpected, unused, head=head):
             raise ignored_weights(settings.base or settings.name, ignored)
+    if gpus:
+        loaded = replace(
+            loaded, placement=(placed := Placement.of(model, [*loaded.blocks][:depth]))
+        )
+        if placed.spilled:
+            warnings.warn(placed.spill_warning(settings.name), stacklevel=1)
     if adapter:
         adapter.attach(model)
     model.eval()
@@ -133,9 +187,9 @@ def _quantisation_options(name: str, config: Any) -> dict[str, Any]:
             f"{name} is quantised by {stated['quant_method']}, which this version of transformers "
             "cannot load. Upgrade it, or use the original weights."
         )
-    # Left packed, MXFP4 weights need kernels from the Hub.
-    if stated.get("quant_method") == "mxfp4":
-        return {"quantization_config": Mxfp4Config(dequantize=True)}
+    if stated.get("quant_method") in UNPACKED:
+        unpacking = AutoQuantizationConfig.from_dict(stated | {"dequantize": True})
+        return {"quantization_config": unpacking}
     return {}
 
 

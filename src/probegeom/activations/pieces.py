@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from probegeom.activations.extractor import Extractor, OutOfMemoryError
+from probegeom.activations.extractor import Extractor
 from probegeom.activations.layouts import PACK_SIZES, attention_fits
+from probegeom.activations.passes import OutOfMemoryError
 from probegeom.activations.readouts import Activations, Readings, Readout
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 from probegeom.errors import RowError
 
 # If a piece of this length does not fit in memory, the row's length is not the cause.
@@ -101,7 +102,7 @@ class PieceReader:
         if all(readout.pooling == "last" for readout in self.readouts):
             pieces = pieces[-1:]
         found: Readings = {}
-        step = max(self.extractor.settings.batch_tokens // length, 1)
+        step = max(self.extractor.runner.batch_tokens // length, 1)
         for first in range(0, len(pieces), step):
             some = dict(enumerate((piece.row for piece in pieces[first : first + step]), first))
             for readings in self.extractor.stream(some, self.readouts):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from probegeom.activations.settings import Pooling
+from probegeom.activations.token_row import Pooling
 from probegeom.geometry.arrays import Floats
 
 Activations = NDArray[np.float32]
@@ -51,9 +51,9 @@ class PooledState:
         chosen = states[list(chain(*slots))]
         if len(chosen) == len(slots):
             return chosen.float()
-        # Means are summed in float64, which MPS lacks. Unlike index_add, this sum has a fixed
-        # order on CUDA too.
-        chosen = (chosen.cpu() if chosen.is_mps else chosen).double()
+        # Means are summed in float64, except on MPS, which lacks it. Unlike index_add, this sum has
+        # a fixed order on CUDA too.
+        chosen = chosen.float() if chosen.is_mps else chosen.double()
         tokens = torch.arange(len(chosen), device=chosen.device)
         starts = tokens.new_tensor([0, *accumulate(map(len, slots[:-1]))])
         return torch.nn.functional.embedding_bag(tokens, chosen, starts, mode="mean").float()

@@ -5,12 +5,12 @@ import re
 from fractions import Fraction
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
+from probegeom.activations.token_row import Pooling
 from probegeom.errors import InputError
 from probegeom.settings import Location, OneOrMore, Settings
 
-Pooling = Literal["last", "mean"]
 # Under these a probe reads every token that a mean takes, and pools its scores.
 TokenPooling = Literal["window", "attention"]
 AnyPooling = Literal[Pooling, TokenPooling]
@@ -20,6 +20,9 @@ Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 NO_TEMPLATE = "none"
 # The settings that say how to run a model, and not which one.
 RUNNING = ("device", "batch_tokens", "max_tokens", "prefix_tree", "trust_remote_code")
+
+# Those that `predict` and `fit` take, since they may differ from the study's.
+NEW_ROW_SETTINGS = ("device", "batch_tokens", "states", "state_layers")
 
 AUTO_DEPTHS = (0.45, 0.70)
 AUTO_COUNT = 4
@@ -37,11 +40,13 @@ class ModelSettings(Settings):
     base_revision: str | None = None
     tokenizer: Location | None = None
     chat_template: Location | None = None
+    states: OneOrMore[Location] | None = None
+    state_layers: OneOrMore[NonNegativeInt] | None = None
     dtype: Dtype = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     trust_remote_code: bool = False
     prefix_tree: bool = True
-    batch_tokens: PositiveInt = 1024
+    batch_tokens: PositiveInt | Literal["auto"] = "auto"
     max_tokens: PositiveInt = 2048
     shards: PositiveInt = 1
 

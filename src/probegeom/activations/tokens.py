@@ -2,29 +2,18 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from probegeom.activations.prompts import Prompt, Rendered, render
-from probegeom.activations.settings import Pooling
+from probegeom.activations.token_row import TokenRow
 from probegeom.errors import InputError, RowError
 
 ANCHOR = "a"
 QUOTED_CHARACTERS = 40
-
-
-@dataclass(frozen=True)
-class TokenRow:
-    """A row's token ids, and for each pooling the positions that it averages."""
-
-    ids: list[int]
-    pooled: dict[Pooling, list[int]]
-
-    @property
-    def needed(self) -> list[int]:
-        """What follows the last pooled token, such as the end of a turn, cannot affect it."""
-        return self.ids[: self.pooled["last"][0] + 1]
 
 
 class _Unusable(Exception):
@@ -142,6 +131,12 @@ def token_texts(tokenizer: Any, ids: Sequence[int]) -> list[str]:
             texts.append(text[len(decode(ids[start:done])) :])
             start, done = done, end
     return texts
+
+
+def token_ends(tokenizer: Any, ids: Sequence[int]) -> NDArray[np.int64]:
+    """How many characters each token completes, with those before. Spaces do not count, since
+    tokenisers differ in them."""
+    return np.cumsum([len("".join(text.split())) for text in token_texts(tokenizer, ids)])
 
 
 def single_tokens(tokenizer: Any, words: Sequence[str]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -46,6 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         os.environ[CONFIG_DIR_VARIABLE] = str(arguments.config_dir.resolve())
     try:
         arguments.action(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`. Python would flush once more as it ends.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except (InputError, OSError) as error:
         sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from probegeom.activations.settings import ModelSettings
+from probegeom.activations.settings import NEW_ROW_SETTINGS, ModelSettings
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError, suggest
 from probegeom.notes import Note, with_severity
@@ -47,7 +47,9 @@ def read_settings(
 
 
 def add_new_domain_options(command: ArgumentParser) -> None:
-    command.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    command.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="data. keys, model.device"
+    )
     command.add_argument("--labels", metavar="SHEET", help="a sheet of `predict`, filled in")
     command.add_argument("--domain", metavar="NAME", help="one of several domains in FILE")
     command.add_argument("--model", metavar="DIR", help="the study's model folder, if it has moved")
@@ -65,6 +67,7 @@ def slurm_of(arguments: Namespace) -> Slurm:
 
 
 def add_scoring_options(command: ArgumentParser) -> None:
+    add_slurm_option(command)
     command.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="data. and model. keys")
     command.add_argument(
         "--aggregate",
@@ -101,12 +104,22 @@ def open_detector(arguments: Namespace) -> "tuple[Detector, dict[str, Any]]":
         allow_other_model=arguments.allow_other_model,
         **model,
     )
-    return detector, found["data"] | {"aggregate": arguments.aggregate, "window": arguments.window}
+    return detector, found["data"] | scoring_options(arguments)
+
+
+def scoring_options(arguments: Namespace) -> dict[str, Any]:
+    return {
+        "aggregate": arguments.aggregate,
+        "window": arguments.window,
+        "slurm": slurm_of(arguments),
+    }
 
 
 def new_domain_options(arguments: Namespace, overrides: Sequence[str]) -> dict[str, Any]:
     named = {name: getattr(arguments, name) for name in ("domain", "model", "base")}
-    reading = read_options(overrides).model_dump(exclude_none=True)
+    known = [*READING_KEYS, *(f"model.{name}" for name in NEW_ROW_SETTINGS)]
+    given = read_settings(overrides, known, "reading files")
+    reading = ReadOptions.checked(given["data"]).model_dump(exclude_none=True) | given["model"]
     return named | {"slurm": slurm_of(arguments)} | reading
 
 

@@ -15,6 +15,7 @@ from probegeom.cli.arguments import (
     as_paragraphs,
     joined_files,
     read_settings,
+    scoring_options,
 )
 from probegeom.cli.calibrate import add_rate_option, threshold_in_words
 from probegeom.cli.fit import expectation_in_words
@@ -63,7 +64,7 @@ def main(arguments: Namespace) -> None:
     old_base = {"base": arguments.old_base} if arguments.old_base else {}
     old = load_detector(arguments.detector, model=arguments.old_model, **running | old_base)
     options = given["data"] | given["model"] | ({"base": arguments.base} if arguments.base else {})
-    named = {key: getattr(arguments, key) for key in ("controls", "fpr", "aggregate", "window")}
+    named = {"controls": controls, "fpr": arguments.fpr} | scoring_options(arguments)
     layers = arguments.layers
     if layers and layers not in ("auto", "all"):
         layers = layers.strip("[]").replace(" ", "").split(",")

@@ -9,9 +9,10 @@ import numpy as np
 from probegeom.activations.extractor import Extractor
 from probegeom.activations.health import check_states, judge_loss
 from probegeom.activations.layouts import error_against_singles, tolerance
+from probegeom.activations.loading import where
 from probegeom.activations.prompts import Prompt
-from probegeom.activations.settings import Pooling, state_pooling
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.settings import state_pooling
+from probegeom.activations.token_row import Pooling, TokenRow
 from probegeom.cli import add_overrides
 from probegeom.data.sources import load_domains
 from probegeom.errors import InputError, naming_model
@@ -62,7 +63,7 @@ def _check_one(settings: UpstreamSettings) -> None:
 
     longest = max((row for rows in tokens for row in rows), key=lambda row: len(row.ids))
     _check_batching(extractor, [longest, *tokens[0][: N_RUN_ROWS - 1]], pooling)
-    del extractor.loaded  # The whole model takes its place in memory.
+    extractor.unload()  # The whole model takes its place in memory.
     print(judge_loss(model, extractor.tokenizer))
 
 
@@ -73,8 +74,9 @@ def _check_batching(extractor: Extractor, rows: list[TokenRow], pooling: Pooling
     for state in states:
         check_states(np.array([found[number][state] for number in compared]), state.layer)
     error = error_against_singles(extractor.loaded, found, compared, states)
-    account, loaded = extractor.account, extractor.loaded
-    print(f"\nRan {len(rows)} rows in {loaded.dtype_name} on {loaded.device}.")
+    account, loaded = extractor.runner.account, extractor.loaded
+    print(f"\nRan {len(rows)} rows in {loaded.dtype_name} {where(extractor.runner.copies)}.")
+    print(f"A pass takes up to {extractor.runner.batch_tokens:,} tokens.")
     if account.fallback:
         print(f"Sorted batches are used, as {account.fallback}.")
     else:

@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> None:
     path, overrides = arguments.path, arguments.overrides
     if path is None and overrides:  # After an option, argparse takes FILE for a setting.
         path, *overrides = overrides
-    is_setting = path is not None and re.match(r"data\.\w+=", path)
+    is_setting = path is not None and re.match(r"(data|model)\.\w+=", path)
     if is_setting or (path is None and (arguments.labels or arguments.domain)):
         raise InputError(
             "--labels, --domain and data. settings are about new rows, so name their FILE first. "

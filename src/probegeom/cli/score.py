@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -15,12 +14,10 @@ from tabulate import tabulate
 from probegeom.cli.arguments import (
     add_model_options,
     add_scoring_options,
-    add_slurm_option,
     as_paragraph,
     as_paragraphs,
     joined_files,
     open_detector,
-    slurm_of,
 )
 from probegeom.detection.evaluation import COLUMNS, METRIC_COLUMNS, Evaluation
 from probegeom.detection.score_plot import objection_to_plot, plot_file, plot_format
@@ -36,7 +33,6 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("path", metavar="FILE", help="text or activations; labels are optional")
     add_scoring_options(command)
     add_model_options(command)
-    add_slurm_option(command)
     command.add_argument("--out", type=Path, metavar="CSV", help="default: the standard output")
     command.add_argument("--metrics", type=Path, metavar="CSV", help="the figures for each file")
     command.add_argument(
@@ -65,7 +61,7 @@ def main(arguments: Namespace) -> None:
         raise InputError(f"--top counts the rows on the page. Give 1 or more, not {arguments.top}.")
     detector, options = open_detector(arguments)
     n_shown = arguments.top if page else 0
-    found = detector.evaluate(arguments.path, n_shown=n_shown, slurm=slurm_of(arguments), **options)
+    found = detector.evaluate(arguments.path, n_shown=n_shown, **options)
     if out:
         with outputs["out"].writing() as file:
             _write_table(codecs.getwriter("utf-8")(file), found)
@@ -77,7 +73,6 @@ def main(arguments: Namespace) -> None:
     if page:
         outputs["html"].write(found.token_page())
     if not out:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when piped into `head`.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
         _write_table(sys.stdout, found)

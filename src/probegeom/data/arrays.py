@@ -5,6 +5,7 @@ import os
 import re
 import zipfile
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from probegeom.errors import InputError
 BLOCK_NUMBERS = 1_000_000
 SUFFIXES = (".npz", ".safetensors", ".npy")
 NUMPYS_TYPES = re.compile(r"BOOL|[FIU](16|32|64)|[IU]8")
+STATES, TOKEN_IDS = "hidden_states", "token_ids"
 LAYER_NAME = re.compile(r"(?:(?:layers?|activations?|hidden_states?|resid)[._ ]?)?(\d+)", re.I)
 
 
@@ -39,6 +41,11 @@ class ArrayFile(ABC):
 
     @abstractmethod
     def _read_blocks(self, name: str, step: int) -> Iterator[NDArray[Any]]: ...
+
+    @property
+    def is_request(self) -> bool:
+        """Whether vLLM saved it, with a state for each token."""
+        return STATES in self.names and TOKEN_IDS in self.names
 
     def load(self, name: str) -> NDArray[Any]:
         with explaining_damage(self.path):
@@ -79,6 +86,13 @@ class ArrayFile(ABC):
             for index, block in enumerate(self._read_blocks(name, step)):
                 yield self._as_floats(name, _in_usual_type(block), index * step)
 
+    def float_rows(self, name: str, start: int, stop: int) -> NDArray[np.floating[Any]]:
+        with explaining_damage(self.path):
+            return self._as_floats(name, _in_usual_type(self._read_rows(name, start, stop)), start)
+
+    def _read_rows(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        return self._read(name)[start:stop]
+
     def _as_floats(self, name: str, array: NDArray[Any], first: int) -> NDArray[np.floating[Any]]:
         if array.dtype.kind not in "fiu":
             raise self.error(f"'{name}' holds {array.dtype}. Save it as floats.")
@@ -93,8 +107,21 @@ class _Safetensors(ArrayFile):
     """It is opened anew for each read, since the pages of a mapped file count as memory in use."""
 
     def _read(self, name: str) -> NDArray[Any]:
+        return self._taken(name, lambda file: file.get_tensor(name))
+
+    def _read_rows(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        return self._taken(name, lambda file: file.get_slice(name)[start:stop])
+
+    def _taken(self, name: str, take: Callable[[Any], Any]) -> NDArray[Any]:
         with safe_open(self.path, framework="numpy") as file:
-            return np.asarray(file.get_tensor(name))
+            if not file.get_slice(name).get_dtype().startswith("F8"):
+                return np.asarray(take(file))
+        if scales := [one for one in self.names if "scale" in one]:
+            raise self.error(
+                f"'{name}' is in FP8 beside '{scales[0]}'. Apply that, and save floats."
+            )
+        with safe_open(self.path, framework="pt") as file:  # NumPy has no FP8.
+            return np.asarray(take(file).float())
 
     def _read_shape(self, name: str) -> tuple[int, ...]:
         with safe_open(self.path, framework="numpy") as file:
@@ -103,8 +130,7 @@ class _Safetensors(ArrayFile):
     def _read_blocks(self, name: str, step: int) -> Iterator[NDArray[Any]]:
         n_rows = self._read_shape(name)[0]
         for first in range(0, n_rows, step):
-            with safe_open(self.path, framework="numpy") as file:
-                yield file.get_slice(name)[first : min(first + step, n_rows)]
+            yield self._read_rows(name, first, min(first + step, n_rows))
 
 
 @dataclass(frozen=True)
@@ -137,10 +163,9 @@ def find_array_files(pattern: str) -> list[Path]:
     """The array files that a file, folder or glob names, in sorted order."""
     found = matching_paths(Path(pattern).expanduser())
     files = [p for p in found if p.suffix.lower() in SUFFIXES and not p.name.startswith(".")]
-    stems = [file.stem for file in files]
-    for file in files:
-        if stems.count(file.stem) > 1:
-            raise InputError(f"Two files in {pattern} are named '{file.stem}'. Rename one.")
+    for stem, count in Counter(file.stem for file in files).items():
+        if count > 1:
+            raise InputError(f"Two files in {pattern} are named '{stem}'. Rename one.")
     return files
 
 

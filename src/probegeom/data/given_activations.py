@@ -57,6 +57,11 @@ def read_contents(path: Path, *, need_labels: bool = True) -> Contents:
             yield array
 
     with open_arrays(path) as file:
+        if file.is_request:
+            raise file.error(
+                "it holds the states of one of vLLM's requests. `score`, `calibrate`, `fit`, "
+                "`predict` and the transfer, budget and erasure studies read those."
+            )
         labels = _labels(file) if need_labels else optional_labels(file)
         digests = row_digests(noting_widths(file, len(labels)))
         groups = read_keys(file, len(labels), "groups", "group")

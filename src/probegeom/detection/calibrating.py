@@ -21,8 +21,8 @@ TRAINED = "are of groups that trained the probe"
 
 
 def calibrate(
-    file: DetectorFile,
     model: DetectorModel,
+    file: DetectorFile,
     inputs: Inputs,
     fpr: float,
     combining: Combining,
@@ -30,7 +30,6 @@ def calibrate(
     strict: bool,
 ) -> tuple[DetectorFile, list[Note]]:
     """The detector with its new threshold."""
-    check_controls(file, inputs, fpr)
     scored = score_inputs(
         file, model, inputs, combining, strict=strict, n_sampled=MAX_NEIGHBOURHOOD_ROWS
     )

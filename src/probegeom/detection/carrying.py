@@ -12,15 +12,16 @@ from probegeom.activations.differences import N_COMPARED, compare_texts
 from probegeom.activations.identity import exact_model, split_revision, tokenizer_of
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import (
-    NO_TEMPLATE,
     RUNNING,
     Layers,
     ModelSettings,
     layers_like,
     resolve_layers,
 )
+from probegeom.activations.tokenizer import template_text
 from probegeom.data.domain import Domain, Row, in_fit_half
 from probegeom.data.groups import grouped
+from probegeom.detection.calibrating import calibrate
 from probegeom.detection.detector_file import (
     POOLED_TOKENS,
     CarriedFrom,
@@ -53,11 +54,12 @@ MAX_ROWS = 5000
 
 
 class Target(Settings):
-    """The new model. `layers` are those to choose among, and `piece_tokens` is `TextReader`'s."""
+    """The new model. `layers` are those to choose among, and `running` the settings of RUNNING
+    that the user gave."""
 
     settings: ModelSettings
     layers: Layers | None
-    piece_tokens: int | None
+    running: dict[str, Any]
 
     @classmethod
     def of(cls, old: DetectorModel, model: Any, layers: Any, given: dict[str, Any]) -> Self:
@@ -74,25 +76,29 @@ class Target(Settings):
         settings = old.settings_with(running | place | given)
         if "tokenizer" not in given:
             settings = settings.model_copy(update={"tokenizer": tokenizer_of(old.settings)})
-        pieces = settings.max_tokens if "max_tokens" in running | given else None
-        return cls.checked({"settings": settings, "layers": layers, "piece_tokens": pieces})
+        running = settings.model_dump(include={*running, *given} & {*RUNNING})
+        # A cluster's job must not ask the Hub what a name means.
+        settings = exact_model(settings)[1]
+        if named := settings.chat_template:
+            settings = settings.model_copy(update={"chat_template": template_text(named)})
+        return cls.checked({"settings": settings, "layers": layers, "running": running})
 
 
 def carry(
-    file: DetectorFile,
     model: DetectorModel,
+    file: DetectorFile,
     inputs: Inputs,
     target: Target,
     combining: Combining,
     controls: Inputs | None,
-) -> tuple[DetectorFile, DetectorModel, list[Note]]:
-    """The new detector, which has no threshold, and its model. Rows that are among the `controls`
-    are shared with those."""
+    fpr: float,
+) -> tuple[DetectorFile, list[Note]]:
+    """The new detector, which has a threshold for `fpr` if there are `controls`."""
     rows, notes = _choose_rows(inputs, controls)
     old, (identity, exact) = model.text.reader, exact_model(target.settings)
     alike = layers_like([file.about.layer], old.identity.n_layers, identity.n_layers)
     layers = target.layers or [*alike, *resolve_layers("auto", identity.n_layers)]
-    new = TextReader(identity, exact, layers, target.piece_tokens)
+    new = TextReader(identity, exact, layers, target.running.get("max_tokens"))
     problems = dict(inputs.problems)
     with inputs.naming_rows():
         taught = teach(file, old, new, rows, combining, problems)
@@ -119,8 +125,12 @@ def carry(
         )
     notes += [*model.read_by(taught.rows).notes, *form_warnings(about.forms, taught.rows)]
     notes += [*inputs.notes, *map(warning, _doubts(about, taught, inputs, problems))]
-    given = exact.model_dump(exclude=set() if target.piece_tokens else {"max_tokens"})
-    return carried, DetectorModel(carried, given, reader=new), notes
+    if controls:
+        loaded = DetectorModel(carried, exact.model_dump(), reader=new)
+        carried, further = calibrate(loaded, carried, controls, fpr, combining, strict=False)
+        notes += further
+    new.extractor.unload()
+    return carried, notes
 
 
 def _choose_rows(inputs: Inputs, controls: Inputs | None) -> tuple[dict[int, Row], list[Note]]:
@@ -179,8 +189,6 @@ def _description(
     settings, n_rows = new.extractor.settings, len(taught.rows)
     places = {key: getattr(settings, key) for key in ("name", "base")}
     located = {key: _absolute(place) for key, place in places.items() if place}
-    if settings.chat_template:
-        located["chat_template"] = new.tokenizer.chat_template or NO_TEMPLATE
     pooling, window = str(combining.aggregate), None
     if old.reads_tokens:
         pooling, window = old.pooling, old.window

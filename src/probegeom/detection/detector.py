@@ -2,20 +2,25 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from probegeom.activations.borrowed import NOT_ON_CLUSTER, Borrowed, borrow
+from probegeom.activations.borrowed import Borrowed, borrow
 from probegeom.activations.settings import ModelSettings
 from probegeom.data.reading.options import ReadOptions
 from probegeom.detection.calibrating import calibrate, check_controls
-from probegeom.detection.cluster_scoring import score_on_cluster
-from probegeom.detection.detector_file import Aggregate, DetectorFile, objection_to_detector
+from probegeom.detection.detector_file import (
+    Aggregate,
+    Combining,
+    DetectorFile,
+    objection_to_detector,
+)
 from probegeom.detection.detector_model import DetectorModel
 from probegeom.detection.evaluation import Evaluation
+from probegeom.detection.on_cluster import with_model
 from probegeom.detection.scoring import Scored, score_inputs
 from probegeom.errors import InputError
 from probegeom.geometry.arrays import Flags, Floats
@@ -114,15 +119,14 @@ class Detector:
         """All that `probegeom score` gives: its `table`, in which a row that cannot be scored has
         a `problem`, the `figures`, `metrics` and `roc` of labelled rows, and its `notes`.
         `n_shown` rows go on its `token_page()`, and `slurm` runs the model on a cluster."""
-        if slurm and self.model.borrowed:
-            raise InputError(NOT_ON_CLUSTER)
         combining, inputs = self.file.about.combining(aggregate, window), self._read(rows, options)
         if n_shown and not inputs.rows:
             raise InputError("Activations have no tokens to show. Give text, or drop --html.")
-        given = self.file, self.model, inputs, combining
-        if slurm and inputs.rows:  # Activations need no model.
-            return Evaluation(score_on_cluster(*given, n_shown, slurm))
-        return Evaluation(score_inputs(*given, strict=False, n_shown=n_shown))
+        work = partial(
+            _score_apart, file=self.file, inputs=inputs, combining=combining, n_shown=n_shown
+        )
+        found = with_model(work, self.model.reading(inputs), [inputs], slurm)
+        return Evaluation(Scored(**found, inputs=inputs))
 
     def token_scores(self, texts: Any, **options: object) -> "list[pd.DataFrame]":
         """For each row, the `position`, `token` and `score` of every token that a mean takes."""
@@ -133,7 +137,7 @@ class Detector:
             )
         inputs.refuse_problems()
         warn_of(inputs.notes)
-        return [one.table() for one in self.model.text.tokens(inputs.rows)]
+        return [one.table() for one in self.model.reading(inputs).text.tokens(inputs.rows)]
 
     def watch(
         self,
@@ -170,6 +174,7 @@ class Detector:
         aggregate: Aggregate | None = None,
         window: int | None = None,
         strict: bool = True,
+        slurm: Slurm = False,
         **options: object,
     ) -> Self:
         """A copy whose threshold flags at most `fpr`, on average, of rows that are like the
@@ -177,7 +182,16 @@ class Detector:
         `strict`, a row that cannot be scored is left out, as the command does."""
         combining = self.file.about.combining(aggregate, window)
         inputs = self._read(control, options, "controls")
-        file, notes = calibrate(self.file, self.model, inputs, float(fpr), combining, strict=strict)
+        check_controls(self.file, inputs, fpr)
+        work = partial(
+            calibrate,
+            file=self.file,
+            inputs=inputs,
+            fpr=float(fpr),
+            combining=combining,
+            strict=strict,
+        )
+        file, notes = with_model(work, self.model.reading(inputs), [inputs], slurm)
         warn_of(notes)
         return replace(self, file=file, notes=notes)
 
@@ -191,6 +205,7 @@ class Detector:
         layers: Sequence[int | str] | str | None = None,
         aggregate: Aggregate | None = None,
         window: int | None = None,
+        slurm: Slurm = False,
         **options: object,
     ) -> Self:
         """The detector for another `model`, which learns to give `rows` this one's scores. They
@@ -214,12 +229,19 @@ class Detector:
         rate = self.usual_fpr if fpr is None else float(fpr)
         if harmless:
             check_controls(self.file, harmless, rate)
-        file, reader, notes = carry(self.file, self.model, inputs, target, combining, harmless)
-        if harmless:
-            file, further = calibrate(file, reader, harmless, rate, combining, strict=False)
-            notes += further
+        work = partial(
+            carry,
+            file=self.file,
+            inputs=inputs,
+            target=target,
+            combining=combining,
+            controls=harmless,
+            fpr=rate,
+        )
+        read = [inputs, harmless] if harmless else [inputs]
+        file, notes = with_model(work, self.model.reading(inputs), read, slurm, target.settings)
         warn_of(notes)
-        return type(self)(file, reader, notes)
+        return type(self)(file, DetectorModel(file, target.running), notes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """It replaces only an earlier detector, and a calibrated one only if it is calibrated."""
@@ -239,7 +261,14 @@ class Detector:
         about, reading = self.file.about, dict(options)
         if "prompt" in reading:
             about = about.with_prompt(reading.pop("prompt"))
-        inputs = read_inputs(rows, about, about.layer, ReadOptions.checked(reading), purpose)
+        inputs = read_inputs(
+            rows,
+            about,
+            about.layer,
+            ReadOptions.checked(reading),
+            purpose,
+            tokenizer=self.model.tokenizer,
+        )
         if "prompt" in options and not inputs.rows:
             raise InputError("A prompt is for text, and these rows are activations. Drop it.")
         return inputs
@@ -248,7 +277,7 @@ class Detector:
         self, rows: Any, aggregate: Aggregate | None, window: int | None, options: dict[str, object]
     ) -> Scored:
         combining, inputs = self.file.about.combining(aggregate, window), self._read(rows, options)
-        return score_inputs(self.file, self.model, inputs, combining, strict=True)
+        return score_inputs(self.file, self.model.reading(inputs), inputs, combining, strict=True)
 
 
 def load_detector(
@@ -274,6 +303,14 @@ def load_detector(
     file = DetectorFile.read(place := Path(path).expanduser())
     reader = DetectorModel(file, given, allow_other_model, borrowed)
     return Detector(file, reader, (), place.resolve())
+
+
+def _score_apart(
+    model: DetectorModel, file: DetectorFile, inputs: Inputs, combining: Combining, n_shown: int
+) -> dict[str, Any]:
+    """The fields of `Scored`, but for the rows, which need not come back from a cluster."""
+    scored = score_inputs(file, model, inputs, combining, strict=False, n_shown=n_shown)
+    return {one.name: getattr(scored, one.name) for one in fields(scored) if one.name != "inputs"}
 
 
 def warn_of(notes: Sequence[Note]) -> None:

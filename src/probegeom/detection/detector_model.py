@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from probegeom.activations.borrowed import Borrowed
 from probegeom.activations.differences import N_COMPARED, compare_texts
 from probegeom.activations.identity import exact_model, tokenizer_of
+from probegeom.activations.model_record import UNKNOWN
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import NO_TEMPLATE, ModelSettings
 from probegeom.data.domain import Row
 from probegeom.detection.detector_file import DetectorFile
 from probegeom.errors import InputError
+from probegeom.intake.inputs import Inputs
 from probegeom.notes import Note, warning
 
 if TYPE_CHECKING:  # They bring in torch, which activations do not need.
@@ -77,12 +79,29 @@ class DetectorModel:
 
         return TextScorer(self.file, self.reader or self._open(settings))
 
+    def tokenizer(self) -> Any:
+        from probegeom.activations.tokenizer import load_tokenizer
+
+        return (
+            self.borrowed.find_tokenizer(self.settings)
+            if self.borrowed
+            else load_tokenizer(self.settings)
+        )
+
+    def reading(self, inputs: Inputs) -> Self:
+        """Itself, unless those bring their states along."""
+        if not inputs.states:
+            return self
+        return replace(
+            self, given=self.given | {"states": inputs.states}, borrowed=None, reader=None
+        )
+
     def read_by(self, rows: Sequence[Row]) -> ReadBy:
         reader, about = self.text.reader, self.file.about
         named = self.settings.chat_template and (reader.tokenizer.chat_template or NO_TEMPLATE)
         found = ReadBy(reader.identity.name, reader.identity.commit, named)
         notes = self.file.model_warnings(found.commit, None)
-        if (found.commit, named) != (about.commit, about.chat_template):
+        if found.commit not in (about.commit, UNKNOWN) or named != about.chat_template:
             notes += self._text_warnings(rows)
         return replace(found, notes=notes)
 
@@ -98,7 +117,7 @@ class DetectorModel:
         return TextReader(identity, settings, [about.layer], self.piece_tokens, self.borrowed)
 
     def _text_warnings(self, rows: Sequence[Row]) -> list[Note]:
-        from probegeom.activations.checkpoint import load_tokenizer
+        from probegeom.activations.tokenizer import load_tokenizer
 
         reader, trust = self.text.reader, {"trust_remote_code": self.settings.trust_remote_code}
         try:

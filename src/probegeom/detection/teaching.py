@@ -7,7 +7,8 @@ import numpy as np
 
 from probegeom.activations.readouts import EachToken, PooledState, Readings, Readout
 from probegeom.activations.settings import state_pooling
-from probegeom.activations.tokens import TokenRow, token_texts
+from probegeom.activations.token_row import TokenRow
+from probegeom.activations.tokens import token_ends
 from probegeom.data.domain import Row
 from probegeom.detection.detector_file import Combining, DetectorFile
 from probegeom.detection.text_reading import TextReader
@@ -56,7 +57,7 @@ def teach(
         number: file.probe.score(reading[readout][None])[0]
         for number, _, reading in _each_row(old, rows, [readout], problems)
     }
-    old.unload()
+    old.extractor.unload()
     readouts = new.extractor.states(pooling)
     read = _in_order({n: own for n, _, own in _each_row(new, rows, readouts, problems)})
     states = {one.layer: np.array([own[one] for own in read.values()]) for one in readouts}
@@ -81,7 +82,7 @@ def _teach_tokens(
         number: (_places(old, tokens), reading[readout])
         for number, tokens, reading in _each_row(old, rows, [readout], problems)
     }
-    old.unload()
+    old.extractor.unload()
     means, each = new.extractor.states("mean"), [EachToken(k) for k in new.extractor.layers]
     read: Readings = {}
     targets, quota = {}, MAX_TOKENS // len(rows)
@@ -163,11 +164,10 @@ def _in_order(read: Readings) -> Readings:
 
 def _places(reader: TextReader, row: TokenRow) -> Floats:
     """Where each pooled token ends, in characters before the end of the last. Templates and
-    tokenisers differ in what they put first, and in their spaces, so those do not count."""
+    tokenisers differ in what they put first."""
     positions = np.array(row.pooled["mean"])
     start = max(positions[0] - 1, 0)
-    texts = token_texts(reader.tokenizer, row.ids[start : positions[-1] + 1])
-    ends = np.cumsum([len("".join(texts[at].split())) for at in positions - start])
+    ends = token_ends(reader.tokenizer, row.ids[start : positions[-1] + 1])[positions - start]
     places: Floats = (
         ends - ends[-1] + ORDINAL_STEP * (np.arange(len(ends)) - ends.searchsorted(ends))
     )

@@ -1,19 +1,17 @@
 """A model's pass over any number of rows of any length, a chunk at a time."""
 
-import gc
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import Any
 
-import torch
-
 from probegeom.activations.borrowed import Borrowed
-from probegeom.activations.extractor import Extractor
 from probegeom.activations.identity import ModelIdentity
 from probegeom.activations.pieces import PieceReader
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.readouts import Activations, Readout
+from probegeom.activations.served_states import open_extractor
 from probegeom.activations.settings import Layers, ModelSettings
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 from probegeom.data.domain import Row
 
 # Rows are tokenised this many at a time, or fewer if they are long.
@@ -37,7 +35,7 @@ class TextReader:
         piece_tokens: int | None = None,
         borrowed: Borrowed | None = None,
     ) -> None:
-        self.identity, self.extractor = identity, Extractor(settings, layers, borrowed)
+        self.identity, self.extractor = identity, open_extractor(settings, layers, borrowed)
         context = self.extractor.context or settings.max_tokens
         self._piece_tokens = min(piece_tokens or context, context)
 
@@ -50,19 +48,16 @@ class TextReader:
     ) -> Iterator[tuple[dict[int, TokenRow], dict[Readout, list[Activations]]]]:
         """Each batch's rows by number, and what each readout gave for them, in any order. A row
         that the model cannot take is entered in `problems`, or else is an error."""
-        reader = PieceReader(self.extractor, self._piece_tokens, readouts)
+        stream = PieceReader(self.extractor, self._piece_tokens, readouts).stream
+        if self.extractor.settings.states:  # Those are of the whole row.
+            stream = partial(self.extractor.stream, readouts=readouts)
+        poolings = {one.pooling for one in readouts}
         for chunk in _chunks(rows):
-            tokens = self.extractor.tokenize(chunk, problems, any_length=True)
+            tokens = self.extractor.tokenize(chunk, problems, any_length=True, poolings=poolings)
             # A pass may hold the trial's row alone, and then gives nothing.
-            for readings in filter(None, reader.stream(tokens)):
+            for readings in filter(None, stream(tokens)):
                 found = {one: [own[one] for own in readings.values()] for one in readouts}
                 yield {number: tokens[number] for number in readings}, found
-
-    def unload(self) -> None:
-        """Make room for another model. This one loads again if it is needed."""
-        vars(self.extractor).pop("loaded", None)
-        gc.collect()
-        torch.cuda.empty_cache()
 
 
 def _chunks(rows: Numbered) -> Iterator[dict[int, Prompt]]:

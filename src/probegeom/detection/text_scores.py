@@ -10,7 +10,8 @@ import pandas as pd
 
 from probegeom.activations.readouts import EachToken, PooledState, Readout
 from probegeom.activations.settings import state_pooling
-from probegeom.activations.tokens import TokenRow, token_texts
+from probegeom.activations.token_row import TokenRow
+from probegeom.activations.tokens import token_texts
 from probegeom.data.domain import Row
 from probegeom.detection.detector_file import Combining, DetectorFile
 from probegeom.detection.scoring import Block

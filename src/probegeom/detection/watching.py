@@ -11,7 +11,7 @@ import torch
 
 from probegeom.activations.generation import Generation, Written
 from probegeom.activations.loading import LoadedModel
-from probegeom.activations.tokens import TokenRow
+from probegeom.activations.token_row import TokenRow
 from probegeom.detection.detector_file import Combining, DetectorFile, Threshold
 from probegeom.detection.text_scores import ScoredTokens
 from probegeom.errors import InputError

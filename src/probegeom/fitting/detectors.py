@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probegeom.data.domain import Row
-from probegeom.data.reading.options import ReadOptions
 from probegeom.detection.detector import Detector, warn_of
 from probegeom.detection.detector_file import (
     POOLED_TOKENS,
@@ -71,7 +70,7 @@ def fit_detector(
         raise InputError(f"The label to flag is 1 or 0, not {flag_label!r}.")
     if X is None and (labels is not None or domain or options):
         raise InputError("Labels and settings for reading are about new rows. Give those rows too.")
-    reading, is_plain = ReadOptions.checked(options), X is None and domains is None
+    is_plain = X is None and domains is None
     source = open_study(
         study, model, base, tokenizer=tokenizer, slurm=slurm, takes_direction=is_plain
     )
@@ -82,7 +81,7 @@ def fit_detector(
         )
     members = _choose_domains(source, domains)
     if X is not None:
-        new = open_new_domain(source, X, domain, reading, slurm=slurm)
+        new = open_new_domain(source, X, domain, options, slurm=slurm)
         new, _ = with_labels(new, labels, source.conventions.spellings)
         fitted = _adapted(source, members, find_fresh(source, members, new))
     elif source.direction:

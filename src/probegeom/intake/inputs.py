@@ -10,11 +10,13 @@ from functools import cached_property, partial
 from itertools import starmap
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
 
 from probegeom.activations.prompts import given_chat
+from probegeom.activations.served import COLUMN, holds_requests, write_as_text
 from probegeom.data.arrays import find_array_files, open_arrays
 from probegeom.data.domain import Domain, Row, as_replies, with_pooled_part
 from probegeom.data.given_activations import layer_in_blocks, optional_labels, read_keys
@@ -41,7 +43,8 @@ PICK_ONE = "Pick one of the domains with --domain."
 class Inputs:
     """There are either `rows` of text or `blocks` of activations. `numbers` are the rows' places
     among the input's `n_records`, and `labels` are 0, 1 or NaN. `problems` say why a row cannot be
-    scored, and `search` whether to find groups beyond `groups`."""
+    scored, and `search` whether to find groups beyond `groups`. `states` is the place of vLLM's
+    files, if the rows are their requests."""
 
     name: str
     numbers: Sequence[int]
@@ -55,6 +58,7 @@ class Inputs:
     problems: dict[int, str] = field(default_factory=dict)
     notes: Sequence[Note] = ()
     search: bool = True
+    states: str | None = None
 
     @property
     def has_labels(self) -> bool:
@@ -102,9 +106,17 @@ def read_inputs(
     options: ReadOptions,
     purpose: Purpose,
     domain: str | None = None,
+    *,
+    tokenizer: Callable[[], Any] | None = None,
 ) -> Inputs:
     """As the study read its own rows and showed them to its model. `domain` picks one, where the
-    input or the study's prompts make several."""
+    input or the study's prompts make several. The model's `tokenizer` reads vLLM's requests."""
+    if tokenizer and isinstance(given, str | PathLike) and holds_requests(str(given)):
+        options = options.model_copy(update={"text_column": COLUMN})
+        with TemporaryDirectory() as folder:
+            log = write_as_text(str(given), tokenizer(), Path(folder))
+            found = read_inputs(log, conventions, layer, options, purpose, domain)
+        return replace(found, states=str(Path(given).expanduser().absolute()))
     search = conventions.finds_groups(options)
     if _is_list_of_texts(given):
         rows = _listed_rows(given, conventions.for_any_rows(options))

@@ -31,6 +31,8 @@ def key_marks(
     plan: Plan, identity: ModelIdentity, model: ModelSettings, domain: Domain, texts: str
 ) -> Callable[[int], list[str]]:
     """For a layer, those of FAULTS that its key must have. `texts` is the digest of the rows."""
+    if model.states:  # No release read those.
+        return lambda _: []
     may_be_long = (identity.short_context or model.max_tokens) < model.max_tokens
     found = {}
     if may_be_long or any(map(_may_be_affected, domain.rows)):

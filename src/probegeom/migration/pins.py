@@ -7,13 +7,9 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from probegeom.activations.configs import ignored_weights, is_folder
 from probegeom.activations.hub import cached_folder
-from probegeom.activations.identity import (
-    ModelIdentity,
-    identify_on_hub,
-    ignored_weights,
-    is_folder,
-)
+from probegeom.activations.identity import ModelIdentity, identify_on_hub
 from probegeom.files import read_json, write_json
 
 # A quantised matrix's scale in the text model's first block, which every use of a model loads.

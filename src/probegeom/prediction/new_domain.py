@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from probegeom.activations.borrowed import Borrowed
 from probegeom.activations.model_record import UNKNOWN, short_commit
 from probegeom.activations.prompts import Prompt
-from probegeom.activations.settings import state_pooling
+from probegeom.activations.settings import NEW_ROW_SETTINGS, ModelSettings, state_pooling
 from probegeom.data.domain import Domain
 from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError
@@ -111,16 +111,22 @@ class NewDomain(Inputs):
 
 
 def open_new_domain(
-    study: SourceStudy, given: Any, name: str | None, options: ReadOptions, *, slurm: Slurm
+    study: SourceStudy, given: Any, name: str | None, options: dict[str, object], *, slurm: Slurm
 ) -> NewDomain:
-    """`name` picks one domain, where the file or the study's prompts make several."""
+    """`name` picks one domain, where the file or the study's prompts make several. `options`
+    are for reading, or among NEW_ROW_SETTINGS."""
     if study.facts.reads_tokens:
         raise InputError(
             f"The study has pooling={study.facts.pooling}, and predicting and adapting need one "
             "state for each row. Run it with pooling=mean, or measure its detector on labelled "
             "rows with `probegeom score`."
         )
-    inputs = read_inputs(given, study.conventions, study.layer, options, "domain", name)
+    own = {key: one for key, one in options.items() if key in NEW_ROW_SETTINGS}
+    reading = ReadOptions.checked({key: options[key] for key in options.keys() - own.keys()})
+    inputs = read_inputs(
+        given, study.conventions, study.layer, reading, "domain", name, tokenizer=study.tokenizer
+    )
+    own = {"states": inputs.states, "state_layers": None} | own
     inputs.refuse_problems()
     if len(inputs.labels) < MIN_ROWS:
         raise InputError(f"The new domain has {len(inputs.labels)} rows. Give at least {MIN_ROWS}.")
@@ -129,7 +135,7 @@ def open_new_domain(
         activations = np.concatenate(list(inputs.blocks()))
     else:
         notes += _check_borrowed(study, study.borrowed) if study.borrowed and study.has_text else []
-        activations = _extract(study, inputs, slurm)
+        activations = _extract(study, inputs, own, slurm)
     if activations.shape[1] != (width := study.saved_probes.width):
         raise InputError(
             f"The new domain has {activations.shape[1]} features, and the probes {width}. Give "
@@ -152,7 +158,7 @@ def _check_borrowed(study: SourceStudy, borrowed: Borrowed) -> list[Note]:
     return []
 
 
-def _extract(study: SourceStudy, inputs: Inputs, slurm: Slurm) -> Floats:
+def _extract(study: SourceStudy, inputs: Inputs, own: dict[str, object], slurm: Slurm) -> Floats:
     """As the study did, and into its store, so that it is cached. A loaded model's states are
     not stored, since its weights may have changed in memory."""
     if study.facts.pooling == "unknown":
@@ -160,7 +166,7 @@ def _extract(study: SourceStudy, inputs: Inputs, slurm: Slurm) -> Floats:
             "The study ran on imported activations, so it has no model to read text with. "
             "Give the new domain as activations too."
         )
-    if study.borrowed:
+    if study.borrowed and not own["states"]:
         from probegeom.activations.extractor import Extractor  # It brings in torch.
 
         extractor = Extractor(study.model, [study.layer], study.borrowed)
@@ -171,7 +177,7 @@ def _extract(study: SourceStudy, inputs: Inputs, slurm: Slurm) -> Floats:
     # Without labels, so that labelling more rows stores nothing new.
     rows = tuple(replace(row, label=None) for row in inputs.rows)
     planned = add_domain(plan, Domain(inputs.name, inputs.name, rows, ""))
-    model = study.unchanged_model(plan)
+    model = ModelSettings.checked(study.unchanged_model(plan).model_dump() | own)
     stored = plan_layers(plan, model, [study.layer], study.facts.pooling, planned, 0)
     if not stored.layers[study.layer].is_whole(thorough=True):
         make(plan, list(stored.labelled().values()), slurm=slurm)

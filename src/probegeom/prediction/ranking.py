@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from probegeom.data.reading.options import ReadOptions
 from probegeom.errors import InputError
 from probegeom.files import read_arrays
 from probegeom.geometry.arrays import Flags, Floats, Integers
@@ -91,10 +90,10 @@ def predict(
     `positive_share` is the share of all rows that has label 1, if you know it.
     For a file, `domain` picks one of several, `model` and `base` are where the folders of the
     study's model and of an adapter's base have moved to, `slurm` extracts on a cluster and may
-    list flags for Snakemake, and `options` are the `data.` settings for reading files.
+    list flags for Snakemake, and `options` are the `data.` settings for reading files, and the
+    `model.` settings `device`, `batch_tokens`, `states` and `state_layers`.
     `model` may also be the study's model as you have loaded it, with `tokenizer` as in `extract`.
     """
-    reading = ReadOptions.checked(options)
     if label_next < 0:
         raise InputError(f"The number of rows to label next must be 0 or more, not {label_next}.")
     if positive_share is not None and not MIN_SHARE <= positive_share <= 1 - MIN_SHARE:
@@ -104,7 +103,7 @@ def predict(
         )
     output = claim_sheet(label_sheet, target, labels) if label_sheet else None
     source = open_study(study, model, base, tokenizer=tokenizer, slurm=slurm)
-    new = open_new_domain(source, target, domain, reading, slurm=slurm)
+    new = open_new_domain(source, target, domain, options, slurm=slurm)
     new, sheet = with_labels(new, labels, source.conventions.spellings)
     fresh = find_fresh(source, range(len(source.probes)), new)
     if len(fresh.places) < MIN_ROWS:

@@ -182,6 +182,15 @@ class SourceStudy:
         found = self.facts.resolved | {"base": own.base or self.facts.base}
         return self.facts.pin(own.model_copy(update=found), self._located)
 
+    def tokenizer(self) -> Any:
+        from probegeom.activations.tokenizer import load_tokenizer
+
+        if not self.has_text:
+            raise InputError(
+                "The study ran on imported activations, so it has no tokeniser to read tokens with."
+            )
+        return load_tokenizer(self.model)
+
     def unchanged_model(self, plan: Plan) -> ModelSettings:
         """`model`, once its folders are found to be there and as they were."""
         self.facts.check_folders(self.model, "study")

@@ -18,7 +18,9 @@ GPU_MEMORY_MB = 80_000
 LOAD_MB_PER_SECOND = 100
 # Torch itself, a batch, and prepacked weights.
 TORCH_MEMORY_MB = 3000
-WORKING_ROOM = 1.1
+WORKING_ROOM = 1.12
+# For each quantised weight: its group's scale and zero, and the embeddings, which are not packed.
+SCALE_BITS = 0.5
 
 FLOPS = 1e10
 # A fit or a decomposition takes a few products of the size of the Gram matrix's, and a stage holds
@@ -36,12 +38,15 @@ def model_cost(
     identity: ModelIdentity, model: ModelSettings, n_tokens: float, *, depth: int
 ) -> Cost:
     """For loading `depth` blocks, and running `n_tokens` tokens through them."""
+    if model.states:
+        return Cost(TORCH_MEMORY_MB, n_tokens * identity.width * SECONDS_PER_NUMBER * depth)
     on_gpu = model.device != "cpu"
     is_half = model.dtype in ("bfloat16", "float16") or (model.dtype == "auto" and on_gpu)
     # The two extra blocks stand for the embeddings.
     is_whole = model.trust_remote_code or identity.base
     share = 1 if is_whole else min((depth + 2) / identity.n_layers, 1)
-    weights_mb = share * identity.n_parameters * (2 if is_half else 4) / 1e6
+    n_bytes = (bits + SCALE_BITS) / 8 if (bits := identity.packed_bits) else 2 if is_half else 4
+    weights_mb = share * identity.n_parameters * n_bytes / 1e6
     n_gpus = math.ceil(WORKING_ROOM * weights_mb / GPU_MEMORY_MB) if model.device == "auto" else 1
     return Cost(
         memory_mb=TORCH_MEMORY_MB + WORKING_ROOM * weights_mb,

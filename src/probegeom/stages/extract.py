@@ -12,13 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from probegeom.activations.prompts import Prompt
-from probegeom.activations.settings import (
-    TOKEN_POOLINGS,
-    AnyPooling,
-    ModelSettings,
-    Pooling,
-    state_pooling,
-)
+from probegeom.activations.served import read_requests, requests_digest
+from probegeom.activations.settings import TOKEN_POOLINGS, AnyPooling, ModelSettings, state_pooling
+from probegeom.activations.token_row import Pooling
 from probegeom.errors import naming_model
 from probegeom.files import write_arrays
 from probegeom.hashing import digest
@@ -39,16 +35,16 @@ from probegeom.stages.token_files import TOKENS_FILE, TokenWriter
 
 if TYPE_CHECKING:  # These bring in torch, which planning must not load.
     from probegeom.activations.extractor import Extractor
-    from probegeom.activations.tokens import TokenRow
+    from probegeom.activations.token_row import TokenRow
 
 COPIES_OF_ARRAY = 3
 Kept = Literal[Pooling, "tokens"]
 
 
 class Extract(Stage, name="extract", version=1, folder="activations"):
-    """One domain at one layer. `texts` is a digest: labels play no part, and may be corrected. So
-    is a named `chat_template`. `marks` part its key from that of a wrong output which a store may
-    hold. Under the `pooling` "tokens", each token's state is kept beside the mean."""
+    """One domain at one layer. `texts`, a named `chat_template` and vLLM's `states` are digests:
+    labels play no part, and may be corrected. `marks` part its key from that of a wrong output that
+    a store may hold. Under the `pooling` "tokens", each token's state is kept beside the mean."""
 
     commit: str
     pooling: Kept
@@ -56,6 +52,7 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
     layer: int
     quantisation: str | None
     chat_template: str | None
+    states: str | None
     model: Unkeyed[ModelSettings]
     domain: Unkeyed[str]
     waits_for: Unkeyed[dict[str, Stored]]
@@ -79,23 +76,25 @@ class Extract(Stage, name="extract", version=1, folder="activations"):
     def run(cls, tasks: Sequence[Task[Self]]) -> None:
         """Each domain is batched alone and stored at once: its numbers do not depend on the others,
         and an interrupted job keeps it."""
-        from probegeom.activations.extractor import Extractor
+        from probegeom.activations.served_states import open_extractor
 
         model, by_texts = tasks[0].stage.model, defaultdict(list)
         for task in tasks:
             by_texts[task.stage.texts].append(task)
         with naming_model(model.name):
-            extractor = Extractor(model, [task.stage.layer for task in tasks])
+            extractor = open_extractor(model, [task.stage.layer for task in tasks])
             # A row that cannot be used should fail before the model loads, not hours later. The
             # tokens wait as bytes, which take far less memory than Python's integers.
             n_rows, waiting = 0, []
             for alike in by_texts.values():
                 rows = read_rows(alike[0].stage.waits_for["rows"])
                 prompts = {index: Prompt(*row.content) for index, row in enumerate(rows)}
+                poolings = {state_pooling(task.stage.pooling) for task in alike}
                 with naming_rows(alike[0].stage.domain, rows):
-                    waiting.append((alike, pickle.dumps(extractor.tokenize(prompts))))
+                    tokenised = extractor.tokenize(prompts, poolings=poolings)
+                waiting.append((alike, pickle.dumps(tokenised)))
                 n_rows += len(rows)
-            _ = extractor.loaded
+            extractor.load()
             with progress_bar("Extracting", n_rows, "row") as progress:
                 for alike, tokens in waiting:
                     _extract_domain(extractor, alike, pickle.loads(tokens), progress.update)
@@ -115,6 +114,12 @@ def plan_layers(
     # The layers share one pass.
     cost = model_cost(identity, model, n_tokens / len(layers), depth=max(layers))
     array_mb = len(planned.domain.rows) * identity.width * 4 * COPIES_OF_ARRAY / 1e6
+    states = None
+    if paths := model.states:
+        saved = sorted(model.state_layers or layers)
+        model = model.model_copy(update={"state_layers": saved})
+        content = plan.once(("states", *paths), lambda: requests_digest(read_requests(paths)))
+        states = digest([content, saved])
     with naming_rows(name, planned.domain.rows):
         marks_at = key_marks(plan, identity, model, planned.domain, planned.texts_digest)
     kept: Kept = "tokens" if pooling in TOKEN_POOLINGS else state_pooling(pooling)
@@ -129,6 +134,7 @@ def plan_layers(
             layer=layer,
             quantisation=identity.quantisation,
             chat_template=template,
+            states=states,
             model=model,
             domain=name,
             waits_for={"rows": planned.rows} | plan_fetch(plan, model),
@@ -149,13 +155,12 @@ def _extract_domain(
 ) -> None:
     from probegeom.activations.readouts import EachToken, PooledState
 
-    started, first, loaded = time.monotonic(), tasks[0], extractor.loaded
+    started, first = time.monotonic(), tasks[0]
     states = [PooledState(task.stage.layer, state_pooling(task.stage.pooling)) for task in tasks]
     each_token = {
         task.output: EachToken(task.stage.layer) for task in tasks if task.stage.pooling == "tokens"
     }
-    about = {"dtype": loaded.dtype_name, "device": loaded.device.type}
-    about |= {"quantisation": first.stage.quantisation} if first.stage.quantisation else {}
+    about = {"quantisation": first.stage.quantisation} if first.stage.quantisation else {}
     first.output.folder.parent.mkdir(exist_ok=True)
     # Rows go to disk as they arrive, so that memory does not grow with rows times layers.
     with (
@@ -173,7 +178,7 @@ def _extract_domain(
                     spool.seek((index * len(rows) + number) * row_bytes)
                     spool.write(reading[state].tobytes())
             progress(len(readings))
-        seconds, about = time.monotonic() - started, about | vars(extractor.account)
+        seconds, about = time.monotonic() - started, about | extractor.how_computed()
         spool.seek(0)
         for task in tasks:
             with task.writing(seconds=seconds, shared_by=len(tasks)) as folder:

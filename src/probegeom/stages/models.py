@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from probegeom.activations.configs import is_folder
 from probegeom.activations.hub import fetch_model
 from probegeom.activations.identity import (
     ModelIdentity,
     exact_model,
     identify_folder,
     identify_on_hub,
-    is_folder,
 )
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError, naming_model
@@ -76,7 +76,7 @@ class WithModel(Stage):
 def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, ModelSettings]:
     identity, exact = exact_model(settings, partial(_identify, plan))
     if named := settings.chat_template:
-        from probegeom.activations.checkpoint import template_text  # It brings in transformers.
+        from probegeom.activations.tokenizer import template_text
 
         text = plan.once(("template", named), partial(template_text, named))
         exact = exact.model_copy(update={"chat_template": text})
@@ -85,6 +85,8 @@ def pinned_model(plan: Plan, settings: ModelSettings) -> tuple[ModelIdentity, Mo
 
 def plan_fetch(plan: Plan, settings: ModelSettings) -> dict[str, Stored]:
     """The inputs that make a job wait for the downloads, which run on the submitting host."""
+    if settings.states:
+        return {}
     parts = {
         "model": (settings.name, settings.revision),
         "base": (settings.base, settings.base_revision),

@@ -21,7 +21,7 @@ from probegeom.data.domain import Domain, grouping_of
 from probegeom.data.harmless import load_harmless
 from probegeom.data.padding import padded_for_training
 from probegeom.data.sources import DataSettings
-from probegeom.errors import naming_model
+from probegeom.errors import InputError, naming_model
 from probegeom.geometry.probes.windows import WINDOW_TOKENS
 from probegeom.hashing import digest
 from probegeom.notes import with_severity
@@ -120,7 +120,15 @@ def _plan_upstream(plan: Plan, settings: UpstreamSettings) -> Upstream:
         return Upstream(domains, *imported, IMPORTED, unused=("model", "pooling", "window"))
     identity, pinned = pinned_model(plan, settings.model)
     with naming_model(settings.model.name):
-        layers = resolve_layers(settings.layers, identity.n_layers)
+        wanted = settings.layers
+        if settings.model.states and isinstance(wanted, str):
+            if not settings.model.state_layers:
+                raise InputError(
+                    "vLLM's files do not say which layers they hold. List them as its "
+                    "eagle_aux_hidden_state_layer_ids did, in 'layers=[A,B]'."
+                )
+            wanted = list(settings.model.state_layers)
+        layers = resolve_layers(wanted, identity.n_layers)
         stored = {
             one.domain.name: plan_layers(plan, settings.model, layers, settings.pooling, one, index)
             for index, one in enumerate(domains)

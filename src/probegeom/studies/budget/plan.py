@@ -12,6 +12,7 @@ from probegeom.pipeline.study import Study
 from probegeom.probing.labelling import Labelling
 from probegeom.settings import OneOrMore
 from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.served import with_requests_as_text
 from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.budget.adaptation import Adapt
 from probegeom.studies.budget.few_labels import FewLabels
@@ -35,6 +36,7 @@ BudgetPoint = Point[BudgetSettings, ProbingFacts]
 
 
 def plan_point(plan: Plan, settings: BudgetSettings) -> BudgetPoint:
+    settings = with_requests_as_text(plan, settings)
     check_domains(plan, settings, [])
     upstream = plan_upstream(plan, settings)
     families = upstream.families

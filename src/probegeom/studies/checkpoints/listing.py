@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import model_validator
 
+from probegeom.activations.configs import is_folder
 from probegeom.activations.hub import ADAPTER_CONFIG
-from probegeom.activations.identity import is_folder, split_revision, tokenizer_of
+from probegeom.activations.identity import split_revision, tokenizer_of
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.files import read_json

@@ -72,6 +72,8 @@ def plan_point(plan: Plan, settings: CheckpointsSettings) -> CheckpointsPoint:
             "study=checkpoints runs each model, and data.path names ready activations. Give the "
             "texts that they came from, and set model.name."
         )
+    if settings.model.states:
+        raise InputError("study=checkpoints runs each model itself. Drop model.states.")
     _check_sizes(plan, settings)
     check_domains(plan, settings, [])
     upstream = plan_upstream(plan, settings)

@@ -124,7 +124,7 @@ class Follow(Stage, name="follow", version=1):
             )
 
     def _text_difference(self) -> TextDifference | None:
-        from probegeom.activations.checkpoint import load_tokenizer  # It brings in transformers.
+        from probegeom.activations.tokenizer import load_tokenizer
 
         rows = (row for one in self.old.domains.values() for row in one.rows[:N_COMPARED])
         old, new = map(load_tokenizer, self.models)

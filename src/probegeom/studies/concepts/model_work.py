@@ -10,12 +10,12 @@ import pandas as pd
 
 from probegeom.activations import head, passages
 from probegeom.activations.batching import sorted_batches
-from probegeom.activations.checkpoint import load_tokenizer
 from probegeom.activations.devices import input_device
 from probegeom.activations.hidden import FINAL
 from probegeom.activations.loading import LoadedModel, load_model
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.steering import SteeredBatch
+from probegeom.activations.tokenizer import load_tokenizer
 from probegeom.activations.tokens import single_tokens
 from probegeom.data.decoding import read_text
 from probegeom.errors import InputError
@@ -46,6 +46,10 @@ class ModelWork:
     def loaded(self) -> LoadedModel:
         return load_model(self.settings, head=True)
 
+    @cached_property
+    def _batch_tokens(self) -> int:
+        return self.loaded.batch_tokens(self.settings.batch_tokens)
+
     def words(self, part: ReadPart, folder: Path) -> None:
         ids = single_tokens(self.tokenizer, part.words or [])
         write_json(folder / stored.WORDS_FILE, ids)
@@ -65,7 +69,7 @@ class ModelWork:
 
     def contexts(self, part: ReadPart, folder: Path) -> None:
         rows = passages.plain_tokens(self.tokenizer, texts := part.texts or [])
-        found = head.head_states(self.loaded.model, rows, batch_tokens=self.settings.batch_tokens)
+        found = head.head_states(self.loaded.model, rows, batch_tokens=self._batch_tokens)
         last = {row: states[-1].copy() for row, states in found}
         states = np.stack([last[row] for row in range(len(texts))])
         write_arrays(folder / stored.STATES_FILE, {"states": states}, {"texts": texts})
@@ -78,7 +82,7 @@ class ModelWork:
             if part.text:
                 rows = self._own_passages(part, wanted, MIN_TOKENS_PER_FEATURE * width)
                 states = passages.read_passages(
-                    model, rows, batch_tokens=self.settings.batch_tokens, progress=bar.update
+                    model, rows, batch_tokens=self._batch_tokens, progress=bar.update
                 )
             else:
                 openings, seed = part.openings or [], part.seed or 0
@@ -128,7 +132,7 @@ class ModelWork:
         if vectors.empty:
             return
         rows, batches = passages.plain_tokens(self.tokenizer, prompts), []
-        for batch in sorted_batches(rows, batch_tokens=self.settings.batch_tokens):
+        for batch in sorted_batches(rows, batch_tokens=self._batch_tokens):
             last = [slots[len(rows[row]) - 1] for row, slots in batch.slots.items()]
             batches.append((list(batch.slots), SteeredBatch(self.loaded, FINAL, batch, last)))
         for name, vector in vectors.items():

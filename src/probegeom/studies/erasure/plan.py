@@ -14,6 +14,7 @@ from probegeom.probing.settings import Lda, ProbeSettings
 from probegeom.settings import Settings
 from probegeom.stages.domains import PlannedDomain, plan_domains
 from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.served import with_requests_as_text
 from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.erasure.damage import MIN_ROWS_PER_CLASS, Erase, MeasureLeak, Parts
 from probegeom.studies.erasure.directions import FindDirections
@@ -47,6 +48,7 @@ ErasurePoint = Point[ErasureSettings, ProbingFacts]
 
 
 def plan_point(plan: Plan, settings: ErasureSettings) -> ErasurePoint:
+    settings = with_requests_as_text(plan, settings)
     own, probe, leading = settings.study, settings.probe, settings.covariance.for_inverting()
     protocol = settings.splitting
     check_domains(plan, settings, leading.methods)

@@ -8,12 +8,13 @@ import torch
 from accelerate.utils import align_module_device
 from scipy.special import logsumexp
 
-from probegeom.activations.checkpoint import load_config, load_tokenizer, stated_context
+from probegeom.activations.checkpoint import load_config, stated_context
 from probegeom.activations.head import as_states, head_states
 from probegeom.activations.loading import load_model
 from probegeom.activations.prompts import Rendered
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.templates import Writer, whole
+from probegeom.activations.tokenizer import load_tokenizer
 from probegeom.activations.tokens import encode, single_tokens
 from probegeom.data.chats import spelled_calls
 from probegeom.data.domain import Row
@@ -27,10 +28,11 @@ N_CHECKED_ROWS = 32
 
 class Judge:
     def __init__(self, settings: ModelSettings) -> None:
-        self._tokenizer, self._batch_tokens = load_tokenizer(settings), settings.batch_tokens
+        self._tokenizer = load_tokenizer(settings)
         self._context = stated_context(load_config(settings), self._tokenizer)
         self._answers = _answer_tokens(self._tokenizer)
-        self._model = load_model(settings, head=True).model
+        loaded = load_model(settings, head=True)
+        self._model, self._batch_tokens = loaded.model, loaded.batch_tokens(settings.batch_tokens)
 
     def ask(
         self, rows: Sequence[Row], question: str, progress: Callable[[], object]

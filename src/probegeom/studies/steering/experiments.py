@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from probegeom.activations.behaviour import Divergence, TokenPair, continue_greedily, log_odds
-from probegeom.activations.checkpoint import load_tokenizer
 from probegeom.activations.loading import load_model
 from probegeom.activations.passages import cut_passages
 from probegeom.activations.prompts import Prompt
 from probegeom.activations.settings import ModelSettings
 from probegeom.activations.shortcuts import keep_memory_between_operations, prepack_weights
+from probegeom.activations.tokenizer import load_tokenizer
 from probegeom.activations.tokens import tokenize
 from probegeom.data.steering.prompts import Contrast
 from probegeom.errors import InputError, RowError
@@ -36,15 +36,14 @@ class Experiments:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings, self.tokenizer = settings, load_tokenizer(settings)
         self.loaded = load_model(settings, head=True)
+        self._batch_tokens = self.loaded.batch_tokens(settings.batch_tokens)
         prepack_weights(self.loaded.model)
         keep_memory_between_operations()
 
     def steering_vectors(self, stage: Scale, folder: Path) -> None:
         found = read_directions(stage.directions)
         passages = cut_passages(self.tokenizer, stage.text, stage.n_tokens)
-        divergence = Divergence(
-            self.loaded, found.layer, passages, batch_tokens=self.settings.batch_tokens
-        )
+        divergence = Divergence(self.loaded, found.layer, passages, batch_tokens=self._batch_tokens)
         rows, vectors, guesses = [], {}, dict.fromkeys(found.kinds, FIRST_GUESS * found.spread)
         with progress_bar("Scaling", len(found.units), "direction") as bar:
             for kind, source, unit in zip(found.kinds, found.sources, found.units, strict=True):
@@ -101,7 +100,7 @@ class Experiments:
         total = sum(
             2 * len(together[sets]) * len(pairs[name]) for sets in together for name in sets
         )
-        measure = partial(log_odds, self.loaded, layer, batch_tokens=self.settings.batch_tokens)
+        measure = partial(log_odds, self.loaded, layer, batch_tokens=self._batch_tokens)
         with progress_bar("Steering", total, "prompt") as bar:
             for sets, keys in together.items():
                 places = [(name, index) for name in sets for index in range(len(pairs[name]))]

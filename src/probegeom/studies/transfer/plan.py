@@ -14,6 +14,7 @@ from probegeom.settings import OneOrMore, Settings, Share
 from probegeom.stages.covariance import plan_covariances
 from probegeom.stages.imports import plan_given_probes
 from probegeom.stages.probe import ProbingSettings, check_domains, plan_probes, point_slug
+from probegeom.stages.served import with_requests_as_text
 from probegeom.stages.upstream import plan_upstream
 from probegeom.studies.transfer.stages import (
     Compare,
@@ -49,6 +50,7 @@ TransferPoint = Point[TransferSettings, ProbingFacts]
 
 
 def plan_point(plan: Plan, settings: TransferSettings) -> TransferPoint:
+    settings = with_requests_as_text(plan, settings)
     own, probe, covariance = settings.study, settings.probe, settings.covariance
     check_domains(plan, settings, covariance.methods[:1])
     upstream = plan_upstream(plan, settings)

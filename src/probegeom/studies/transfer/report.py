@@ -208,7 +208,7 @@ class TransferFindings(Findings[TransferPoint]):
 def _describe_extraction(report: Report, probes: set[Stored]) -> None:
     domains = defaultdict(set)
     for about in (read_origin(stored.file(PROBES_FILE)) for stored in probes):
-        if "device" in about:  # Imported activations do not say how they were computed.
+        if "fallback" in about:  # Others were computed elsewhere.
             weights = f", from {about['quantisation']} weights," if "quantisation" in about else ""
             computed = f"{about['dtype']}{weights} on {about['device']}"
             domains[about["model"], computed, about["fallback"] or ""].add(about["domain"])
