@@ -16,7 +16,6 @@ from safetensors.torch import load_file, save_file
 from tiny_models import CORPUS, save_adapter, save_tiny, tiny_model, tiny_tokenizer
 
 import probegeom as pg
-from probegeom.activations import checkpoint
 from probegeom.activations.devices import choose_device, choose_dtype
 from probegeom.activations.identity import exact_model
 from probegeom.activations.settings import ModelSettings
@@ -212,7 +211,7 @@ def test_a_sentencepiece_model_alone(tmp_path, monkeypatch):
     )
     own = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "tokenizer.model"))
     assert tokenizer_in(tmp_path).encode(TEXTS[0], add_special_tokens=False) == own.encode(TEXTS[0])
-    monkeypatch.setattr(checkpoint, "find_spec", lambda _: None)
+    monkeypatch.setattr("probegeom.activations.tokenizer.find_spec", lambda _: None)
     with pytest.raises(pg.InputError, match=r"only as tokenizer\.model.*pip install sentencepiece"):
         tokenizer_in(tmp_path)
 

@@ -75,10 +75,10 @@ def test_two_devices_give_the_states_of_one_and_each_does_half_at_once(
     emulate(10**7, 10**7)
     tokens, threads, pool_batch = Counter(), set(), passes.pool_batch
 
-    def counting(loaded, batch, **others):
+    def counting(loaded, batch, *others):
         tokens[id(loaded)] += batch.inputs["input_ids"].numel()
         threads.add(threading.get_ident())
-        return pool_batch(loaded, batch, **others)
+        return pool_batch(loaded, batch, *others)
 
     monkeypatch.setattr(passes, "pool_batch", counting)
     found, extractor = run(folder, prefix_tree=prefix_tree, batch_tokens=batch_tokens)
@@ -185,10 +185,10 @@ def test_any_back_ends_lack_of_memory_halves_the_batch_of_all_copies(
 ):
     expected, pool_batch = run(folder)[0], passes.pool_batch
 
-    def cramped(loaded, batch, **others):
+    def cramped(loaded, batch, *others):
         if batch.inputs["input_ids"].numel() > 400:
             raise error
-        return pool_batch(loaded, batch, **others)
+        return pool_batch(loaded, batch, *others)
 
     emulate(10**7, 10**7)
     monkeypatch.setattr(passes, "pool_batch", cramped)

@@ -155,9 +155,9 @@ def test_a_clusters_job_cuts_rows_as_a_local_one(
     load, monkeypatch, in_empty_folder, settings, length
 ):
     def stop(**fields):
-        raise InterruptedError(fields["model"])
+        raise InterruptedError(fields["work"].args[0])
 
     monkeypatch.setattr(on_cluster, "Score", stop)
     with pytest.raises(InterruptedError) as stopped:
         load(**settings).evaluate([words(5)], slurm=True)
-    assert stopped.value.args[0].text._piece_tokens == length
+    assert stopped.value.args[0].text.reader._piece_tokens == length

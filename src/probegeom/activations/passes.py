@@ -4,8 +4,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 
 import numpy as np
 
@@ -152,13 +151,15 @@ class Runner:
         self, batches: Iterable[Batch], rows: list[TokenRow], readouts: Collection[Readout]
     ) -> Iterator[Readings]:
         """In order. The copies take a batch each at once, and all rest while results are used."""
-        run, waiting = partial(pool_batch, rows=rows, readouts=readouts), iter(batches)
+        waiting = iter(batches)
         while some := list(islice(waiting, len(self.copies))):
             if some[1:]:  # PyTorch's operators let go of Python's lock.
                 with ThreadPoolExecutor(len(some)) as threads:
-                    found = list(threads.map(run, self.copies, some))
+                    found = list(
+                        threads.map(pool_batch, self.copies, some, repeat(rows), repeat(readouts))
+                    )
             else:
-                found = [run(self.copies[0], *some)]
+                found = [pool_batch(self.copies[0], some[0], rows, readouts)]
             self.account.computed_tokens += sum(one.inputs["input_ids"].numel() for one in some)
             yield from found
 
