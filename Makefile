@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Settings for `make run`, as in: make run ARGS="model=gpt2"
 ARGS ?=
 
-.PHONY: run test journeys lint bench
+.PHONY: run test journeys lint docs bench
 
 run: .venv/installed
 	$(BIN)/probegeom run $(ARGS)
@@ -23,11 +23,21 @@ lint: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
+# The README is the site's first page, so the pages are gathered in one folder.
+docs: .venv/installed
+	$(BIN)/python docs/generate_reference.py
+	rm -rf build/pages
+	mkdir -p build/pages
+	cp -R README.md CHANGELOG.md LICENSE docs build/pages
+	$(BIN)/zensical build --strict --clean
+	@echo "To read the manual with its search, run: $(BIN)/zensical serve"
+
 bench: .venv/peers-installed
 	$(BIN)/python benchmarks/extraction.py $(ARGS)
 	$(BIN)/python benchmarks/prepacking.py
 	$(BIN)/python benchmarks/covariance.py
 	$(BIN)/python benchmarks/erasure.py
+	$(BIN)/python benchmarks/gpu.py
 	$(BIN)/python benchmarks/groups.py
 	$(BIN)/python benchmarks/probes.py
 	$(BIN)/python benchmarks/reading.py

@@ -1,4 +1,4 @@
-"""Write the harmless text of docs/monitors.md, from the public suites. harmless.txt trains,
+"""Write the harmless text of the monitors' evidence, from the public suites. harmless.txt trains,
 same.txt has other sentences of its source, and reviews.txt is of a source that it lacks."""
 
 import argparse

@@ -89,7 +89,7 @@ def main() -> None:
             table.append(
                 {
                     "Mean of": mean,
-                    "Huge rows": n_huge,
+                    "Outliers": n_huge,
                     "Estimator": estimator,
                     "R²": one["r2"].mean(),
                     "Its deviation": one["r2"].std(),

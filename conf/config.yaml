@@ -1,4 +1,5 @@
-# Any key can be overridden on the command line, and commas sweep it. See docs/configuration.md.
+# Any key can be overridden on the command line, and commas sweep it. The comments here and in the
+# presets become docs/reference/settings.md.
 defaults:
   - _self_
   - study: transfer
@@ -8,78 +9,78 @@ defaults:
   - covariance: all
   - experiment: null
 
-name: null # of the study's folder; by default the experiment's, or the kind of study
-seed: 0
+name: null # Names the study's folder and its sweep; by default the experiment or the study does.
+seed: 0 # Seeds splits, folds and resampling.
 
-layers: auto # four between 45% and 70% of the depth; or all; or a list such as [6,8] or [50%,70%]
-pooling: last # or mean; window and attention find a passage in a long row
-window: 10 # the tokens that those two read together
-protocol: held_out # or in_sample, which is optimistic
-splits: 3
+layers: auto # Up to four from 45% to 70% of the depth; `all`; or a list: `[6,8]`, `[50%,70%]`.
+pooling: last # `last` token or `mean`; `window` and `attention` find a passage in a long row.
+window: 10 # The number of tokens that `window` and `attention` read together.
+protocol: held_out # `in_sample` scores the training rows instead, and is optimistic.
+splits: 3 # How often each domain is split into a training half and a test half.
 
 model:
-  name: ??? # a Hugging Face Hub id or a folder
-  revision: main
-  base: null # for a LoRA adapter, in place of the model that it names
-  base_revision: null
-  tokenizer: null # for a folder that has none, the model whose tokeniser it takes
-  chat_template: null # in place of the model's own: another model's name, a Jinja file, or none
-  states: null # a folder of states that vLLM saved, which are read in place of running the model
-  state_layers: null # the layers that those hold; by default the ones that are asked for
-  dtype: auto # float32, bfloat16 or float16
-  device: auto # cpu, mps, cuda or cuda:N
-  trust_remote_code: false # true runs the code in the model's repository
-  prefix_tree: true # compute shared prefixes once, wherever that is exact
-  batch_tokens: auto # in one pass: 1024 on a CPU, and on a GPU what its free memory allows
-  max_tokens: 2048 # in a study, a longer row is an error
-  shards: 1 # the jobs that share the domains
+  name: ??? # A Hugging Face Hub id or a folder. The model's preset sets it.
+  revision: main # A branch, tag or commit on the Hub.
+  base: null # The base model of a LoRA adapter, in place of the one that the adapter names.
+  base_revision: null # The revision of that base model.
+  tokenizer: null # For a folder without a tokeniser, the model whose tokeniser it takes.
+  chat_template: null # Replaces the model's own: another model's name, a Jinja file, or `none`.
+  states: null # A folder of states that vLLM saved, which are read in place of running the model.
+  state_layers: null # The layers that those files hold; by default the ones that are asked for.
+  dtype: auto # `float32`, `bfloat16` or `float16`; `auto` is bfloat16 where hardware has it.
+  device: auto # `cpu`, `mps`, `cuda` or `cuda:N`; `auto` takes all free GPUs, or MPS, or the CPU.
+  trust_remote_code: false # Whether to run the code in the model's repository.
+  prefix_tree: true # Whether to compute shared prefixes once, wherever that is exact.
+  batch_tokens: auto # Tokens in a pass; `auto` is 1024 on a CPU, and follows a GPU's free memory.
+  max_tokens: 2048 # A study refuses a longer row. `score` reads one in pieces of this length.
+  shards: 1 # The number of extraction jobs that share the domains.
 
 data:
-  suite: builtin # unless a path or files are given
-  path: null # a file, folder or glob of your own text or activations
-  files: null # instead of a path, a list of files with settings of their own
-  harmless: null # a file of long rows that window and attention also learn to pass
-  mirror: null # a folder with copies of a suite's files
-  domains: null # a list of names; null takes all
-  families: null # twins that names do not reveal, as in {negated:plain}
-  max_rows: null # for each domain, in whole groups
-  even_classes: false # true keeps as many rows of one label as of the other
-  prompt: null # a user's turn, to which each statement becomes the reply
-  pooled_part: null # answer, reasoning or both; by default a reply's content as written
-  find_groups: true # rows that share a context, and near-copies, stay on one side of a split
-  # How files are read, where detection is not enough. See docs/data.md.
-  text_column: null
-  label_column: null
-  group_column: null
-  domain_column: null
-  span_column: null
-  true_column: null
-  false_column: null
-  prompt_column: null
-  system_column: null
-  reasoning_column: null
-  tools_column: null
-  id_column: null
-  conversation_column: null
-  join: null
-  columns: null
-  positive_label: null
-  negative_label: null
-  sheet: null
-  encoding: null
-  separator: null
-  quotes: null
-  trim: null
-  transcripts: null
-  subset: null
-  split: null
+  suite: builtin # The preset's name. Choose a suite with `data=`.
+  path: null # A file, folder or glob of your own text or activations, or `hf://OWNER/NAME`.
+  files: null # In place of a path, a list of files with settings of their own.
+  harmless: null # A file of long rows that `window` and `attention` also learn to pass.
+  mirror: null # A folder with copies of a suite's files, so that nothing is downloaded.
+  domains: null # A list of the domains to use; by default all.
+  families: null # Twins that their names do not reveal, as in `{negated:plain}`.
+  max_rows: null # The most rows of a domain, in whole groups. The public suites set 1000.
+  even_classes: false # Whether to keep as many rows of one label as of the other.
+  prompt: null # A user's turn, to which each text is the reply. `{a:…,b:…}` makes twin domains.
+  pooled_part: null # `answer`, `reasoning` or `both`; by default a reply's content as written.
+  find_groups: true # Whether to group rows that share a context, and near-duplicates.
+
+  text_column: null # The column of the text or the chat. Every column is detected unless set.
+  label_column: null # The column of the label, or a list of flags, of which any makes it 1.
+  group_column: null # The column of the group, or a list, whose values count in any order.
+  domain_column: null # A column that divides the file into domains.
+  span_column: null # The column that says which part of the text is pooled.
+  true_column: null # In a row with two texts, the one with label 1.
+  false_column: null # In such a row, the one with label 0.
+  prompt_column: null # The column, or list of columns, that the text replies to.
+  system_column: null # The column of a chat's system prompt.
+  reasoning_column: null # Never detected, since it may justify the label; `''` drops all reasoning.
+  tools_column: null # The column of the tools that were on offer.
+  id_column: null # The column that names a row in outputs, and matches it in `data.join`.
+  conversation_column: null # Where each row is a turn, the column that names its chat.
+  join: null # A file, or a list of files, whose columns are added to the rows.
+  columns: null # The names of the columns, in order, for a file without a header.
+  positive_label: null # What becomes label 1: a value, a list, or a range such as `4..5` or `..-1`.
+  negative_label: null # What becomes label 0, in the same way.
+  sheet: null # The only sheet of a workbook to read.
+  encoding: null # A Python codec, such as `cp1251`. A byte-order mark overrides it.
+  separator: null # One character, or `tab`, `comma`, `semicolon`, `pipe` or `space`.
+  quotes: null # `false` reads quotes as part of the text, and `true` as enclosing cells.
+  trim: null # `false` keeps the spaces around a text, which can move its last token.
+  transcripts: null # `true` reads every transcript as a chat, and `false` keeps all text as it is.
+  subset: null # The configuration of a Hugging Face data set.
+  split: null # Its split. As domains, several splits would make transfer look perfect.
 
 covariance:
-  scopes: [total, within] # the first leads the report
-  shrinkage: 0.1 # the amount for `shrunk`
-  rank: 10 # the directions that `low_rank` keeps
+  scopes: [total, within] # Centre on the domain's mean, or on each class's. The first leads.
+  shrinkage: 0.1 # The amount for the estimator `shrunk`.
+  rank: 10 # The number of directions that the estimator `low_rank` keeps.
 
 tracking:
-  enabled: true
-  uri: null # an MLflow server; by default results/mlflow.db
-  experiment: null # by default the kind of study
+  enabled: true # Whether to log to MLflow.
+  uri: null # An MLflow server; by default `results/mlflow.db`.
+  experiment: null # MLflow's experiment; by default the kind of study.

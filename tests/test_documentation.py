@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import unicodedata
 import zipfile
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +25,11 @@ from probegeom.pipeline.config import compose_sweep
 from probegeom.pipeline.locations import WORKFLOW_ROOT
 
 PAGES = [WORKFLOW_ROOT / "README.md", *sorted(WORKFLOW_ROOT.glob("docs/**/*.md"))]
+reference = SimpleNamespace(**runpy.run_path(str(WORKFLOW_ROOT / "docs/generate_reference.py")))
+
+
+def name_of(page):
+    return page.relative_to(WORKFLOW_ROOT).as_posix()
 
 
 def blocks(page, language):
@@ -42,8 +49,8 @@ def test_the_tutorial_and_the_library_examples_run_from_a_wheel(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
 
-    python("-c", blocks("tutorial.md", "python"))
-    *looks, run = (shlex.split(line)[1:] for line in blocks("tutorial.md", "sh").splitlines())
+    python("-c", blocks("start/tutorial.md", "python"))
+    *looks, run = (shlex.split(line)[1:] for line in blocks("start/tutorial.md", "sh").splitlines())
     launch(folder, *run, env=environment)
     logs = "".join(path.read_text() for path in folder.glob(".snakemake/log/*"))
     assert str(site / "probegeom" / "bundle") in logs
@@ -56,16 +63,16 @@ from probegeom.cli import main
 for words in {looks}:
     main(words)
 """
-    python("-c", first + blocks("library.md", "python"))
+    python("-c", first + blocks("guides/library.md", "python"))
 
 
 @pytest.mark.journey
-def test_four_commands_flag_chats_and_plain_transformers_gives_the_same_scores(tmp_path):
+def test_chats_are_flagged_as_in_plain_transformers_and_on_the_next_model(tmp_path):
     def python(code):
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
-    python(blocks("flagging.md", "python"))
-    commands = blocks("flagging.md", "sh").splitlines()
+    python(blocks("start/flagging.md", "python"))
+    commands = blocks("start/flagging.md", "sh").splitlines()
     assert len(commands) == 4
     with unrendered_figures():
         for line in commands:
@@ -82,15 +89,20 @@ ours = pg.load_detector("rude.safetensors", dtype="float32")
 assert abs(ours.score([chat])[0] - score) < 1e-3
 assert abs(ours.token_scores([chat])[0]["score"] - token_scores.numpy()).max() < 1e-3
 """
-    plain, _, library = blocks("detector.md", "python").partition("import probegeom")
+    library, start, plain = blocks("guides/detectors.md", "python").partition("import json")
     watched = """
 replies = tokenizer.batch_decode(output[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
 whole = [[*asked, {"role": "assistant", "content": said}] for asked, said in zip(chats, replies)]
 assert abs(detector.score(whole) - watch.scores).max() < 1e-3
 """
-    python(
-        plain + same + "import probegeom" + library + blocks("generation.md", "python") + watched
-    )
+    python(start + plain + same + library + blocks("guides/generation.md", "python") + watched)
+
+    with unrendered_figures():
+        for line in blocks("start/next-checkpoint.md", "sh").splitlines():
+            probegeom(tmp_path, *shlex.split(line)[1:])
+    carried = pd.read_csv(tmp_path / "carried.csv")
+    assert carried.groupby("label")["flagged"].mean().round().tolist() == [0, 1]
+    assert len(pd.read_csv(tmp_path / "results/latest/means.csv")) == 2
 
 
 @pytest.mark.journey
@@ -100,10 +112,10 @@ def test_an_inspect_log_leads_to_the_ids_of_flagged_samples(tmp_path):
         command = [sys.executable, "-c", code]
         subprocess.run(command, cwd=tmp_path, env=os.environ | homes, check=True)
 
-    writing, start, looking = blocks("inspect.md", "python").partition("import pandas")
-    python(blocks("flagging.md", "python") + writing)
+    writing, start, looking = blocks("guides/inspect.md", "python").partition("import pandas")
+    python(blocks("start/flagging.md", "python") + writing)
     with unrendered_figures():
-        for line in blocks("inspect.md", "sh").splitlines():
+        for line in blocks("guides/inspect.md", "sh").splitlines():
             probegeom(tmp_path, *shlex.split(line)[1:])
     python(f"{start}{looking}assert worst.output.completion == scores['text'].iloc[0]")
     chats = pd.read_json(tmp_path / "new.jsonl", lines=True).rename("new-{}".format)
@@ -115,7 +127,7 @@ def test_an_inspect_log_leads_to_the_ids_of_flagged_samples(tmp_path):
 
 @pytest.mark.journey
 def test_the_steering_recipe_has_the_studys_effect_in_plain_transformers(tmp_path):
-    (tmp_path / "prompts.csv").write_text(blocks("steering.md", "csv"))
+    (tmp_path / "prompts.csv").write_text(blocks("studies/steering.md", "csv"))
     small = ["data.domains=cities", "data.max_rows=60", "study.random=1", "study.neutral_tokens=48"]
     own = ["model=smollm2-135m-instruct", "layers=15", "study.prompts=prompts.csv", "study.kl=0.05"]
     with unrendered_figures():
@@ -130,16 +142,33 @@ effects = pandas.read_csv("results/latest/effects.csv")
 first = effects.query("direction == 'mean_difference'").iloc[0]
 assert abs(logits[good] - logits[bad] - first["added"]) < 1e-3 < abs(first["effect"])
 """
-    recipe = blocks("steering.md", "python")
+    recipe = blocks("studies/steering.md", "python")
     subprocess.run([sys.executable, "-c", recipe + same], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.journey
+@pytest.mark.parametrize("page", ["studies/concepts.md", "studies/superposition.md"])
+def test_a_studys_example_in_python_runs(page):
+    subprocess.run([sys.executable, "-c", blocks(page, "python")], check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_compose(page):
     text = page.read_text()
-    for command in re.findall(r"(?:^|`)probegeom run ([^`#\n]*)", text, re.MULTILINE):
+    for command in re.findall(r"(?:^|`)probegeom run ([^`#\n[][^`#\n]*)", text, re.MULTILINE):
         words = shlex.split(command.partition(" -- ")[0].removeprefix("-- "))
         assert compose_sweep([word for word in words if "=" in word and word[0] != "-"])
+
+
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.__name__)
+def test_the_reference_is_what_the_code_says(page):
+    assert reference.path_of(page).read_text() == reference.text_of(page), "Run `make docs`."
+
+
+@pytest.mark.parametrize("contents", ["README.md", "zensical.toml"])
+def test_every_page_is_listed(contents):
+    listed = set(re.findall(r"docs/[\w/-]+\.md", (WORKFLOW_ROOT / contents).read_text()))
+    assert listed == set(map(name_of, PAGES[1:]))
 
 
 def anchors(text):
@@ -162,7 +191,7 @@ def test_anchors_are_those_of_github():
     assert list(anchors(page)) == ["r-cv_auroc-and-σ", "1-go-on", "1-go-on-1"]
 
 
-@pytest.mark.parametrize("page", [*PAGES, WORKFLOW_ROOT / "CHANGELOG.md"], ids=lambda one: one.name)
+@pytest.mark.parametrize("page", [*PAGES, WORKFLOW_ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_to_a_page_and_its_heading(page):
     broken = []
     for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
@@ -174,12 +203,12 @@ def test_links_lead_to_a_page_and_its_heading(page):
 
 
 @pytest.mark.journey
-def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
+def test_the_examples_of_extending_work_in_a_copy_of_the_source(tmp_path):
     code = tmp_path / "code"
     for name in ("src", "conf", "workflow", "profiles"):
         shutil.copytree(WORKFLOW_ROOT / name, code / name)
     shutil.copy(WORKFLOW_ROOT / "Snakefile", code)
-    text = (WORKFLOW_ROOT / "docs/architecture.md").read_text()
+    text = (WORKFLOW_ROOT / "docs/development/extending.md").read_text()
     for mark, name, body in re.findall(r"^```\w+\n(#|---) (\S+)\n(.*?)^```", text, re.S | re.M):
         (code / name).parent.mkdir(exist_ok=True)
         content = body if mark == "#" else (code / name).read_text()
@@ -206,7 +235,8 @@ def test_the_architectures_examples_work_in_a_copy_of_the_source(tmp_path):
 
 def test_the_path_of_a_row_names_what_is_there():
     steps = re.findall(
-        r"`([\w.]+)` in `([\w/]+\.py)` \|", (WORKFLOW_ROOT / "docs/architecture.md").read_text()
+        r"`([\w.]+)` in `([\w/]+\.py)` \|",
+        (WORKFLOW_ROOT / "docs/development/architecture.md").read_text(),
     )
     assert len(steps) >= 15
     for name, file in steps:

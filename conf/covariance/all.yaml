@@ -1,2 +1,2 @@
-# The first leads the report.
-methods: [empirical, ledoit_wolf, oas, shrunk, diagonal, low_rank, nonlinear, robust]
+methods: # The estimators to compare. The first leads the report.
+  [empirical, ledoit_wolf, oas, shrunk, diagonal, low_rank, nonlinear, robust]

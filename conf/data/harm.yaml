@@ -1,4 +1,4 @@
-# Other people's work, under their own terms. docs/suites.md has the credits.
+# Other people's work, under their own terms. docs/guides/suites.md has the credits.
 # These files hold offensive text, which was published for testing moderation.
 suite: harm
 max_rows: 1000

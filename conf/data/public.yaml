@@ -1,4 +1,4 @@
-# Other people's work, under their own terms. docs/suites.md has the credits.
+# Other people's work, under their own terms. docs/guides/suites.md has the credits.
 suite: public
 max_rows: 1000
 files:

@@ -1,4 +1,4 @@
-# Other people's work, under their own terms. docs/suites.md has the credits.
+# Other people's work, under their own terms. docs/guides/suites.md has the credits.
 suite: sentiment
 max_rows: 1000
 even_classes: true

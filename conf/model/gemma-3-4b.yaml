@@ -1,4 +1,3 @@
 # Not run by us: it is gated, and its weights take about 9 GB.
 name: google/gemma-3-4b-it
 dtype: bfloat16
-batch_tokens: 8192

@@ -1,4 +1,3 @@
 # Not run by us: its MXFP4 weights are unpacked to about 42 GB.
 name: openai/gpt-oss-20b
 dtype: bfloat16
-batch_tokens: 8192

@@ -1,4 +1,3 @@
 # Not run by us: its weights take about 16 GB.
 name: Qwen/Qwen3-8B
 dtype: bfloat16
-batch_tokens: 8192

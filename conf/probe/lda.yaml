@@ -1,2 +1,2 @@
 kind: lda
-estimator: ledoit_wolf # of the within-class covariance, which must be invertible
+estimator: ledoit_wolf # The estimator of the within-class covariance, which must be invertible.

@@ -1,2 +1,2 @@
 kind: ridge
-alpha: 100.0 # the penalty; a list is chosen from by cross-validation
+alpha: 100.0 # The penalty. From a list, cross-validation chooses.

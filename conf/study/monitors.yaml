@@ -1,7 +1,7 @@
 kind: monitors
-question: null # for the prompted model, with yes for label 1; null takes a suite's own, and '' none
-fpr: 0.05 # the false-positive rate at which recall is given
-doubt: 0.5 # the cascade asks about scores within this share of the way from zero to a class's mean
-padding: null # a file of harmless text to put around rows; null takes built-in sentences
-pad_words: 110
-padded_rows: 300 # of each domain, at most; null pads all
+question: null # For the prompted model, with yes for label 1. A suite has its own, and `''` is none.
+fpr: 0.05 # The false-positive rate at which recall is given.
+doubt: 0.5 # The cascade asks about scores within this share of the way from 0 to a class's mean.
+padding: null # A file of harmless text to put around rows; by default built-in sentences.
+pad_words: 110 # The number of words around each row.
+padded_rows: 300 # The most rows of each domain that are padded; `null` pads all.

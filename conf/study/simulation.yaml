@@ -1,2 +1,2 @@
 kind: simulation
-rows: 4000 # to fit on in each case, and as many again to score
+rows: 4000 # The rows to train on in each case. As many again are scored.

@@ -56,7 +56,7 @@ def figures(printed):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    """Of near-copies in `a`, and in `b` and `c` of loose groups that only their keys show."""
+    """Of near-duplicates in `a`, and in `b` and `c` of loose groups that only their keys show."""
     folder, labels = tmp_path_factory.mktemp("arrays"), Y.repeat(3)
     keys = np.arange(N_SETS).repeat(3)
     np.savez(folder / "a.npz", layer_5=members(sets(0), 0), labels=labels)

@@ -53,7 +53,7 @@ def folder(tmp_path_factory):
     NEW.drop(columns="verdict").to_csv(folder / "new.csv", index=False)
     settings = ["model.name=./model", "model.dtype=float32", "layers=2", "splits=1"]
     reading = [f"data.{one}" for one in ["path=train.csv", *COLUMNS]]
-    # Cities of one country are near-copies, and these tests count every row.
+    # Cities of one country are near-duplicates, and these tests count every row.
     reading.append("data.find_groups=false")
     probegeom(folder, "run", *reading, *settings, "tracking.enabled=false")
     return folder

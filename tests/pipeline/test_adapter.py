@@ -66,7 +66,7 @@ def test_the_adapter_uses_no_part_of_snakemake_that_is_not_named_here():
     used = {
         ".".join(one.split(".")[:3]) for one in ours if re.match(r"(workflow|dag|step|rule)\.", one)
     }
-    # Methods of a set, a list or a mapping are Python's, and two objects are only on the way to their parts.
+    # Methods of collections are Python's, and two objects are only on the way to their parts.
     used = {re.sub(r"\.(add|clear|get)$", "", one) for one in used}
     assert used - {"workflow.modifier", "workflow.config_settings"} == set(UNDOCUMENTED)
     imports = (node for node in NODES if isinstance(node, ast.ImportFrom))

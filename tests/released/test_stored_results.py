@@ -49,7 +49,7 @@ def environment_of(release, code):
 
 
 def coin_rows():
-    """Near-copies with one label from a coin for each set, and fresh rows."""
+    """Near-duplicates with one label from a coin for each set, and fresh rows."""
     rows, labels = dependent.jittered(np.random.default_rng(0))
     return rows, labels, np.random.default_rng(1).normal(size=(40, rows.shape[1]))
 

@@ -64,7 +64,7 @@ def test_inlp_recovers_the_shared_direction_and_each_private_one(study):
 
 
 def standard_error(auroc):
-    """On a split's evaluation rows (Hanley and McNeil, 1982). The splits share rows, so their mean
+    """On a split's test rows (Hanley and McNeil, 1982). The splits share rows, so their mean
     is taken to be no surer."""
     n = N_ROWS / 4
     covariances = auroc / (2 - auroc) + 2 * auroc**2 / (1 + auroc) - 2 * auroc**2

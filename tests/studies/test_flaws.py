@@ -1,4 +1,4 @@
-"""What a study says of noise, copies, huge rows and confounds, and that clean data draws none."""
+"""What a study says of noise, copies, outliers and confounds, and that clean data draws none."""
 
 import html
 import re
@@ -102,7 +102,7 @@ def test_near_copies_that_tie_all_groups_together_are_a_warning(tmp_path):
     )
     np.savez(tmp_path / "arrays/d0.npz", layer_5=rows, labels=Y, groups=np.arange(300) // 7)
     warnings, _, _ = run(tmp_path, {})
-    assert re.match(r"Near-copies tie .* fit rows: d0 \(\d\d+%\)", warnings[0])
+    assert re.match(r"Near-duplicates tie .* training rows: d0 \(\d\d+%\)", warnings[0])
 
 
 def test_text_that_the_model_does_not_see_is_a_warning_like_any_other(tmp_path):

@@ -27,7 +27,7 @@ def test_evaluation_rows_change_no_probe_covariance_or_layer():
     noise = {name: rng.normal(size=rows.shape) for name, rows in DOMAINS.items()}
 
     def pairs(mix):
-        # With the mix on, layer 1 is noise on the evaluation rows and layer 2 is the good one.
+        # With the mix on, layer 1 is noise on the test rows and layer 2 is the good one.
         layers = {
             name: {
                 1: np.where(mix[:, None], noise[name], rows),

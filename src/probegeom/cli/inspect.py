@@ -27,8 +27,8 @@ _ROLES = (*_CONTENT_ROLES, "label", "group", "task", "domain", "id", "epoch", "c
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("path", metavar="FILE")
-    command.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE")
+    command.add_argument("path", metavar="FILE", help="a file, folder or glob")
+    command.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE", help="how to read it")
     command.add_argument("--jsonl", action="store_true", help="print every row as JSON")
 
 

@@ -20,7 +20,7 @@ KEEP_VIEW = 'Press "Override saved view" there, to keep the columns when you com
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--port", type=int, default=5000)
+    command.add_argument("--port", type=int, default=5000, help="on 127.0.0.1; default: 5000")
     command.add_argument("--no-browser", action="store_true", help="only print the address")
 
 

@@ -20,7 +20,7 @@ from probegeom.data.chats import (
 from probegeom.errors import InputError
 from probegeom.notes import Note
 
-REASONS_TO_JOIN = ("shared contexts", "near-copies")
+REASONS_TO_JOIN = ("shared contexts", "near-duplicates")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Row:
     reply. `span` narrows pooling to those characters of `text`. A chat with reasoning or tools is
     whole in `details`, as JSON, and `pooled_part` chooses between reasoning and answer.
 
-    Where groups were merged, `own_group` is the one that the row came with. Near-copies that
+    Where groups were merged, `own_group` is the one that the row came with. Near-duplicates that
     could not be joined share a number in `copies`. `number` is the row's place in its file,
     counted from 0 with the rows that were skipped. If it `is_sample`, its group is a task in a
     log, which may have been run in several `epoch`s.
@@ -135,10 +135,12 @@ class Domain:
 
     @property
     def labels(self) -> list[int | None]:
+        """1, 0 or None for each row."""
         return [row.label for row in self.rows]
 
     @property
     def groups(self) -> list[str]:
+        """The key of each row's group."""
         return [row.group for row in self.rows]
 
 

@@ -73,8 +73,8 @@ def grouped(
 def find_groups(domains: Sequence[Domain], clusters: Integers | None) -> list[Domain]:
     """The domains with their groups merged, across all of them.
 
-    Copies are always joined. Unless `clusters` (level, row) of near-copies are None, so are those,
-    and ungrouped rows that share a context. A merged group takes the least of its keys.
+    Copies are always joined. Unless `clusters` (level, row) of near-duplicates are None, so are
+    those, and ungrouped rows that share a context. A merged group takes the least of its keys.
     """
     rows = [row for domain in domains for row in domain.rows]
     groups, joined = merge([domain.rows for domain in domains], clusters)
@@ -129,8 +129,8 @@ def _noting_lone_twin(domain: Domain, domains: Sequence[Domain]) -> Domain:
     if domain.name == domain.family or not twins or any(own & set(one.groups) for one in twins):
         return domain
     note = (
-        "No group is shared with its twins, and no row is a near-copy of theirs. If a row has a "
-        "counterpart there, give both the same group."
+        "No group is shared with its twins, and no row is a near-duplicate of theirs. If a row has "
+        "a counterpart there, give both the same group."
     )
     return replace(domain, notes=(*domain.notes, Note(note)))
 

@@ -63,6 +63,7 @@ class Detector:
 
     @property
     def bias(self) -> float:
+        """It is added to the product with the weights."""
         return float(self.file.probe.as_arrays()["bias"])
 
     @property

@@ -125,7 +125,7 @@ class Threshold(Combining):
 
 
 class Description(Conventions, ModelRecord):
-    """docs/detector.md explains each field."""
+    """docs/reference/files.md explains each field."""
 
     format: int = FORMAT
     kind: Literal["detector"] = "detector"

@@ -64,6 +64,7 @@ class Evaluation:
 
     @property
     def table(self) -> "pd.DataFrame":
+        """The scores, as `--out` has them."""
         import pandas as pd  # A plain `score` needs none.
 
         return pd.DataFrame(list(self.records()), columns=self.columns)

@@ -43,7 +43,7 @@ def huge_rows(rows: Floats, positive: Flags | None = None) -> tuple[Integers, Fl
 
 
 def ordinary_rows(rows: Floats, positive: Flags | None = None) -> Flags:
-    """All but the huge ones."""
+    """All but the outliers."""
     return ~np.isin(np.arange(len(rows)), huge_rows(rows, positive)[0])
 
 

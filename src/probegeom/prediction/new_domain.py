@@ -59,7 +59,7 @@ class NewDomain(Inputs):
             return []
         return [
             Note(
-                f"Huge rows, over {HUGE} times the median distance from the centre, are not fitted "
+                f"Outliers, over {HUGE} times the median distance from the centre, are not fitted "
                 f"on: {len(huge):,}, the first of which is row {self.numbers[huge[0]]}."
             )
         ]
@@ -74,7 +74,7 @@ class NewDomain(Inputs):
 
     def pooled_rows(self, *, keep_rare: bool = False) -> Integers:
         """Those that a kernel has room for: the labelled ones first, then a sample of the rest.
-        With `keep_rare`, neither class is crowded out of its half of the room. No huge row is
+        With `keep_rare`, neither class is crowded out of its half of the room. No outlier is
         among them."""
         shuffled = np.random.default_rng(0).permutation(len(self.labels))
         shuffled = shuffled[self.is_ordinary[shuffled]]

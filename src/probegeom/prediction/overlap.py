@@ -21,7 +21,7 @@ LEAST_FRESH = 0.25
 @dataclass(frozen=True)
 class Fresh:
     """`whole` is the new domain with its groups found, and `places` are its rows that the probes
-    have not seen. With `is_halved`, those probes are the ones of the first split's fit halves.
+    have not seen. With `is_halved`, those probes are the ones of the first split's training halves.
     `rows` stand for those of `whole`, as text or as activations."""
 
     whole: NewDomain

@@ -169,7 +169,7 @@ class SourceStudy:
         )
 
     def layers_by_split(self) -> list[int]:
-        """Those that each split's fit rows choose alone."""
+        """Those that each split's training rows choose alone."""
         labels = next(iter(self.probes.values())).sources()
         layers = sorted(int(one.removeprefix("layer")) for one in labels if one.startswith("layer"))
         cv_auroc = stack_field(replace(self.probed, layers=layers).read_probes(), "cv_auroc")

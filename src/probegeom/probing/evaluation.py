@@ -1,4 +1,4 @@
-"""Scoring every probe on every target's evaluation rows. No covariance plays a part."""
+"""Scoring every probe on every target's test rows. No covariance plays a part."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -152,7 +152,7 @@ def evaluate(
 
 
 def _source_thresholds(targets: Iterable[Target], sources: Sources, layers: list[int]) -> Floats:
-    """By layer, split and source, from the negative rows of its domain's evaluation half, which did
+    """By layer, split and source, from the negative rows of its domain's test half, which did
     not train it. A given probe may have seen them, and so has none."""
     thresholds = np.full(sources.probes.shape, np.nan)
     for own, target in enumerate(targets):

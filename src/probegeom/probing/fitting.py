@@ -21,8 +21,8 @@ from probegeom.probing.settings import ProbeSettings
 @dataclass(frozen=True)
 class SplitProbes:
     """One domain's probes at one layer. The first axis is the split; `cv_auroc` is cross-validated
-    within its fit rows, and `penalty` the C or alpha that was used. The last three describe the
-    same out-of-fold scores: in sample, even shuffled labels would look well separated."""
+    within its training rows, and `penalty` the C or alpha that was used. The last three describe
+    the same out-of-fold scores: in sample, even shuffled labels would look well separated."""
 
     probes: Probes
     cv_auroc: Floats
@@ -62,7 +62,7 @@ def fit_splits(
 def fit_by_protocol(
     rows: States, labellings: Flags, groups: Integers, settings: ProbeSettings, protocol: Protocol
 ) -> list[Probe]:
-    """For each labelling, the probe that `fit_splits` would train on these fit rows."""
+    """For each labelling, the probe that `fit_splits` would train on these training rows."""
     train = _trainer(rows, protocol)
     return [train(_choose(settings, rows, one, groups, protocol.seed), one) for one in labellings]
 
@@ -77,7 +77,7 @@ def fit_one(
 def fit_ordinary(
     rows: States, positive: Flags, groups: Integers, settings: ProbeSettings, seed: int
 ) -> Probe:
-    """On all rows of one domain but the huge ones. Among several, a whole domain might seem so."""
+    """On all rows of one domain but the outliers. Among several, a whole domain might seem so."""
     kept = ordinary_rows(as_pooled(rows), positive)
     return fit_one(rows if kept.all() else rows[kept], positive[kept], groups[kept], settings, seed)
 
@@ -94,7 +94,7 @@ def headline_index(cv_auroc: Floats) -> int:
 
 
 def chosen_by_split(cv_auroc: Floats) -> list[int]:
-    """The layer that each split's own fit rows choose. One split's fit rows are evaluation rows
+    """The layer that each split's own training rows choose. One split's training rows are test rows
     in another, so the headline layer's AUROC within domains is flattered, and these are not."""
     return list(cv_auroc.mean(axis=2).argmax(axis=0).tolist())
 

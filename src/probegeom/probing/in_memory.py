@@ -43,8 +43,8 @@ def fit_probe(
     """Train a probe on `X` (n_rows, n_features). Its weights read raw activations.
 
     `probe` is a kind, or a kind with its settings: `{"kind": "logistic", "C": [0.1, 1]}`. A list of
-    penalties is chosen from by cross-validation, which keeps `groups` and near-copies whole. Huge
-    rows and dead features are not fitted on.
+    penalties is chosen from by cross-validation, which keeps `groups` and near-duplicates whole.
+    Outliers and dead features are not fitted on.
     """
     rows = finite_array(X, "X", ndim=2)
     positive = binary_labels(labels, len(rows))
@@ -75,8 +75,8 @@ def analyse_transfer(
     Each mapping is by domain name. A domain's activations are an array (n_rows, n_features), which
     counts as layer 0, or a mapping from layers to arrays, as `extract` returns. Rows that share a
     key in `groups`, in any domain, stay on one side of a split, as do equal rows and, unless
-    `find_groups` is false, near-copies. The result has the columns of a study's `summary.csv`, or
-    of its `pairs.csv`, and its `attrs["joined"]` says by domain what was joined. With fewer than
+    `find_groups` is false, near-duplicates. The result has the columns of a study's `summary.csv`,
+    or of its `pairs.csv`, and its `attrs["joined"]` says by domain what was joined. With fewer than
     three domains there is no regression, and its statistics are NaN.
     """
     if table not in ("summary", "pairs"):

@@ -44,7 +44,7 @@ class PooledDomains:
         return self._pick(domain, None, len(self.members))
 
     def on_own_domains(self, split: int) -> Floats:
-        """A probe on the members' fit rows, scored on their evaluation rows: the AUROC and the ends
+        """A probe on the members' training rows, scored on their test rows: the AUROC and the ends
         of its interval (3, member)."""
         probe = self.on_fit_rows(split)
         held = (self._evaluation(probe, target, split) for target in self.members)
@@ -67,7 +67,7 @@ class PooledDomains:
         return aurocs
 
     def samples(self, split: int | None, n_sharing: int) -> dict[int, Sample]:
-        """Each member's share of a split's fit rows, or with None of all its rows."""
+        """Each member's share of a split's training rows, or with None of all its rows."""
         samples = {}
         for domain in self.members:
             own, pick = self.labels[domain], self._pick(domain, split, n_sharing)

@@ -17,10 +17,11 @@ from probegeom.probing.settings import CovarianceSettings
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that a predictor may see of one target, in one split: its fit rows, and nothing else.
+    """All that a predictor may see of one target, in one split: its training rows, and nothing
+    else.
 
     Among the sources' `probes`, number `own` is the target's. `scores` (source, row) and
-    `positive` are of the fit rows, and so is the `covariance`, if it has one.
+    `positive` are of the training rows, and so is the `covariance`, if it has one.
     """
 
     probes: Probes

@@ -35,12 +35,13 @@ class Labels:
 
     @property
     def fewest_scored(self) -> int:
-        """The groups of one class in any evaluation half."""
+        """The groups of one class in any test half."""
         halves = (split.evaluation for split in self.splits)
         return min(independent_count(self.positive[one], self.groups[one]) for one in halves)
 
     def without_huge(self, rows: Floats) -> "Labels":
-        """Huge rows are fitted on nowhere, and still scored. Each split's fit rows decide alone."""
+        """Outliers are fitted on nowhere, and still scored. Each split's training rows decide "
+        "alone."""
         splits = []
         for split in self.splits:
             fit = split.fit.copy()
@@ -82,8 +83,8 @@ class Protocol(Settings):
                 f"The domain '{domain}' is too small: of its {len(labels.positive)} rows in "
                 f"{len(set(labels.groups))} groups, a split leaves {fewest} of one class where "
                 f"{needed} are needed. Give it more groups of both classes, or raise "
-                "data.max_rows. Rows that share a context, and near-copies, are one group unless "
-                "data.find_groups=false."
+                "data.max_rows. Rows that share a context, and near-duplicates, are one group "
+                "unless data.find_groups=false."
             )
 
 

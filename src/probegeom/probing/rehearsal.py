@@ -27,7 +27,8 @@ CALIBRATING, TESTING = 0, 1
 @dataclass(frozen=True, eq=False)
 class ProbedLayer:
     """All of a study's domains at one layer. `activations` reads the domain of that number, and
-    `probes` are those of the fit halves, by split and domain. No fit half has a huge row."""
+    `probes` are those of the training halves, by split and domain. No training half has an
+    outlier."""
 
     layer: int
     labels: Sequence[Labels]
@@ -39,7 +40,7 @@ class ProbedLayer:
         return replace(self, probes=self.probes[:count])
 
     def general_probe(self, split: int) -> GeneralProbe:
-        """On equal shares of every domain's fit rows."""
+        """On equal shares of every domain's training rows."""
         rows, positive, each = [], [], GENERAL_ROWS // len(self.labels) + 1
         for domain, own in enumerate(self.labels):
             fit = own.splits[split].fit
@@ -49,7 +50,7 @@ class ProbedLayer:
         return GeneralProbe.fit(rows, positive)
 
     def sources(self, split: int, probes: Probes) -> SourceDomains:
-        """What the domains offer a new one: their `probes`, and one split's fit rows."""
+        """What the domains offer a new one: their `probes`, and one split's training rows."""
         spreads = [
             self.activations(domain)[own.splits[split].fit].std(axis=0, dtype=np.float64)
             for domain, own in enumerate(self.labels)
@@ -83,7 +84,7 @@ class Target:
     evaluation_positive: Flags
 
     def aurocs(self, probes: Probes) -> Floats:
-        """On the evaluation rows."""
+        """On the test rows."""
         scores = probes.ranking_scores(self.evaluation_rows)
         return np.asarray(auroc(scores, self.evaluation_positive))
 

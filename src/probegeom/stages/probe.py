@@ -106,7 +106,7 @@ def _split_probes(arrays: Arrays, layer: int) -> SplitProbes:
 
 @dataclass(frozen=True)
 class ChosenProbes:
-    """One split's, by domain, at the `layer` that its own fit rows choose."""
+    """One split's, by domain, at the `layer` that its own training rows choose."""
 
     layer: int
     probes: Probes
@@ -227,7 +227,7 @@ def plan_probes(
     train = partial(TrainProbes, layers=upstream.layers, protocol=protocol, probe=probe, **origin)
     probes = {}
     for (name, stored), n_rows in zip(upstream.stored.items(), rows, strict=True):
-        # The folds of a split's fit rows come to about two fits on all rows.
+        # The folds of a split's training rows come to about two fits on all rows.
         cost = size.fitting(n_rows, 2 * size.n_sites * count_fits(probe))
         stage = train(domain=name, stored=stored, estimate=cost)
         probes[name] = plan.add(f"{name[:24]} {point_slug(upstream, probe)}", stage)
@@ -262,7 +262,7 @@ def check_domains(plan: Plan, settings: ProbingSettings, leading: list[Estimator
         n_fit = plan.once((planned.rows, protocol), partial(_fewest_fit_rows, planned, protocol))
         if needs_nonlinear and n_fit < NONLINEAR_MIN_DEGREES + 2:
             raise InputError(
-                f"The nonlinear estimator needs {NONLINEAR_MIN_DEGREES + 2} fit rows, and "
+                f"The nonlinear estimator needs {NONLINEAR_MIN_DEGREES + 2} training rows, and "
                 f"'{planned.domain.name}' has {n_fit}. Add rows, or use ledoit_wolf."
             )
 

@@ -1,4 +1,4 @@
-# Memory, time and GPUs come from each job's own estimate. See docs/cluster.md.
+# Memory, time and GPUs come from each job's own estimate. See docs/guides/cluster.md.
 executor: slurm
 jobs: 50
 cores: 8 # the most for one job

@@ -11,10 +11,10 @@ from probegeom.data.reading.table import Table, listed, quoted
 from probegeom.errors import InputError
 
 # Spreadsheets save TRUE and FALSE in the language of their menus.
-_POSITIVE = "1 true t yes y correct positive pos wahr vrai verdadero vero waar verdadeiro ja oui sí"
-_NEGATIVE = "0 false f no n incorrect negative neg falsch faux falso onwaar nein nee non"
-_CLASSES = dict.fromkeys(_POSITIVE.split(), "1") | dict.fromkeys(_NEGATIVE.split(), "0")
-_MISSING = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "-", "?"})
+POSITIVE = "1 true t yes y correct positive pos wahr vrai verdadero vero waar verdadeiro ja oui sí"
+NEGATIVE = "0 false f no n incorrect negative neg falsch faux falso onwaar nein nee non"
+_CLASSES = dict.fromkeys(POSITIVE.split(), "1") | dict.fromkeys(NEGATIVE.split(), "0")
+MISSING = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "-", "?"})
 # Inspect's: correct, incorrect, no answer and partial.
 _GRADES = frozenset("CINP")
 _KEYS = {1: "positive_label", 0: "negative_label"}
@@ -36,7 +36,7 @@ def label_as_in(spelling: str, known: Iterable[tuple[str, int]]) -> int | None:
     name = _class_of(spelling)
     if len(meanings.get(name, ())) == 1:
         return min(meanings[name])
-    if not name or name in _MISSING:
+    if not name or name in MISSING:
         return None
     allowed = (listed(k for k, own in meanings.items() if own == {label}) for label in (1, 0))
     raise CellError(
@@ -119,7 +119,7 @@ def map_labels(
     }
     classes = {spelling: _class_of(spelling) for spelling in uses}
     present = set(classes.values()) - {""}
-    missing = {one for one in present & _MISSING if not any(one in c for c in chosen.values())}
+    missing = {one for one in present & MISSING if not any(one in c for c in chosen.values())}
     known = _known_labels(table, chosen)
     if _is_none_a_class(present - missing, chosen, known):
         missing.discard("none")

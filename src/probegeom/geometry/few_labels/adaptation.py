@@ -15,7 +15,7 @@ from probegeom.geometry.probes.fits import grouped_folds
 from probegeom.geometry.probes.linear import Probe, Probes
 from probegeom.geometry.probes.scores import correlations, standardised
 
-# These were chosen on the built-in domains; docs/adaptation.md has the alternatives.
+# These were chosen on the built-in domains.
 ACTIVATION_VARIANCE = 0.6
 SOURCE_VARIANCE = 0.22
 CONSENSUS_WEIGHT = 0.3

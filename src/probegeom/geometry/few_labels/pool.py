@@ -15,7 +15,7 @@ from probegeom.geometry.probes.scores import centred_ranks, correlations, standa
 MAX_POOL_ROWS = 1000
 # Fewer groups say too little of how groups vary, so then only copies count as one.
 MIN_GROUPS = 10
-# These were chosen on the built-in domains; docs/prediction.md has the alternatives.
+# These were chosen on the built-in domains.
 GAIN_POWER = 2
 SCORE_SHARE = 0.4
 AGREEMENT_SLOPE = 3

@@ -18,7 +18,7 @@ from probegeom.geometry.few_labels.chance import beats_shuffling, sampling_varia
 from probegeom.geometry.few_labels.pool import Pool
 from probegeom.geometry.few_labels.shares import SHARES, share_posterior
 
-# These were chosen on the built-in and simulated domains; docs/prediction.md has the alternatives.
+# These were chosen on the built-in and simulated domains.
 NOISE = 0.1
 CONSENSUS_WEIGHT = 0.4
 SHARPNESS = 4.2

@@ -25,7 +25,7 @@ class Sketch(Protocol):
         """Enough pairs (p, 2) to connect the rows that are near each other."""
 
     def apart(self, pairs: Integers) -> Floats:
-        """The distances, on a scale where near-copies are within 1."""
+        """The distances, on a scale where near-duplicates are within 1."""
 
 
 def is_large(count: Any, n_rows: Any) -> Any:

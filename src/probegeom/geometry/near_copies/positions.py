@@ -1,5 +1,5 @@
-"""Near-copies in activations: rows far nearer to each other than the spread of their domain allows
-by chance."""
+"""Near-duplicates in activations: rows far nearer to each other than the spread of their domain
+allows by chance."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ BLOCK_ROWS = 1024
 SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
 LEAST_RANK = 4
 TINY = 1e-30
-# Of the rows that are taken for near-copies, where a domain's density is otherwise smooth.
+# Of the rows that are taken for near-duplicates, where a domain's density is otherwise smooth.
 FALSE_SHARE = 0.02
 
 
 def feature_scales(domains: Iterable[Floats]) -> Floats:
-    """Interquartile ranges, which huge rows do not move. No feature counts for more than the
+    """Interquartile ranges, which outliers do not move. No feature counts for more than the
     median one, since a dead one would count for most."""
     quartiles = [np.quantile(_some(rows), [0.25, 0.75], axis=0) for rows in domains]
     ranges = np.ptp(quartiles, axis=1).mean(axis=0)

@@ -1,4 +1,4 @@
-"""Near-copies in words: rows that share at least half of their words and pairs of words.
+"""Near-duplicates in words: rows that share at least half of their words and pairs of words.
 
 The share is Jaccard's, estimated by MinHash (Broder, 1997). Only whole numbers are used, so every
 machine finds the same rows.

@@ -117,7 +117,7 @@ States = Floats | TokenStates
 
 
 def as_pooled(rows: States) -> Floats:
-    """One state for each row, as covariances and the search for huge rows take."""
+    """One state for each row, as covariances and the search for outliers take."""
     return rows.means if isinstance(rows, TokenStates) else rows
 
 

@@ -29,7 +29,7 @@ from probegeom.pipeline.tracking.database import DATABASE
 
 # A plain run stands in for the rule `all`, which is right only while these files are as shipped.
 FINAL_RULE_FILES = ("Snakefile", "workflow/Snakefile", "workflow/scripts/publish.py")
-SHIPPED_DIGEST = "6bc2e4fbbe0f"
+SHIPPED_DIGEST = "a17a3dd893d7"
 # Any other flag may change the folder, the target or what is due.
 PLAIN_FLAGS = re.compile(r"((--cores|-c)[ =]?(\d+|all))?")
 CREATE_STORE = """

@@ -77,11 +77,11 @@ class FewLabels(WithFewLabels, name="few_labels", version=5):
 
 
 def rival_methods(probes: Probes) -> dict[str, Method]:
-    """`probes` are those of the fit halves, by split and domain."""
+    """`probes` are those of the training halves, by split and domain."""
     cosines = [[split.cosines_to(own) for own in range(len(split))] for split in probes]
 
     def cosine(target: Rehearsal, *_: object) -> Floats:
-        """To the target's own probe, which took all its fit labels, whatever the budget."""
+        """To the target's own probe, which took all its training labels, whatever the budget."""
         return np.nan_to_num(cosines[target.split][target.domain][None, target.sources])
 
     return {

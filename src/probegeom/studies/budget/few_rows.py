@@ -18,8 +18,8 @@ DRAWS_PER_SPLIT = 4
 
 
 class FewRows(AcrossDomains, name="few_rows", version=2):
-    """The probes keep all their fit rows; only the total covariance has few. An estimator is left
-    out where it is undefined for any target."""
+    """The probes keep all their training rows; only the total covariance has few. An estimator is
+    left out where it is undefined for any target."""
 
     covariance: EstimatorSettings
 

@@ -25,9 +25,9 @@ class CarriedScores:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A split's evaluation rows, of which the old `probe` has seen none, with its `old` scores.
+    """A split's test rows, of which the old `probe` has seen none, with its `old` scores.
     Each fold of them is scored with a threshold or a carried probe that only the others gave.
-    `cv_auroc` is the old probe's within its fit rows."""
+    `cv_auroc` is the old probe's within its training rows."""
 
     probe: Probe
     cv_auroc: float

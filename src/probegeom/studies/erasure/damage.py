@@ -32,15 +32,15 @@ from probegeom.stages.probe import AcrossDomains, count_fits
 DAMAGE_FILE = "damage.safetensors"
 LEAK_FILE = "leak.parquet"
 FACTS_FILE = "facts.json"
-# Of a domain's fit rows, for the eraser.
+# Of a domain's training rows, for the eraser.
 SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
 MIN_ROWS_PER_CLASS = 2
 
 
 @dataclass(frozen=True)
 class Parts:
-    """A domain's rows in three. A split's fit rows fit the eraser and the frozen probe. Its other
-    rows come in two `quarters`, which take turns to refit a probe and to score."""
+    """A domain's rows in three. A split's training rows fit the eraser and the frozen probe. Its
+    other rows come in two `quarters`, which take turns to refit a probe and to score."""
 
     labels: Labels
     quarters: list[tuple[Flags, Flags]]

@@ -154,7 +154,7 @@ def read_measures(stored: Stored) -> Measures:
 
 
 class _Monitors:
-    """Each split's monitors of every domain, which have seen that domain's fit rows alone."""
+    """Each split's monitors of every domain, which have seen that domain's training rows alone."""
 
     def __init__(self, probed: dict[AnyPooling, ProbedDomains], doubt: float) -> None:
         self._doubt, self.protocol = doubt, probed[FIRST_STAGE].protocol
@@ -202,7 +202,7 @@ class _Monitors:
         return found, np.array(seconds) / len(texts)
 
     def passed_on(self, scores: Scores, own: int, others: Flags) -> Floats:
-        """By condition, the share of the evaluation rows for which the cascade asks the model."""
+        """By condition, the share of the test rows for which the cascade asks the model."""
         first = MONITORS.index(FIRST_STAGE)
         held = np.array([split.evaluation for split in self.labels[own].splits])
         short = (np.abs(scores.short[first]) < self._margins[..., None]).swapaxes(0, 1)[:, held]

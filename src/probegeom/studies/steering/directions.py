@@ -76,6 +76,6 @@ def find_directions(
 
 
 def _ordinary(rows: Floats, positive: Flags) -> tuple[Floats, Flags]:
-    """Without huge rows. A few of them would turn δ, Σw and random draws into their direction."""
+    """Without outliers. A few of them would turn δ, Σw and random draws into their direction."""
     kept = ordinary_rows(rows, positive)
     return rows[kept], positive[kept]

@@ -135,7 +135,7 @@ def describe_inputs(
 ) -> None:
     report.heading("The prompts")
     odds = prompts["log_odds"].dropna()
-    left_out = f" The directions leave out {n_huge} rows with huge activations." if n_huge else ""
+    left_out = f" The directions leave out {n_huge} outliers." if n_huge else ""
     report.paragraph(
         f"These are {facts.prompts}. Unsteered, the model prefers the positive continuation in "
         f"{(odds > 0).sum()} of {len(odds)}, with mean log-odds of {shown(odds.mean(), 2)}. "
@@ -241,5 +241,5 @@ def describe_use(report: Report, lengths: pd.DataFrame, kl: float, layer: int) -
         "The folder vectors has every vector at its final length, in vectors.safetensors, under a "
         f"name such as {first.name}. Add it to the "
         f"output of model.model.layers[{layer - 1}], or whatever the model calls that "
-        "block, at every position but the first. docs/steering.md has the code."
+        "block, at every position but the first. docs/studies/steering.md has the code."
     )

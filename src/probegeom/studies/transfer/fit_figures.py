@@ -156,7 +156,7 @@ def describe_layers(report: Report, outcome: Outcome) -> None:
     means = {"data": outcome.by_layer(COSINE), "x": "layer", "ax": right}
     scored = "Mean, in sample" if outcome.in_sample else "Mean, held out"
     sns.lineplot(**means, y="in_domain_auroc", label=scored, color="black", marker="o")
-    validated = "Mean, cross-validated on fit rows"
+    validated = "Mean, cross-validated on training rows"
     sns.lineplot(**means, y="cv_auroc", label=validated, color=VERMILION, marker="^")
     right.set(xlabel="Layer", ylabel="In-domain AUROC")
     for axis in axes:

@@ -1,4 +1,4 @@
-"""Flaws in the data: huge rows and dead features, which are not fitted on, and near-copies that
+"""Flaws in the data: outliers and dead features, which are not fitted on, and near-duplicates that
 could not be kept together."""
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,8 +19,8 @@ MAX_EXAMPLES, MAX_CHARACTERS = 20, 60
 
 @dataclass(frozen=True)
 class Flaws:
-    """Of one domain. `near_copies` is, by split, the share of its evaluation rows that have one
-    among the fit rows. `huge` names the furthest of its `n_huge` rows, with their sizes."""
+    """Of one domain. `near_copies` is, by split, the share of its test rows that have one
+    among the training rows. `huge` names the furthest of its `n_huge` rows, with their sizes."""
 
     near_copies: list[float]
     n_huge: int
@@ -60,9 +60,9 @@ def near_copy_warnings(flaws: Mapping[str, Flaws]) -> list[str]:
     if not leaky:
         return []
     return [
-        "Near-copies tie so many groups together that no split can keep them on one side, so "
-        "these AUROCs hold only where such copies recur. Scored rows with one among the fit rows: "
-        f"{briefly(f'{name} ({shares[name]:.0%})' for name in leaky)}. For a figure on new "
+        "Near-duplicates tie so many groups together that no split can keep them on one side, so "
+        "these AUROCs hold only where such copies recur. Scored rows with one among the training "
+        f"rows: {briefly(f'{name} ({shares[name]:.0%})' for name in leaky)}. For a figure on new "
         "material, remove the copies."
     ]
 
@@ -71,7 +71,7 @@ def unfitted_notes(flaws: Mapping[str, Flaws]) -> list[str]:
     notes = []
     if huge := [f"{name} ({one.n_huge:,})" for name, one in flaws.items() if one.n_huge]:
         notes.append(
-            f"Huge rows, over {HUGE} times the median distance from their domain's centre, are "
+            f"Outliers, over {HUGE} times the median distance from their domain's centre, are "
             f"scored but not fitted on: {briefly(huge)}."
         )
     features = {name: briefly(map(str, one.dead_features)) for name, one in flaws.items()}

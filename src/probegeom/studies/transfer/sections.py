@@ -128,7 +128,7 @@ def _describe_domains(report: Report, outcome: Outcome, *, is_folded: bool) -> N
     else:
         text += (
             "Each split divides the rows anew into a half that fits the probe and a half that "
-            "is held out to score it. Rows that belong together, such as near-copies, form a "
+            "is held out to score it. Rows that belong together, such as near-duplicates, form a "
             "group, and stay in one half."
         )
     if len(families) > 1:
@@ -165,7 +165,7 @@ def _describe_small_print(report: Report, outcome: Outcome) -> None:
     if set(chosen) != {outcome.layer}:
         report.paragraph(
             "Choosing a layer would flatter its AUROC. So a probe's AUROC on its own domain is "
-            "taken at the layer that each split's fit rows choose alone: "
+            "taken at the layer that each split's training rows choose alone: "
             f"{briefly(map(str, chosen))}."
         )
     if notes := [{"Domain": one.domain, "Note": note} for one in domains for note in one.notes]:

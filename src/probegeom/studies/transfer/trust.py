@@ -67,7 +67,7 @@ def describe_trust(report: Report, outcome: Outcome) -> None:
 def _describe_flaws(report: Report, outcome: Outcome) -> None:
     rows = []
     for name, flaws in outcome.flaws.items():
-        found = [(f"Huge row, at {size:,.0f} times", row) for row, size in flaws.huge]
+        found = [(f"Outlier, at {size:,.0f} times", row) for row, size in flaws.huge]
         if flaws.dead_features:
             found.append(("Dead features", ", ".join(map(str, flaws.dead_features))))
         rows += [{"Domain": name, "Flaw": flaw, "Where": where} for flaw, where in found]
@@ -93,7 +93,9 @@ def _describe_controls(report: Report, outcome: Outcome) -> None:
     real = outcome.values(outcome.leading)[:, different], outcome.auroc[:, different]
     for kind, (axis, colour) in enumerate(zip(axes, (AMBER, GREEN), strict=True)):
         similarity, auroc = controls.similarity[kind], controls.auroc[kind]
-        others = ~np.eye(auroc.shape[-1], dtype=bool)  # A domain's own control saw its fit rows.
+        others = ~np.eye(
+            auroc.shape[-1], dtype=bool
+        )  # A domain's own control saw its training rows.
         axis.axhline(0.5, color=GREY, linewidth=0.7, linestyle=":")
         dots = axis.scatter(*real, color="0.8", s=10, linewidth=0, label="The study's probes")
         name_marks(dots, _marks(outcome, different))
