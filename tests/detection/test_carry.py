@@ -126,6 +126,16 @@ def test_no_row_both_carries_the_probe_and_counts_as_a_control_or_in_a_figure(fo
     assert new.evaluate(FRESH).figures
 
 
+def test_copies_of_the_first_training_rows_are_still_known(folder):
+    old, trained = load(folder), labelled(0)
+    trained = trained[trained["text"].str.count(" ") > 12]
+    shared = " ".join(trained["text"]).split()
+    rows = [" ".join([row, *shared[: 20 * (n % 5)]]) for n, row in enumerate(ROWS)]
+    new = old.carried(rows, folder / "tuned")
+    assert np.array_equal(new.file.groups.common, old.file.groups.common)
+    assert not new.evaluate(trained.assign(text=trained["text"] + " w1")).figures
+
+
 def test_one_model_is_in_memory_at_a_time(folder, monkeypatch):
     loaded, load_model = [], loading.load_model
 

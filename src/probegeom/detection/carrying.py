@@ -109,9 +109,8 @@ def carry(
             f"{len(taught.rows):,}, of both classes and like those that the detector is for, or "
             "other layers. If that does not help, train a new probe on labels."
         )
-    groups = TrainingGroups.of(
-        [taught.rows], lambda _: taught.states, [np.arange(len(taught.rows))], [True]
-    )
+    used, common = np.arange(len(taught.rows)), file.groups.common
+    groups = TrainingGroups.of([taught.rows], lambda _: taught.states, [used], [True], [common])
     about = _description(file.about, new, taught, combining, correlation)
     carried = DetectorFile(
         taught.probe, about, file.labelled, file.unlabelled, NO_ROWS, groups.after(file.groups)
@@ -128,7 +127,7 @@ def carry(
     if controls:
         loaded = DetectorModel(carried, exact.model_dump(), reader=new)
         carried, further = calibrate(loaded, carried, controls, fpr, combining, strict=False)
-        notes += further
+        notes += [one.about("Controls") for one in further]
     new.extractor.unload()
     return carried, notes
 
@@ -149,7 +148,9 @@ def _choose_rows(inputs: Inputs, controls: Inputs | None) -> tuple[dict[int, Row
     n_shared = sum(row.group in shared for row in merged[: len(own)])
     halved = f"Rows that are among the controls, or of their groups: {n_shared:,}."
     if n_shared:
-        notes.append(Note(f"{halved} Half of those carry the probe, and half set the threshold."))
+        notes.append(
+            Note(f"{halved} Each such group either carries the probe or sets the threshold.")
+        )
     if len(inputs.rows) - len(inputs.problems) > MAX_ROWS:
         notes.append(Note(f"Of the {len(inputs.rows):,} rows, a sample of {MAX_ROWS:,} is used."))
     n_groups = len({row.group for row in rows.values()})

@@ -79,12 +79,16 @@ class TrainingGroups:
         activations: Callable[[int], Floats],
         used: Sequence[Integers],
         has_text: Sequence[bool],
+        ignored: Sequence[Hashes] = (),
     ) -> Self:
-        """All arguments are by domain. `used` are the rows that were fitted on."""
+        """All but `ignored`, which are further common words, are by domain. `used` are the rows
+        that were fitted on."""
         scales = feature_scales(map(activations, range(len(domains))))
         words = {k: list(shingles_of(rows)) for k, rows in enumerate(domains) if has_text[k]}
         common = np.unique(
-            np.concatenate([np.empty(0, np.uint32), *map(common_shingles, words.values())])
+            np.concatenate(
+                [np.empty(0, np.uint32), *ignored, *map(common_shingles, words.values())]
+            )
         )
         fitted = {rows[i].group for rows, own in zip(domains, used, strict=True) for i in own}
         parts = [cls.empty(len(scales))]
@@ -142,11 +146,12 @@ class TrainingGroups:
         )
 
     def after(self, earlier: "TrainingGroups") -> Self:
-        """With the `earlier` groups of another model, as far as their text tells them."""
+        """With the `earlier` groups of another model, as far as their text tells them. Their
+        `common` words stay, since a signature matches only if the same words are left out."""
         return replace(
             self,
             digests=np.union1d(self.digests, earlier.digests),
-            common=np.union1d(self.common, earlier.common),
+            common=earlier.common if len(earlier.slots) else self.common,
             slots=np.concatenate([self.slots, earlier.slots]),
             reach=np.concatenate([self.reach, earlier.reach]),
         )
