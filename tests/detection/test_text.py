@@ -406,3 +406,12 @@ def test_the_page_has_the_top_rows_and_runs_no_row_again(detector, monkeypatch, 
         pd.testing.assert_frame_equal(own.table(), expected[index], atol=1e-4)
     monkeypatch.delattr(text_reading.TextReader, "read")
     assert found.token_page().count(b"<article") == 5
+
+
+def test_labels_corrected_in_a_table_of_scores_replace_those_of_the_studys_column(command):
+    NEW.to_csv("graded.csv", index=False)
+    command("score", "d.safetensors", "graded.csv", "--out", "first.csv")
+    first = pd.read_csv("first.csv", dtype={"id": str})
+    first.assign(label=1 - first["label"]).to_csv("corrected.csv", index=False)
+    command("score", "d.safetensors", "graded.csv", "data.join=corrected.csv", "--out", "again.csv")
+    assert list(pd.read_csv("again.csv")["label"]) == list(1 - first["label"])

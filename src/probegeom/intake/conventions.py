@@ -19,6 +19,8 @@ from probegeom.settings import Settings
 LABEL_KEYS = ("positive_label", "negative_label")
 # The columns that make up what the model sees. They carry over together, or not at all.
 CONTENT_ROLES = {"text", "true", "false", "prompt", "system", "reasoning", "tools", "span"}
+# Joined back, a table of scores has its labels as 1 and 0, however the study wrote them.
+SCORE_COLUMNS = {"row", "score", "label"}
 CHATS, PLAIN_TEXTS = "chats", "plain texts"
 
 
@@ -59,14 +61,15 @@ class Conventions(Settings):
         study, own = ReadOptions.checked(self.reading), given.named_columns()
         named = study.named_columns()
         roles = {role for role in named if all(has_column(table, name) for name in named[role])}
-        roles -= {*own, "domain"}
+        roles -= {*own, "domain", *{"label"}.intersection(table.joined)}
         if "conversation" in roles and not holds_turns(table, study):
             roles.remove("conversation")
         content = CONTENT_ROLES & set(named)
         if CONTENT_ROLES & set(own) or not content <= roles or ("true" in named and "label" in own):
             roles -= content
         keys = [f"{role}_column" for role in sorted(roles)]
-        if all(getattr(given, key) is None for key in LABEL_KEYS):
+        is_coded = SCORE_COLUMNS.issubset(table.joined) and "label" not in own
+        if not is_coded and all(getattr(given, key) is None for key in LABEL_KEYS):
             keys += [key for key in LABEL_KEYS if key in self.reading]
         if keys:
             shown = ", ".join(
