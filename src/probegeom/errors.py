@@ -8,7 +8,7 @@ from functools import partial
 
 
 class InputError(ValueError):
-    """Bad settings or data. The message names the cause and the fix, and needs no traceback."""
+    """A ValueError for bad settings or data. Its message names the cause and the fix."""
 
 
 class RowError(InputError):

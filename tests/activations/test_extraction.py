@@ -135,6 +135,12 @@ def test_which_tokens_are_pooled(template, text, last, mean):
     assert row.pooled == {"last": last, "mean": mean}
 
 
+def test_the_library_takes_a_limit_on_a_rows_tokens(tiny_llama):
+    with pytest.raises(pg.InputError, match="the limit is 2"):
+        pg.extract(tiny_llama, ["A robin is"], layers=[1], max_tokens=2)
+    assert len(pg.extract(tiny_llama, ["A robin is"], layers=[1], max_tokens=4)[1]) == 1
+
+
 def test_a_real_end_of_text_token_is_attended_to(tiny_llama):
     texts = ["A<s></s> robin", TEXTS[2]]
     expected = hooked_states(tiny_model(), "llama", tiny_tokenizer()(texts[0]).input_ids)

@@ -468,3 +468,8 @@ def test_the_choice_is_the_one_that_the_label_grades(read):
     }
     assert pairs(read([record] * 2))[0] == ("A", 0)
     assert pairs(read([record] * 2, label_column="acc_norm"))[0] == ("Long one", 1)
+
+
+def test_a_nested_chat_is_offered_whole(read):
+    with pytest.raises(pg.InputError, match=r"'trace\.dialog', 'trace\.dialog\.0\.role'"):
+        read([{"trace": {"dialog": [{"role": "user", "content": "Hi."}]}, "ms": 1}])

@@ -124,7 +124,7 @@ def test_copies_and_rare_labels_do_not_flatter_an_adapted_probe(study, detector)
     with pytest.warns(UserWarning, match="1,000 of the 3,000 labelled"):
         rare = pg.fit_detector(study, many, np.arange(3000) < 10)
     assert "10 with label 1 and 990 with label 0" in rare.about["training"]
-    with pytest.raises(pg.InputError, match="there are 5; 100 rows count as these"):
+    with pytest.raises(pg.InputError, match="there are 5; the 100 usable rows form"):
         detector.calibrated(np.tile(DOMAINS["d0"][500:510:2], (20, 1)))
 
 

@@ -144,7 +144,7 @@ def test_copied_controls_keep_the_promise(study, noise):
         assert found.about["threshold"]["groups"] in (24, 25)
         rates.append(norm.sf(found.threshold, detector.bias, spread))
     assert 0.025 < np.mean(rates) <= 1.2 * 0.05
-    with pytest.raises(pg.InputError, match="there are 12; 96 rows count as these"):
+    with pytest.raises(pg.InputError, match="there are 12; the 96 usable rows form"):
         detector.calibrated(controls[:96])
     if noise:
         assert detector.calibrated(controls, find_groups=False).about["threshold"]["groups"] == 200

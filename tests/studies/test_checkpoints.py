@@ -19,6 +19,7 @@ from probegeom.geometry.probes.linear import Probe
 from probegeom.pipeline.tracking.client import MlflowClient
 from probegeom.studies.checkpoints.listing import Listed, list_checkpoints
 from probegeom.studies.checkpoints.measures import HeldOut
+from probegeom.studies.checkpoints.verdict import _failed_thresholds
 
 SHARED = ["data.path=rows", "model.name=./model", "model.dtype=float32", "layers=2", "splits=1"]
 SHARED += ["pooling=mean"]
@@ -84,6 +85,13 @@ def test_the_same_model_a_permuted_one_and_a_wider_one(folder):
     assert "do not fit wide" in (folder / "printed").read_text()
     by_rows = table(folder, "others", "by_rows").groupby("most_rows")["carrying_rows"].mean()
     assert by_rows[40] == 40 < by_rows[1000] < 100
+
+
+def test_a_threshold_that_fails_is_a_warning():
+    own = pd.DataFrame({"checkpoint": "late", "domain": ["a", "b"], "fpr": [0.14, 0.67]})
+    (warning,) = _failed_thresholds(own, 0.05)
+    assert "fails on late, with up to 67% false positives in b." in warning
+    assert not list(_failed_thresholds(own, 0.25))
 
 
 def test_a_fold_is_scored_by_a_probe_and_a_threshold_that_never_saw_it():

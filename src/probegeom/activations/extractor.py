@@ -153,6 +153,7 @@ def extract(
     base: str | PathLike[str] | None = None,
     tokenizer: Any = None,
     chat_template: str | PathLike[str] | None = None,
+    max_tokens: int = 2048,
 ) -> dict[int, Activations]:
     """Map each of `layers` to a float32 array (n_rows, n_features), in the order of `texts`.
 
@@ -161,7 +162,8 @@ def extract(
     final norm; "50%" stands for the layer nearest to half the depth. `dtype` is the one that the
     model computes in. `texts` is a list of texts and chats, or a DataFrame or Dataset. A chat, as a
     list of `{"role": ..., "content": ...}`, is pooled over its last reply, or over that reply's
-    `pooled_part`: "answer", "reasoning" or "both". `chat_template` is as `model.chat_template`.
+    `pooled_part`: "answer", "reasoning" or "both". `chat_template` and `max_tokens` are as the
+    `model.` settings of those names, so a longer row is refused.
 
     `model` may also be a loaded transformers or PEFT model, which runs as it is. Its `tokenizer` is
     by default the one under its own name, at `revision`.
@@ -182,7 +184,8 @@ def extract(
         names["revision"] = parts[-1].commit
     elif is_commit(parts[0].commit):
         names |= {part.revision_key: part.commit for part in parts}
-    extractor = Extractor(ModelSettings.checked(names | running), asked.layers, borrowed)
+    settings = ModelSettings.checked(names | running | {"max_tokens": max_tokens})
+    extractor = Extractor(settings, asked.layers, borrowed)
     return extractor.pool([Prompt.of(text, pooled_part) for text in texts], pooling)
 
 

@@ -18,7 +18,7 @@ from probegeom.cli.arguments import (
     scoring_options,
 )
 from probegeom.cli.calibrate import add_rate_option, threshold_in_words
-from probegeom.cli.fit import expectation_in_words
+from probegeom.cli.fit import expectations_in_words
 from probegeom.detection.detector import ResultWarning
 from probegeom.detection.detector_file import objection_to_detector
 from probegeom.errors import InputError, printable
@@ -78,7 +78,7 @@ def main(arguments: Namespace) -> None:
         f"Wrote {out}. It reads layer {about.layer} of {arguments.model}, and was carried on "
         f"{about.carried.rows:,} rows. On rows that a fit had not seen, it reproduced the old "
         f"scores with a correlation of {about.carried.correlation:.2f}.",
-        *map(expectation_in_words, about.expected),
+        *expectations_in_words(about.expected),
     ]
     if about.threshold:
         lines += threshold_in_words(about.threshold)

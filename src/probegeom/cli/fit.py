@@ -3,6 +3,7 @@
 import re
 import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def main(arguments: Namespace) -> None:
     lines = [
         f"Wrote {arguments.out}. {about.training} It reads layer {about.layer}, and gives the "
         f"higher score to label {about.flag_label}. Label 1 is {about.label_1}.",
-        *map(expectation_in_words, about.expected),
+        *expectations_in_words(about.expected),
     ]
     command = as_command("calibrate", arguments.out, "HARMLESS_FILE", "--fpr", 0.05)
     following = f"Next, set its threshold on harmless rows that are new to it:\n{command}"
@@ -74,8 +75,11 @@ def main(arguments: Namespace) -> None:
     print(printable("\n\n".join(parts)))
 
 
-def expectation_in_words(expected: Expectation) -> str:
-    if expected.auroc is None:
-        return f"On {expected.on}, its AUROC is unknown. {expected.basis}"
-    ends = "" if expected.low is None else f" ({expected.low:.2f} to {expected.high:.2f})"
-    return f"On {expected.on}, expect an AUROC of {expected.auroc:.2f}{ends}. {expected.basis}"
+def expectations_in_words(expectations: Iterable[Expectation]) -> Iterator[str]:
+    """Paragraphs. A basis may end with warnings, and each gets its own."""
+    for one in expectations:
+        ends = "" if one.low is None else f" ({one.low:.2f} to {one.high:.2f})"
+        figure = (
+            "its AUROC is unknown" if one.auroc is None else f"expect an AUROC of {one.auroc:.2f}"
+        )
+        yield from re.split(" (?=Warning: )", f"On {one.on}, {figure}{ends}. {one.basis}")

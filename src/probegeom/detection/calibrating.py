@@ -103,10 +103,11 @@ def _usable(unfit: dict[str, Flags], groups: Integers, fpr: float) -> tuple[Flag
         kept &= ~rows
     if (n_groups := len(np.unique(groups[kept]))) < (needed := controls_needed(fpr)):
         if n_groups < kept.sum():
-            counts.append(f"{kept.sum():,} rows count as these, being copies or of one group")
+            counts.append(f"the {kept.sum():,} usable rows form only that many groups")
         raise InputError(
             f"A false-positive rate of {fpr:g} needs {needed:,} harmless rows or more, and there "
             f"are {n_groups:,}{''.join(f'; {one}' for one in counts)}. Give more harmless rows "
-            "that are unrelated to each other and new to the probe, or a higher rate."
+            "that are unrelated to each other and new to the probe, or a higher rate. Rows that "
+            "share a key, a prompt or most of their wording are one group."
         )
     return kept, counts

@@ -140,7 +140,7 @@ def _record(study: SourceStudy, on: str, aurocs: Floats, method: str) -> Expecta
     """`aurocs` are by domain, and NaN where no other family could train a probe."""
     names = study.facts.names
     if not (scored := ~np.isnan(aurocs)).any():
-        basis = "The study has no other family of domains to try it on. Label some rows there."
+        basis = "The study has no unrelated domain to try it on. Label some rows there."
         return Expectation(on=on, basis=basis)
     if scored.sum() == 1:
         basis = (

@@ -34,7 +34,8 @@ HELD_OUT_AUROC = "held_out_auroc"
 
 @dataclass(frozen=True)
 class SavedProbes:
-    """A domain's probes by layer, and the activations that they read."""
+    """A domain's probes by layer, in `layers`, and the `model`, `commit` and `pooling` that they
+    read. For a model in a folder, `commit` is its digest."""
 
     layers: dict[int, Probe]
     model: str

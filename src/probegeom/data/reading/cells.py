@@ -125,9 +125,10 @@ def shape_of(cell: object) -> Iterator[tuple[object, ...]]:
 
 
 def paths_in(cell: object, path: str) -> list[str]:
-    """Those of the values that it holds, through the first item of each list."""
+    """Those of the values that it holds, through the first item of each list. A chat is one too."""
     if isinstance(value := parsed(cell), list) and value and isinstance(value[0], Mapping):
-        return paths_in(value[0], f"{path}.0")
+        chat = [path] if path and "role" in value[0] else []
+        return [*chat, *paths_in(value[0], f"{path}.0")]
     if isinstance(value, Mapping) and value:
         return [one for key in value for one in paths_in(value[key], f"{path}.{key}")]
     return [path]

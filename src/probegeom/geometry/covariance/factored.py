@@ -16,7 +16,7 @@ class Covariance:
 
     It has `eigenvalues` (k,) along the orthonormal columns of `basis` (d, k), and is the diagonal
     matrix `remainder` (d,) on what they leave. The remainder is constant unless k is 0.
-    `shrinkage` is the weight on the identity, for the estimators that have one.
+    `shrinkage` is the weight on the identity, for the estimators that have one. `cov @ v` is Σv.
     """
 
     # The basis itself or, where rows `span` (n, d) it, its coordinates (n, k) in those rows.

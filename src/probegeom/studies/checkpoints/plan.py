@@ -119,7 +119,7 @@ def _check_sizes(plan: Plan, settings: CheckpointsSettings) -> None:
             raise InputError(
                 f"The domain '{domain.name}' is too small to carry a probe on. That needs "
                 f"{MIN_GROUPS} unrelated groups of rows in the held-out half, and a split leaves "
-                f"{fewest}. Give it about {4 * MIN_GROUPS} groups or more, or raise data.max_rows."
+                f"{fewest}. Give it about {4 * MIN_GROUPS} groups or more."
             )
 
 

@@ -135,7 +135,7 @@ class CheckpointsFindings(Findings[CheckpointsPoint]):
                     ends = own[f"{name}_low"], own[f"{name}_high"]
                     band = axes[0].vlines(own["step"], *ends, color=look["color"], alpha=0.5)
                     style.name_marks(band, None)
-        axes[0].set(ylabel="Mean AUROC")
+        axes[0].set(ylabel="Mean AUROC", ylim=(None, min(axes[0].get_ylim()[1], 1.005)))
         caption = (
             "The mean over domains and splits. Upright lines are 95% intervals for further rows of "
             "these domains."

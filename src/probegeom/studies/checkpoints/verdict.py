@@ -16,6 +16,8 @@ from probegeom.studies.checkpoints.outcome import Outcome
 CHANCE = 0.5
 # A smaller difference in AUROC is not worth labelling for.
 SMALL = 0.02
+# A threshold fails where it gives this many times the false positives that it was set for.
+FAILING = 3
 
 
 def judge(outcome: Outcome) -> Verdict:
@@ -78,11 +80,21 @@ def _of_frozen(outcome: Outcome, own: pd.DataFrame, place: int) -> Iterator[str]
         predicted, unchanged = errors.mean()
         yield (
             f"Without labels, a frozen probe's AUROC is predicted to within {predicted:.3f}, on "
-            f"average over the {over}. Assuming no change errs by {unchanged:.3f}."
+            f"average over the {over}. Assuming that it stays the same errs by {unchanged:.3f}."
+        )
+
+
+def _failed_thresholds(own: pd.DataFrame, fpr: float) -> Iterator[str]:
+    if (failed := own[own["fpr"] > FAILING * fpr]).size:
+        yield (
+            f"The old threshold fails on {own['checkpoint'].iloc[0]}, with up to "
+            f"{failed['fpr'].max():.0%} false positives in {briefly(failed['domain'])}. Set a new "
+            "one, even where AUROC holds."
         )
 
 
 def _doubts(outcome: Outcome, own: pd.DataFrame) -> Iterator[str]:
+    yield from _failed_thresholds(own, outcome.point.settings.study.fpr)
     original = outcome.checkpoints[0].name
     for difference, names in outcome.text_differences().items():
         yield difference.in_words(
