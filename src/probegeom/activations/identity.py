@@ -73,6 +73,11 @@ def split_revision(named: str) -> tuple[str, str]:
     return (name, revision) if at and not Path(named).expanduser().exists() else (named, "main")
 
 
+def with_revision(model: ModelSettings) -> str:
+    """What `split_revision` reads."""
+    return model.name if model.revision == "main" else f"{model.name}@{model.revision}"
+
+
 def tokenizer_of(settings: ModelSettings) -> str:
     """What `model.tokenizer` must be for another model to take this one's."""
     name, revision = settings.name, settings.revision
@@ -112,7 +117,7 @@ def identify_loaded(model: Any, expected: ModelSettings, expected_commit: str) -
     expected name is taken to be at the expected commit. An adapter's commit cannot be known."""
     name, (*adapter, base) = model.name_or_path, weights_of(expected_commit)
     if name and Path(name).is_dir():
-        own = identify_folder(name, lambda path: _remembered_digest(path, path.stat().st_ctime_ns))
+        own = _identify(name, "main")
         commit = _with_tokenizer(own, expected.model_copy(update={"name": name}))[0].commit
     elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):  # It was built here, or has moved.
         commit = UNKNOWN
@@ -132,9 +137,10 @@ def _remembered_digest(path: Path, _changed_at: int) -> str:
 
 
 def _identify(name: str, revision: str) -> ModelIdentity:
-    return (
-        identify_folder(name, file_digest) if is_folder(name) else identify_on_hub(name, revision)
-    )
+    """A process reads a folder's weights once, unless they change."""
+    if not is_folder(name):
+        return identify_on_hub(name, revision)
+    return identify_folder(name, lambda path: _remembered_digest(path, path.stat().st_ctime_ns))
 
 
 def exact_model(

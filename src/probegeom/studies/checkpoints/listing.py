@@ -13,7 +13,7 @@ from pydantic import model_validator
 
 from probegeom.activations.configs import is_folder
 from probegeom.activations.hub import ADAPTER_CONFIG
-from probegeom.activations.identity import split_revision, tokenizer_of
+from probegeom.activations.identity import split_revision, tokenizer_of, with_revision
 from probegeom.activations.settings import ModelSettings
 from probegeom.errors import InputError
 from probegeom.files import read_json
@@ -87,7 +87,7 @@ def _matches(entry: Listed, original: ModelSettings, tokenizer: str) -> list[Che
 
 def _checkpoint(model: ModelSettings, *patterns: re.Pattern[str]) -> Checkpoint:
     """Its step is the one that transformers' Trainer saved, or else a number in its name."""
-    name = model.name if model.revision == "main" else f"{model.name}@{model.revision}"
+    name = with_revision(model)
     if is_folder(model.name):
         name = (folder := Path(model.name).expanduser().resolve()).name
         with suppress(OSError, ValueError, KeyError, TypeError):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from probegeom.activations.identity import ModelIdentity
+from probegeom.activations.identity import ModelIdentity, with_revision
 from probegeom.activations.settings import layers_like
 from probegeom.errors import InputError, naming_model
 from probegeom.geometry.probes.carrying import MIN_GROUPS, MIN_ROWS
@@ -50,8 +50,8 @@ class CheckpointRecord(BaseModel):
 
 
 class CheckpointsFacts(ProbingFacts):
-    """The first of `checkpoints` is `model`. Unless it `is_training`, steps are places in a "
-    "list."""
+    """The first of `checkpoints` is `model`. Unless it `is_training`, steps are places in a
+    list."""
 
     checkpoints: list[CheckpointRecord]
     is_training: bool
@@ -134,12 +134,11 @@ def _layers(
 def _record(
     checkpoint: Checkpoint, identity: ModelIdentity, *, has_tokenizer: bool
 ) -> CheckpointRecord:
-    model = checkpoint.model
     return CheckpointRecord(
         name=checkpoint.name,
         step=checkpoint.step or 0,
         commit=identity.commit,
-        location=model.name if model.revision == "main" else f"{model.name}@{model.revision}",
+        location=with_revision(checkpoint.model),
         has_tokenizer=has_tokenizer,
     )
 
