@@ -78,8 +78,13 @@ def group_resampling_weights(groups: Integers, seed: int) -> Floats:
     return resampling_counts(len(keys), N_DRAWS, seed)[group_of_row]
 
 
+def sample_and_resampling_weights(groups: Integers, seed: int) -> Floats:
+    """The same after a column of ones, so that the first result is the sample's own."""
+    return np.column_stack([np.ones(len(groups)), group_resampling_weights(groups, seed)])
+
+
 def group_resampling_blocks(groups: Integers, seed: int, least_draws: int = 4) -> Iterator[Floats]:
-    """The same weights, a few draws at a time, so that very many rows take little memory."""
+    """`group_resampling_weights` in blocks of draws, so that very many rows take little memory."""
     keys, group_of_row = np.unique(groups, return_inverse=True)
     rng, chances = np.random.default_rng(seed), np.full(len(keys), 1 / len(keys))
     step = max(BLOCK_WEIGHTS // len(groups), least_draws)

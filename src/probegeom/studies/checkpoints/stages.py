@@ -16,7 +16,7 @@ from probegeom.geometry.arrays import Floats
 from probegeom.geometry.probes.carrying import agreement, predicted_auroc
 from probegeom.geometry.probes.linear import Probe
 from probegeom.geometry.probes.scores import (
-    group_resampling_weights,
+    sample_and_resampling_weights,
     weighted_aurocs,
 )
 from probegeom.pipeline.plan import Stage, Unkeyed
@@ -92,8 +92,7 @@ class Follow(Stage, name="follow", version=1):
         protocol, stored = self.old.protocol, self.old.domains[name]
         labels, seed = stored.labels(protocol), protocol.seed + at
         old_states, new_states = (cache(x.domains[name].activations) for x in (self.old, self.new))
-        draws = group_resampling_weights(labels.groups, seed)
-        weights = np.column_stack([np.ones(len(draws)), draws])
+        weights = sample_and_resampling_weights(labels.groups, seed)
         for split, trained, retrained in zip(labels.splits, old, new, strict=True):
             held, own = split.evaluation, trained.probes[at]
             probe, positive = Probe(own.weights, float(own.biases)), labels.positive[held]

@@ -12,7 +12,7 @@ from probegeom.geometry.probes.scores import (
     N_DRAWS,
     auroc,
     correlations,
-    group_resampling_weights,
+    sample_and_resampling_weights,
     weighted_aurocs,
 )
 from probegeom.geometry.probes.thresholds import conformal_threshold
@@ -53,8 +53,7 @@ def measure(
     """AUROCs (monitor, condition, 1 + draw) and recalls (monitor, condition), as means over splits
     and, for transfer, over the sources among `others`. After the AUROC itself come those of
     resampled groups. All monitors share the draws, so that their differences have intervals."""
-    weights = group_resampling_weights(labels.groups, seed)
-    weights = np.column_stack([np.ones(len(weights)), weights])
+    weights = sample_and_resampling_weights(labels.groups, seed)
     aurocs = np.full((len(scores.short), len(CONDITIONS), 1 + N_DRAWS), np.nan)
     recalls = np.full(aurocs.shape[:2], np.nan)
     every = np.arange(len(labels.positive))
