@@ -61,7 +61,9 @@ class Conventions(Settings):
         study, own = ReadOptions.checked(self.reading), given.named_columns()
         named = study.named_columns()
         roles = {role for role in named if all(has_column(table, name) for name in named[role])}
-        roles -= {*own, "domain", *{"label"}.intersection(table.joined)}
+        roles -= {*own, "domain"}
+        if "label" in table.joined:
+            roles.discard("label")
         if "conversation" in roles and not holds_turns(table, study):
             roles.remove("conversation")
         content = CONTENT_ROLES & set(named)

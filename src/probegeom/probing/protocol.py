@@ -40,8 +40,7 @@ class Labels:
         return min(independent_count(self.positive[one], self.groups[one]) for one in halves)
 
     def without_huge(self, rows: Floats) -> "Labels":
-        """Outliers are fitted on nowhere, and still scored. Each split's training rows decide "
-        "alone."""
+        """Outliers are scored but never fitted on. Each split's training rows decide alone."""
         splits = []
         for split in self.splits:
             fit = split.fit.copy()

@@ -93,9 +93,8 @@ def _describe_controls(report: Report, outcome: Outcome) -> None:
     real = outcome.values(outcome.leading)[:, different], outcome.auroc[:, different]
     for kind, (axis, colour) in enumerate(zip(axes, (AMBER, GREEN), strict=True)):
         similarity, auroc = controls.similarity[kind], controls.auroc[kind]
-        others = ~np.eye(
-            auroc.shape[-1], dtype=bool
-        )  # A domain's own control saw its training rows.
+        # A domain's own control saw its training rows.
+        others = ~np.eye(auroc.shape[-1], dtype=bool)
         axis.axhline(0.5, color=GREY, linewidth=0.7, linestyle=":")
         dots = axis.scatter(*real, color="0.8", s=10, linewidth=0, label="The study's probes")
         name_marks(dots, _marks(outcome, different))
